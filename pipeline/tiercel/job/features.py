@@ -1,0 +1,81 @@
+"""The flat list of model inputs that a job declares."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tiercel.job.schema import Categorical, Job, MultiHot, Numeric, Table, Vector
+
+Kind = Literal["categorical", "numeric", "multi_hot", "vector"]
+Owner = Literal["events", "users", "items"]
+KINDS: tuple[Kind, ...] = ("categorical", "numeric", "multi_hot", "vector")
+DEFAULT_HISTORY = 50
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str  # in the processed data
+    column: str  # in the raw table
+    table: Owner
+    kind: Kind
+    options: Categorical | Numeric | MultiHot | Vector
+    role: Literal["feature", "id", "history"] = "feature"
+
+    @property
+    def vocabulary(self) -> str | None:
+        """The name of the feature whose vocabulary and embedding this one uses: its own, unless shared."""
+        if not isinstance(self.options, Categorical):
+            return None
+        return self.options.vocabulary or self.name
+
+
+def tables_of(job: Job) -> dict[Owner, Table]:
+    tables: dict[Owner, Table | None] = {"users": job.users, "items": job.items, "events": job.events}
+    return {owner: table for owner, table in tables.items() if table is not None}
+
+
+def declared_features(job: Job) -> list[Feature]:
+    """Ids and features under their raw names, which may clash."""
+    features = []
+    for owner, table in tables_of(job).items():
+        if id_column := getattr(table, "id", None):
+            features.append(Feature(id_column, id_column, owner, "categorical", Categorical(), "id"))
+        for kind in KINDS:
+            features += [Feature(name, name, owner, kind, options) for name, options in getattr(table, kind).items()]
+    return features
+
+
+def features_of(job: Job) -> list[Feature]:
+    """Every model input, under a unique name: a column of two tables becomes `users_x` and `items_x`."""
+    declared = declared_features(job)
+    uses = Counter([feature.name for feature in declared] + [label.output for label in job.events.label])
+    features = [replace(f, name=f"{f.table}_{f.name}") if uses[f.name] > 1 else f for f in declared]
+    features = [_with_vocabulary_resolved(feature, features, job) for feature in features]
+    item_id = next((f.name for f in features if f.role == "id" and f.table == "items"), None)
+    if item_id and (length := _history_length(job, features, item_id)):
+        name = f"{item_id}_history"
+        options = MultiHot(vocabulary=item_id, max_length=length, keep="last")
+        features.append(Feature(name, name, "users", "multi_hot", options, "history"))
+    return features
+
+
+def _with_vocabulary_resolved(feature: Feature, features: list[Feature], job: Job) -> Feature:
+    """`vocabulary:` may name a feature's raw column, or what the events call an id."""
+    wanted = getattr(feature.options, "vocabulary", None)
+    if wanted is None or any(other.name == wanted for other in features):
+        return feature
+    for other in features:
+        alias = getattr(job, other.table).id_in_events if other.role == "id" else other.column
+        if other is not feature and wanted in (other.column, alias):
+            return replace(feature, options=feature.options.model_copy(update={"vocabulary": other.name}))
+    return feature
+
+
+def _history_length(job: Job, features: list[Feature], item_id: str) -> int:
+    """Without a time, retrieval still gets the user's other items, unless the job brings such a list itself."""
+    if job.users is None or job.events.format == "merlin":
+        return 0
+    if job.users.history is not None:
+        return job.users.history.last
+    has_own_list = any(f.table == "users" and f.vocabulary == item_id for f in features)
+    return DEFAULT_HISTORY if job.events.time or (job.retrieval and not has_own_list) else 0

@@ -1,0 +1,211 @@
+"""Every key of the job file. `None` means that the value is derived from the data."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+
+from tiercel.job.shorthand import as_list, column_options, column_shorthand, expand_names, history_shorthand
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Layers = Annotated[list[PositiveInt], Field(min_length=1)]
+Scalar = bool | int | float | str
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Categorical(Section):
+    min_count: PositiveInt = 1
+    max_size: PositiveInt | None = None
+    hash_buckets: PositiveInt | None = None
+    vocabulary: str | None = None
+
+
+class MultiHot(Categorical):
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    max_length: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    keep: Literal["first", "last"] = "first"
+
+
+class Numeric(Section):
+    transform: Literal["standard", "log", "quantiles"] = "standard"
+    fill: float | Literal["mean", "median"] = 0.0
+
+
+class Vector(Section):
+    separator: Annotated[str, Field(min_length=1)] | None = None
+
+
+class Csv(Section):
+    delimiter: Annotated[str, Field(min_length=1)] | None = None
+    columns: Annotated[list[str], BeforeValidator(expand_names)] | None = None
+    encoding: str | None = None
+    quote: Annotated[str, Field(max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    nulls: list[str] | None = None
+
+
+class SplitPaths(Section):
+    train: str
+    valid: str | None = None
+    test: str | None = None
+
+
+class Table(Section):
+    format: Literal["csv", "jsonl", "parquet", "delta", "tfrecord", "merlin"] | None = None
+    csv: Csv = Csv()
+    max_bad_rows: Annotated[int, Field(ge=0)] = 0
+    categorical: Annotated[dict[str, Categorical], BeforeValidator(column_options)] = {}
+    numeric: Annotated[dict[str, Numeric], BeforeValidator(column_options)] = {}
+    multi_hot: Annotated[dict[str, MultiHot], BeforeValidator(column_options)] = {}
+    vector: Annotated[dict[str, Vector], BeforeValidator(column_options)] = {}
+
+
+class Time(Section):
+    column: str
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    format: str | None = None
+    day_first: bool | None = None
+
+
+class Label(Section):
+    column: str
+    at_least: float | None = None
+    kind: Literal["binary", "regression"] = "binary"
+    name: str | None = None
+    weight: PositiveFloat = 1.0
+
+    @property
+    def output(self) -> str:
+        """The label's column in the processed data, and its name in results."""
+        return self.name or self.column
+
+
+class Condition(Section):
+    """Rows are kept where every given test holds."""
+
+    column: str
+    above: float | None = None
+    at_least: float | None = None
+    below: float | None = None
+    at_most: float | None = None
+    one_of: Annotated[list[Scalar], BeforeValidator(as_list)] | None = None
+    none_of: Annotated[list[Scalar], BeforeValidator(as_list)] | None = None
+
+
+class Events(Table):
+    path: str | SplitPaths
+    time: Annotated[Time, BeforeValidator(column_shorthand)] | None = None
+    label: Annotated[list[Annotated[Label, BeforeValidator(column_shorthand)]], BeforeValidator(as_list)] = []
+    where: Annotated[list[Condition], BeforeValidator(as_list)] = []
+    drop_repeats: bool = False
+
+
+class Entity(Table):
+    id: str
+    event_column: str | None = None
+    path: str | None = None
+    min_events: PositiveInt = 1
+
+    @property
+    def id_in_events(self) -> str:
+        return self.event_column or self.id
+
+
+class History(Section):
+    """`last: 0`, or `history: false`, turns the history off."""
+
+    last: Annotated[int, Field(ge=0, le=10_000)] = 50
+
+
+class Users(Entity):
+    history: Annotated[History, BeforeValidator(history_shorthand)] | None = None
+
+
+class Items(Entity):
+    title: str | None = None
+
+
+class Split(Section):
+    by: Literal["time", "user_time", "row_order", "random"] | None = None
+    valid: Share = 0.1
+    test: Share = 0.1
+
+
+class Parts(Section):
+    count: PositiveInt | None = None
+    row_group_size: PositiveInt | None = None
+
+
+class Learner(Section):
+    embedding_dim: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    patience: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    dropout: Share | None = None
+
+
+class LossWeights(Section):
+    retrieval: PositiveFloat = 1.0
+    label: PositiveFloat = 1.0
+
+
+class Retrieval(Learner):
+    model: Literal["two_tower", "joint"] = "two_tower"
+    temperature: PositiveFloat | None = None
+    negatives: Annotated[int, Field(ge=0)] | None = None
+    loss_weights: LossWeights = LossWeights()
+    include_seen: bool = False
+    rerank: Literal["auto"] | bool = "auto"
+    index: Literal["exact", "faiss"] = "exact"
+
+
+class Ranking(Learner):
+    model: Literal["dlrm", "dcn"] = "dlrm"
+    bottom: Layers | None = None
+    top: Layers | None = None
+    cross_layers: PositiveInt | None = None
+    deep: Layers | None = None
+
+
+class Training(Section):
+    stall_seconds: PositiveFloat = 300.0
+    checkpoint_seconds: PositiveFloat = 300.0
+    mixed_precision: bool = False
+    warm_start: str | None = None
+
+
+class Job(Section):
+    """One run. After `load_job`, local paths are absolute."""
+
+    version: Literal[1]
+    events: Events
+    users: Users | None = None
+    items: Items | None = None
+    split: Split = Split()
+    parts: Parts = Parts()
+    retrieval: Retrieval | None = None
+    ranking: Ranking | None = None
+    training: Training = Training()
+    refit: bool = False
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @property
+    def split_by(self) -> str:
+        """`given` when the events come already split."""
+        if isinstance(self.events.path, SplitPaths):
+            return "given"
+        return self.split.by or ("time" if self.events.time else "random")
+
+    @property
+    def positive_label(self) -> Label | None:
+        """The first binary label. It says which events are positive; without one, all are."""
+        return next((label for label in self.events.label if label.kind == "binary"), None)
+
+    def data_settings(self) -> dict[str, Any]:
+        """All that preprocessing depends on, so that a new learning rate reuses its output."""
+        settings = self.model_dump(mode="json", exclude={"retrieval", "ranking", "training"})
+        return {**settings, "retrieval": self.retrieval is not None}
