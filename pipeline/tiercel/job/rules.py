@@ -1,0 +1,130 @@
+"""Rules that span several keys of a job. A key that would have no effect is an error."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator
+
+from tiercel.job.document import KeyPath
+from tiercel.job.features import declared_features, features_of
+from tiercel.job.schema import Categorical, Job, SplitPaths
+
+Broken = Iterator[tuple[KeyPath, str]]
+RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_period", "_repeat"}
+
+
+def broken_rules(job: Job) -> Broken:
+    for rules in (_models, _retrieval, _ranking, _labels, _split, _entities, _features, _vocabularies):
+        yield from rules(job)
+
+
+def _models(job: Job) -> Broken:
+    if not (job.retrieval or job.ranking):
+        yield (), "the job trains nothing; add `retrieval: {model: two_tower}`, `ranking: {model: dlrm}` or both"
+    if job.events.format == "merlin":
+        return
+    if job.retrieval and not (job.users and job.items):
+        yield ("retrieval",), "retrieval needs `users: {id: COLUMN}` and `items: {id: COLUMN}`; add them"
+    if job.ranking and not job.events.label:
+        yield ("ranking",), "ranking needs a label; add `label: COLUMN` under `events`, or remove `ranking`"
+    if job.ranking and not declared_features(job):
+        yield ("ranking",), "ranking needs a feature; add `users`, `items`, or `categorical` columns under `events`"
+
+
+def _retrieval(job: Job) -> Broken:
+    if not job.retrieval:
+        return
+    given, joint = job.retrieval.model_fields_set, job.retrieval.model == "joint"
+    if joint and not job.positive_label:
+        yield ("retrieval", "model"), "the joint model needs a binary label; add `label` under `events`"
+    if not joint and "loss_weights" in given:
+        yield ("retrieval", "loss_weights"), "`loss_weights` is unused; remove it, or set `model: joint`"
+    if job.retrieval.rerank is True and not (job.ranking or joint):
+        yield ("retrieval", "rerank"), "reranking needs a ranker; add `ranking: {model: dlrm}`"
+
+
+def _ranking(job: Job) -> Broken:
+    if not (ranking := job.ranking):
+        return
+    for key, model in {"bottom": "dlrm", "top": "dlrm", "cross_layers": "dcn", "deep": "dcn"}.items():
+        if getattr(ranking, key) is not None and ranking.model != model:
+            yield ("ranking", key), f"`{key}` is unused by {ranking.model}; remove it, or set `model: {model}`"
+    if ranking.bottom and ranking.embedding_dim not in (None, ranking.bottom[-1]):
+        yield ("ranking", "bottom"), f"`bottom` must end with `embedding_dim`; end it with {ranking.embedding_dim}"
+
+
+def _labels(job: Job) -> Broken:
+    outputs = Counter(label.output for label in job.events.label)
+    for label in job.events.label:
+        if outputs[label.output] > 1:
+            yield ("events", "label"), f"two labels are called {label.output}; give each its own `name`"
+        if label.kind == "regression" and label.at_least is not None:
+            yield ("events", "label"), "`at_least` makes a binary label; remove it or `kind: regression`"
+    for position, condition in enumerate(job.events.where):
+        if len(condition.model_dump(exclude_none=True)) == 1:
+            yield ("events", "where", position), f"the condition on {condition.column} needs a test, such as `above: 0`"
+
+
+def _split(job: Job) -> Broken:
+    if isinstance(job.events.path, SplitPaths) and job.split.model_fields_set:
+        yield ("split",), "`split` is unused, as `events.path` is already split; remove one of them"
+    if job.split.valid + job.split.test >= 1:
+        yield ("split",), "`valid` and `test` leave no rows to train on; lower them"
+    if job.split_by in ("time", "user_time") and not job.events.time:
+        yield ("split", "by"), f"a split by {job.split_by} needs `time: COLUMN` under `events`; add it, or use `random`"
+    if job.split_by == "user_time" and not job.users:
+        yield ("split", "by"), "a split by user_time needs `users: {id: COLUMN}`; add it, or use `time`"
+
+
+def _entities(job: Job) -> Broken:
+    for name, entity in (("users", job.users), ("items", job.items)):
+        if entity and not entity.path:
+            for key in sorted(entity.model_fields_set & {"csv", "format", "max_bad_rows"}):
+                yield (name, key), f"`{key}` is unused, as `{name}` has no `path`; remove it, or move it to `events`"
+    if job.users and job.items and job.users.id_in_events == job.items.id_in_events:
+        yield ("items", "id"), f"users and items both use the column {job.items.id_in_events}; set `event_column`"
+    if job.users and job.users.history and job.users.history.last and not job.items:
+        yield ("users", "history"), "a history needs `items: {id: COLUMN}`; add it, or remove `history`"
+    if job.users and job.users.history and job.users.history.last and not job.events.time:
+        yield ("users", "history"), "a history needs `time: COLUMN` under `events`; add it, or remove `history`"
+    if job.events.drop_repeats and not (job.users and job.items):
+        yield ("events", "drop_repeats"), "`drop_repeats` needs `users` and `items`; add them, or remove it"
+
+
+def _features(job: Job) -> Broken:
+    labels = {label.column for label in job.events.label}
+    declared: set[tuple[str, str]] = set()
+    for feature in declared_features(job):
+        keys = (feature.table, "id") if feature.role == "id" else (feature.table, feature.kind, feature.column)
+        entity = None if feature.table == "events" else getattr(job, feature.table)
+        in_events = entity is None or not entity.path or feature.role == "id"
+        column = entity.id_in_events if entity and feature.role == "id" else feature.column
+        if in_events and column in labels:
+            yield keys, f"{column} is the label's column, so it cannot be a feature; remove it here"
+        if feature.table == "events" and not job.ranking:
+            yield keys, f"{column} is unused: only `ranking` reads features of events; move it to `users` or `items`"
+        places = {(feature.table, feature.column)} | ({("events", column)} if in_events else set())
+        if declared & places:
+            yield keys, f"{column} is declared twice; keep it under the one table that it describes"
+        declared |= places
+    names = Counter([f.name for f in features_of(job)] + [label.output for label in job.events.label])
+    for name, count in names.items():
+        if count > 1 or name in RESERVED_COLUMNS:
+            yield (), f"the name {name} is taken by a column that Tiercel makes; rename it in the data"
+
+
+def _vocabularies(job: Job) -> Broken:
+    coded = {feature.name: feature for feature in features_of(job) if feature.vocabulary}
+    for feature in coded.values():
+        options, keys = feature.options, (feature.table, feature.kind, feature.column, "vocabulary")
+        if not isinstance(options, Categorical) or options.vocabulary in (None, feature.name):
+            continue
+        owner = coded.get(options.vocabulary or "")
+        if owner is None:
+            others = [name for name in coded if name != feature.name]
+            nearest = difflib.get_close_matches(options.vocabulary or "", others, n=1, cutoff=0)
+            remedy = f"Did you mean `{nearest[0]}`?" if nearest else "Remove `vocabulary`."
+            yield keys, f"no id or categorical feature is called {options.vocabulary}. {remedy}"
+        elif owner.vocabulary != owner.name:
+            yield keys, f"{owner.name} has no vocabulary of its own; write `vocabulary: {owner.vocabulary}`"
+        elif unused := options.model_fields_set & {"min_count", "max_size", "hash_buckets"}:
+            yield keys, f"`{min(unused)}` is unused on a shared vocabulary; remove it, or set it on {owner.name}"
