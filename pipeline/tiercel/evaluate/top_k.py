@@ -79,6 +79,13 @@ class ExactSearch:
             fill(0)
         return _unpack(keys)
 
+    def best_of(self, queries: np.ndarray, shortlists: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The top k of each query's own distinct item_nums [n, c], where -1 is no item."""
+        keys = np.full((len(queries), k), _NOTHING)
+        rows, nums = (shortlists >= 0).nonzero()[0], shortlists[shortlists >= 0]
+        _merge(keys, rows, _pack(_rescore(queries, self._items, (rows, nums)), nums))
+        return _unpack(keys)
+
     def _search_among(
         self, queries: np.ndarray, k: int, rows: np.ndarray, nums: np.ndarray, allowed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:

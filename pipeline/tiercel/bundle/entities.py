@@ -1,0 +1,104 @@
+"""The known users or items: ids, encoded features and seen items, stored so that any row is at hand without a scan."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tiercel.bundle.files import BundleFiles
+from tiercel.evaluate.top_k import Pairs
+from tiercel.store.processed import ID, SEEN, TITLE
+
+_NAMES, _FEATURES, _SEEN_ITEMS, _SEEN_OFFSETS = "ids.parquet", "features.json", "seen_items.npy", "seen_offsets.npy"
+_ROWS_AT_ONCE = 16_384
+
+
+def write_entities(source: Path, folder: Path) -> int:
+    """Rewrite preprocessing's table of users or items, out of core. Returns its row count."""
+    folder.mkdir()
+    table = pq.ParquetFile(source)
+    columns, rows = table.schema_arrow.names, table.metadata.num_rows
+    pq.write_table(table.read([name for name in (ID, TITLE) if name in columns]), folder / _NAMES)
+    # Files are numbered, since a column's name may hold any character.
+    features = {name: f"feature-{n}.npy" for n, name in enumerate(c for c in columns if c not in (ID, TITLE, SEEN))}
+    (folder / _FEATURES).write_text(json.dumps(features, indent=1))
+    for name, file_name in features.items():
+        with (folder / file_name).open("wb") as file:
+            for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+                _append(file, _dense(batch.column(0)), rows)
+    if SEEN in columns:
+        _write_seen(table, folder)
+    return rows
+
+
+def _write_seen(table: pq.ParquetFile, folder: Path) -> None:
+    batches = table.iter_batches(_ROWS_AT_ONCE, columns=[SEEN])
+    lengths = [batch.column(0).value_lengths().fill_null(0).to_numpy() for batch in batches]
+    offsets = np.concatenate([[0], *lengths]).cumsum(dtype=np.int64)
+    np.save(folder / _SEEN_OFFSETS, offsets)
+    with (folder / _SEEN_ITEMS).open("wb") as file:
+        for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[SEEN]):
+            _append(file, batch.column(0).flatten().to_numpy().astype(np.int32), int(offsets[-1]))
+
+
+def _dense(column: pa.Array) -> np.ndarray:
+    if column.type.num_fields:
+        return column.flatten().to_numpy().reshape(len(column), -1)
+    return column.to_numpy()
+
+
+def _append(file: BinaryIO, part: np.ndarray, rows: int) -> None:
+    if file.tell() == 0:
+        header = {"descr": part.dtype.str, "fortran_order": False, "shape": (rows, *part.shape[1:])}
+        np.lib.format.write_array_header_1_0(file, header)
+    file.write(part.tobytes())
+
+
+class Entities:
+    def __init__(self, files: BundleFiles, folder: str) -> None:
+        names = pq.ParquetFile(pa.BufferReader(pa.py_buffer(files.content(f"{folder}/{_NAMES}")))).read()
+        self.ids: pa.Array = names[ID].cast(pa.string()).combine_chunks()
+        self.titles: pa.ChunkedArray | None = names[TITLE] if TITLE in names.column_names else None
+        self.features = {
+            name: files.array(f"{folder}/{file_name}")
+            for name, file_name in files.json(f"{folder}/{_FEATURES}").items()
+        }
+        has_seen = files.has(f"{folder}/{_SEEN_OFFSETS}")
+        self._offsets = files.array(f"{folder}/{_SEEN_OFFSETS}") if has_seen else np.zeros(len(self) + 1, np.int64)
+        self._seen = files.array(f"{folder}/{_SEEN_ITEMS}") if has_seen else np.empty(0, np.int32)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The ids as Python strings, hashed once; Arrow would hash them all again for every look-up."""
+        return pd.Index(self.ids.to_numpy(zero_copy_only=False), dtype=object)
+
+    def num_of(self, one_id: str | None) -> int:
+        """The position of an id, or -1."""
+        try:
+            return self.index.get_loc(one_id)
+        except KeyError:
+            return -1
+
+    def nums_of(self, ids: pa.Array | Sequence[str]) -> np.ndarray:
+        """The position of each id, or -1."""
+        if not isinstance(ids, pa.Array):
+            return np.array([self.num_of(one_id) for one_id in ids], np.int64)
+        distinct = ids.dictionary_encode()
+        nums = self.index.get_indexer(pd.Index(distinct.dictionary.to_numpy(zero_copy_only=False), dtype=object))
+        return np.append(nums, -1)[distinct.indices.fill_null(-1).to_numpy()]
+
+    def seen(self, nums: np.ndarray) -> Pairs:
+        """The items that each of these users has met, oldest first; none for a num of -1."""
+        starts = self._offsets[nums]
+        lengths = (self._offsets[nums + 1] - starts) * (nums >= 0)
+        rows = np.arange(len(nums)).repeat(lengths)
+        return rows, self._seen[np.arange(len(rows)) + (starts + lengths - lengths.cumsum())[rows]]

@@ -1,0 +1,103 @@
+"""A bundle's files, verified and held.
+
+What is used is exactly what was checksummed, however late it is first needed: the folder may be moved, deleted or
+replaced by the next training run in the meantime.
+"""
+
+import hashlib
+import io
+import json
+import math
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from tiercel.bundle import layout
+from tiercel.errors import InputError
+from tiercel.store.manifest import MANIFEST, read_manifest
+
+MAPPED_FROM_BYTES = 1 << 24
+_NPY_HEADER_BYTES = 4_096
+
+Content = bytes | mmap.mmap
+
+
+class BundleFiles:
+    def __init__(self, folder: Path, in_memory: bool = False) -> None:
+        """Large files are mapped, unless `in_memory`, which also withstands their being overwritten in place."""
+        self.folder = folder
+        checksums = self._read_checksums()
+        self.fingerprint = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
+        self._contents: dict[str, Content] = {}
+        for name, checksum in checksums.items():
+            needed = not name.startswith(layout.NOT_FOR_SERVING)
+            content = self._read(name, in_memory and needed)
+            if hashlib.sha256(content).hexdigest() != checksum:
+                raise self._damaged(f"{name} does not match its checksum")
+            if needed:
+                self._contents[name] = content
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a file or folder."""
+        return any(f"{held}/".startswith(f"{name}/") for held in self._contents)
+
+    def content(self, name: str) -> Content:
+        if name not in self._contents:
+            raise self._damaged(f"{MANIFEST} has no checksum for {name}")
+        return self._contents[name]
+
+    def json(self, name: str) -> Any:
+        return json.loads(self.content(name)[:])
+
+    def array(self, name: str) -> np.ndarray:
+        """A read-only view of a .npy file."""
+        content = self.content(name)
+        header = io.BytesIO(content[:_NPY_HEADER_BYTES])
+        np.lib.format.read_magic(header)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(header)
+        return np.frombuffer(content, dtype, math.prod(shape), header.tell()).reshape(shape)
+
+    @contextmanager
+    def unpacked(self, name: str) -> Iterator[Path]:
+        """A temporary copy of one folder, for libraries that read only from a path."""
+        with tempfile.TemporaryDirectory(prefix="tiercel-bundle-") as root:
+            for held, content in self._contents.items():
+                if held.startswith(f"{name}/"):
+                    Path(root, held).parent.mkdir(parents=True, exist_ok=True)
+                    Path(root, held).write_bytes(content)
+            yield Path(root, name)
+
+    def _read_checksums(self) -> dict[str, str]:
+        manifest = read_manifest(self.folder, layout.KIND, layout.VERSION)
+        if manifest is None and (self.folder / layout.JOB).exists():
+            raise self._damaged(f"{MANIFEST}, which holds the checksums, is missing or unreadable")
+        if manifest is None:
+            inside = self.folder / "bundle"
+            remedy = f"Did you mean {inside}?" if inside.is_dir() else "`tiercel run JOB` writes one: runs/NAME/bundle."
+            raise InputError(f"There is no bundle at {self.folder}. {remedy}")
+        checksums = manifest.get("checksums")
+        if not isinstance(checksums, dict):
+            raise self._damaged(f"{MANIFEST} has no checksums")
+        return checksums
+
+    def _read(self, name: str, in_memory: bool) -> Content:
+        path = self.folder / name
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise self._damaged(f"{MANIFEST} names {name}, which is outside it")
+        try:
+            if not path.is_file():
+                raise self._damaged(f"{name}, which has a checksum, is missing")
+            with path.open("rb") as file:
+                if in_memory or path.stat().st_size < MAPPED_FROM_BYTES:
+                    return file.read()
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+    def _damaged(self, reason: str) -> InputError:
+        return InputError(f"The bundle at {self.folder} is damaged: {reason}. Copy it again, or train it again.")

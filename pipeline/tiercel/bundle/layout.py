@@ -1,0 +1,21 @@
+"""The names of a bundle's parts, relative to its folder."""
+
+KIND = "bundle"
+VERSION = 1
+
+JOB = "job.json"
+METRICS = "metrics.json"
+ENCODING = "encoding"
+USERS = "users"
+ITEMS = "items"
+
+RETRIEVAL = "retrieval/settings.json"
+USER_VECTORS = "retrieval/user_vectors.npy"
+ITEM_VECTORS = "retrieval/item_vectors.npy"
+POPULARITY = "retrieval/popularity.npy"
+BASELINES = "retrieval/baselines.npy"
+INDEX = "retrieval/index.faiss"
+
+QUERY_MODEL = "models/query"
+RANKER_MODEL = "models/ranker"
+NOT_FOR_SERVING = ("models/item/", "weights/")

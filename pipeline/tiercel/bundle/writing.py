@@ -1,0 +1,85 @@
+"""Completes a bundle around the models that training has saved."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiercel.bundle import layout
+from tiercel.bundle.entities import write_entities
+from tiercel.bundle.index import build_index
+from tiercel.errors import TiercelError
+from tiercel.job.redaction import public_job
+from tiercel.job.schema import Job
+from tiercel.progress import say
+from tiercel.store.manifest import checksums, write_manifest
+from tiercel.store.processed import Processed
+
+
+@dataclass(frozen=True)
+class RetrievalExport:
+    """An item's score for a user is the dot product of their vectors. Rows follow the view's tables."""
+
+    item_vectors: np.ndarray  # [items, d]
+    user_vectors: np.ndarray  # [users, d]
+    popularity: np.ndarray  # [items], the scores for an unknown user
+    embedding_dim: int  # the learnt, unit-length columns; those after them are popularity terms
+    rerank_weight: float = 0.0
+    baselines: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [items]
+
+
+def write_bundle(
+    folder: Path, *, job: Job, view: Path, key: str, metrics: Mapping[str, Any], retrieval: RetrievalExport | None
+) -> None:
+    """`folder` already holds `models/`; `view` is the processed data that they were trained on."""
+    processed = Processed(view)
+    shutil.copytree(processed.encoding, folder / layout.ENCODING)
+    tables = {layout.USERS: processed.users, layout.ITEMS: processed.items}
+    counts = {name: write_entities(source, folder / name) for name, source in tables.items() if source.exists()}
+    _write_json(folder / layout.JOB, public_job(job))
+    _write_json(folder / layout.METRICS, metrics)
+    if retrieval is not None:
+        with_index = job.retrieval is not None and job.retrieval.index == "faiss"
+        _write_retrieval(folder, retrieval, counts, with_index, job.seed)
+    details = {"tiercel": version("tiercel"), **counts, "checksums": checksums(folder)}
+    write_manifest(folder, layout.KIND, layout.VERSION, key, details)
+
+
+def _write_retrieval(
+    folder: Path, export: RetrievalExport, counts: Mapping[str, int], with_index: bool, seed: int
+) -> None:
+    (folder / layout.RETRIEVAL).parent.mkdir()
+    items, dim = counts[layout.ITEMS], export.item_vectors.shape[1]
+    baselines = np.array(list(export.baselines.values())) if export.baselines else np.empty((0, items))
+    for name, array, shape in (
+        (layout.ITEM_VECTORS, export.item_vectors, (items, dim)),
+        (layout.USER_VECTORS, export.user_vectors, (counts[layout.USERS], dim)),
+        (layout.POPULARITY, export.popularity, (items,)),
+        (layout.BASELINES, baselines, (len(export.baselines), items)),
+    ):
+        if array.shape != shape:
+            raise ValueError(f"expected the shape {shape} for {name}, got {array.shape}")
+        if not np.isfinite(array.sum(dtype=np.float64)):
+            raise TiercelError(f"{name} holds NaN or infinity, so no bundle was written. Lower the learning rate.")
+        np.save(folder / name, np.ascontiguousarray(array, dtype=np.float32), allow_pickle=False)
+    index = None
+    if with_index:
+        content, index = build_index(export.item_vectors, export.user_vectors, seed)
+        (folder / layout.INDEX).write_bytes(content)
+        say(f"FAISS index: recall@10 of {index['recall@10']:.3f} against exact search")
+    settings = {
+        "embedding_dim": int(export.embedding_dim),
+        "rerank_weight": float(export.rerank_weight),
+        "baselines": list(export.baselines),
+        "index": index,
+    }
+    _write_json(folder / layout.RETRIEVAL, settings)
+
+
+def _write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=1) + "\n")
