@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from tiercel.cli.demo import demo
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import redact
 
@@ -18,6 +19,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(lambda: None)
     # Commands, in the order that users meet them.
+    app.command()(demo)
     return app
 
 
