@@ -1,0 +1,84 @@
+"""Arrow idioms that the value rules share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# `NA` is left out: it is Namibia, North America and somebody's id.
+NULL_IDS = ("", "NULL", "null", "Null", "\\N", "NaN", "nan", "None", "N/A", "n/a", "#N/A", "<NA>", "(null)")
+NULL_VALUES = (
+    *{word.lower() for word in NULL_IDS},
+    "na",
+    "n.a.",
+    "nat",
+    "nil",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "?",
+    ".",
+)
+
+
+class Parsed(NamedTuple):
+    """Typed values. Where `bad` is set, the value broke a rule, and `problem` completes "the value ..."."""
+
+    values: pa.Array
+    bad: np.ndarray | None = None
+    problem: str = ""
+
+
+def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks == 0:
+        return pa.nulls(0, array.type)
+    return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return str(kind) in ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary.take(array.indices) if pa.types.is_dictionary(array.type) else array
+
+
+def as_mask(flags: pa.Array) -> np.ndarray:
+    return pc.fill_null(flags, False).to_numpy(zero_copy_only=False)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(text, pattern))
+
+
+def null_where(array: pa.Array, mask: np.ndarray) -> pa.Array:
+    return array.take(pa.array(np.arange(len(array)), mask=mask)) if mask.any() else array
+
+
+def may_contain(text: pa.Array, character: bytes) -> bool:
+    """One scan of the bytes, far cheaper than a test of each value."""
+    data = text.buffers()[2]
+    return data is not None and bool((np.frombuffer(data, np.uint8) == ord(character)).any())
+
+
+def without_null_words(text: pa.Array) -> pa.Array:
+    """Trimmed text for a number, flag or time, with every spelling of null made null."""
+    text = pc.utf8_trim_whitespace(text.cast(pa.string()))
+    return null_where(text, as_mask(pc.is_in(pc.utf8_lower(text), value_set=pa.array(NULL_VALUES))))
+
+
+def list_lengths(lists: pa.Array) -> np.ndarray:
+    return pc.fill_null(pc.list_value_length(lists), 0).to_numpy()
+
+
+def lists_of(lengths: np.ndarray, values: pa.Array, null: np.ndarray) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return pa.ListArray.from_arrays(pa.array(offsets, mask=np.append(null, False) if null.any() else None), values)
