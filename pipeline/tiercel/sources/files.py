@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+import numpy as np
+
 from tiercel.errors import InputError
 from tiercel.job.redaction import redact
 
@@ -25,6 +27,7 @@ class SourceFile:
     version: str  # changes when the content does
     partitions: dict[str, str | None] = field(default_factory=dict)
     remote: Any = field(default=None, repr=False)  # an fsspec file system
+    deleted_rows: np.ndarray | None = None  # from 0, where a Delta table has marked some
 
     def open(self) -> IO[bytes]:
         return self.remote.open(self.path, "rb") if self.remote else Path(self.path).open("rb")

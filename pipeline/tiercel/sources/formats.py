@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from tiercel.errors import InputError
 from tiercel.job.schema import Table
+from tiercel.sources.delta import is_delta, live_files
 from tiercel.sources.files import SourceFile, find_files, reading
 from tiercel.sources.raw import RawBatch
 from tiercel.sources.streams import open_bytes, text_blocks
@@ -37,6 +38,8 @@ def reader_for(format_name: str) -> Reader:
 
 
 def table_files(path: str, options: Table) -> list[SourceFile]:
+    if options.format == "delta" or (options.format in (None, "parquet") and is_delta(path)):
+        return live_files(path)
     return find_files(path)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -72,8 +73,12 @@ def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator
             rows, values = _group_size(parquet.metadata, group, leaves)
             size = max(1, min(PIECE_ROWS, rows * PIECE_VALUES // max(2 * values, 1)))
             for batch in parquet.iter_batches(size, [group], list(wanted), use_threads=False) if rows else ():
-                yield RawBatch(_flat_columns(pa.Table.from_batches([batch]), wanted), range(row, row + len(batch)))
+                table, numbers = pa.Table.from_batches([batch]), np.arange(row, row + len(batch))
                 row += len(batch)
+                if file.deleted_rows is not None:
+                    live = ~np.isin(numbers - 1, file.deleted_rows)
+                    table, numbers = table.filter(pa.array(live)), numbers[live]
+                yield RawBatch(_flat_columns(table, wanted), numbers.tolist())
 
 
 def plan_pieces(path: str, wanted: Collection[str]) -> list[tuple[tuple[int, ...], int, int]] | None:

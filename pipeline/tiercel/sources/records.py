@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tiercel.sources.limits import MAX_LINE_BYTES
 
@@ -45,11 +45,10 @@ def is_blank(fields: list[str]) -> bool:
     return not "".join(fields).strip()
 
 
-def _reader(lines: Iterator[str], mark: str, quote: str, escape: str | None = None) -> "csv._reader":  # type: ignore[name-defined]
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-    return csv.reader(
-        lines, delimiter=mark, quotechar=quote or None, quoting=quoting, escapechar=escape, skipinitialspace=True, strict=True
-    )  # fmt: skip
+def _reader(lines: Iterator[str], mark: str, quote: str, escape: str | None = None) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    marks: dict[str, Any] = {"delimiter": mark, "quotechar": quote or None, "escapechar": escape}
+    return csv.reader(lines, quoting=quoting, skipinitialspace=True, strict=True, **marks)
 
 
 def _restored(fields: list[str], mark: str, delimiter: str) -> list[str]:

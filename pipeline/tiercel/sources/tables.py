@@ -49,7 +49,8 @@ def open_table(path: str, columns: Mapping[str, Column], options: Table | None, 
     with progress.step(f"Reading {Path(source.name).name}", len(source.files), "files") as advance:
         for file in source.files:
             stored_as, plans = stored[file.path], None
-            if source.format == "parquet" and not file.remote and not source.options.max_bad_rows:
+            whole_and_local = not file.remote and file.deleted_rows is None and not source.options.max_bad_rows
+            if source.format == "parquet" and whole_and_local:
                 with reading(file.name):
                     plans = plan_pieces(file.path, stored_as.values())
             if plans is None:
