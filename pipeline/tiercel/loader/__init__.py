@@ -1,0 +1,16 @@
+"""`Loader`, to use in place of Merlin's."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tiercel.loader.merlin_loader import Loader
+
+__all__ = ["Loader"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Loader":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tiercel.loader.merlin_loader import Loader  # Imports TensorFlow, which the rest of this package does not need.
+
+    return Loader

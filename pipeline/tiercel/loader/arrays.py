@@ -1,0 +1,91 @@
+"""Arrow columns as the arrays that Merlin models take, checked against the schema on the way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tiercel.errors import InputError
+
+Batch = dict[str, np.ndarray]
+
+RAGGED = -1
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        lengths = self.lengths[rows]
+        shift = (np.cumsum(self.lengths) - self.lengths)[rows] - (np.cumsum(lengths) - lengths)
+        return Ragged(self.values[np.repeat(shift, lengths) + np.arange(lengths.sum())], lengths)
+
+
+Column = np.ndarray | Ragged
+
+
+def to_column(array: pa.Array, width: int | None, where: str) -> Column:
+    """`width` is None for scalars, RAGGED, or the length to which shorter lists are padded."""
+    if width is None:
+        return _finite(array, where)
+    values = _finite(array.flatten(), where)
+    lengths = array.value_lengths().fill_null(0).to_numpy()
+    if width == RAGGED:
+        return Ragged(values, lengths)
+    if (lengths == width).all():
+        return values.reshape(len(array), width)
+    if lengths.max() > width:
+        raise InputError(f"{where} has a list of {lengths.max()}, but its schema says {width}. Cut it with ListSlice.")
+    padded = np.zeros((len(array), width), values.dtype)
+    padded[np.arange(width) < lengths[:, None]] = values
+    return padded
+
+
+def to_batch(table: pa.Table) -> Batch:
+    """A table of encoded rows, whose lists have one length in each column."""
+    batch = {}
+    for name in table.column_names:
+        array = table[name].combine_chunks()
+        is_list = pa.types.is_nested(array.type)
+        batch[name] = array.flatten().to_numpy().reshape(len(array), -1) if is_list else array.to_numpy()
+    return batch
+
+
+def join(pieces: list[Column], order: np.ndarray | None) -> Column:
+    """One column of the pieces' rows, in the given order."""
+    ragged = [piece for piece in pieces if isinstance(piece, Ragged)]
+    if ragged:
+        lists = Ragged(np.concatenate([p.values for p in ragged]), np.concatenate([p.lengths for p in ragged]))
+        return lists if order is None else lists.take(order)
+    rows = np.concatenate([piece for piece in pieces if isinstance(piece, np.ndarray)])
+    return rows if order is None else rows.take(order, axis=0, mode="clip")
+
+
+def split(columns: Mapping[str, Column], sizes: list[int]) -> list[Batch]:
+    """Consecutive batches. A ragged column becomes Merlin's pair of `__values` and `__offsets`."""
+    ends = np.cumsum(sizes).tolist()
+    batches: list[Batch] = [{} for _ in sizes]
+    for name, column in columns.items():
+        offsets = np.r_[0, np.cumsum(column.lengths)] if isinstance(column, Ragged) else np.empty(0)
+        for batch, size, end in zip(batches, sizes, ends, strict=True):
+            if isinstance(column, Ragged):
+                batch[f"{name}__values"] = column.values[offsets[end - size] : offsets[end]]
+                batch[f"{name}__offsets"] = (offsets[end - size : end + 1] - offsets[end - size]).astype(np.int32)
+            else:
+                batch[name] = column[end - size : end]
+    return batches
+
+
+def _finite(array: pa.Array, where: str) -> np.ndarray:
+    values = array.to_numpy(zero_copy_only=False)
+    if values.dtype.kind not in "iufb" and not array.null_count:
+        raise InputError(f"{where} holds {array.type}, not numbers. Encode it, or leave it out of the schema.")
+    if array.null_count or (values.dtype.kind == "f" and not np.isfinite(values).all()):
+        raise InputError(f"{where} holds a null, NaN or infinity, which would ruin the weights. Fill it first.")
+    return values

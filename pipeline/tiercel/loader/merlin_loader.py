@@ -1,0 +1,145 @@
+"""The Merlin Loader, made finite, evenly sharded, well shuffled and resumable."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from merlin.dataloader.tensorflow import Loader as StockLoader
+from merlin.io import Dataset
+from merlin.io.parquet import ParquetDatasetEngine
+from merlin.schema import ColumnSchema, Schema
+
+from tiercel.loader.arrays import RAGGED, Batch
+from tiercel.loader.parts import Parts
+from tiercel.loader.stream import plan, stream
+
+
+class Loader(StockLoader):
+    """Yields `(features, labels)` as the stock loader does, and goes wherever that one goes.
+
+    `batch_size` is global: each of `global_size` ranks takes its share of every batch, so all take the same number of
+    steps and every row comes once an epoch. Rank and size are Horovod's, once it is initialised, unless given.
+    Each pass shuffles anew, and the same `seed` gives the same passes.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | str | os.PathLike[str],
+        batch_size: int,
+        shuffle: bool = True,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+        global_size: int | None = None,
+        global_rank: int | None = None,
+        schema: Schema | None = None,
+        _extra: Sequence[str] = (),
+        _where: Mapping[str, int] | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            dataset = Dataset(os.fspath(dataset), engine="parquet", cpu=True)
+        horovod_rank, horovod_size = _horovod_position()
+        size = horovod_size if global_size is None else global_size
+        rank = (horovod_rank if size > 1 else 0) if global_rank is None else global_rank
+        if not 0 <= rank < size:
+            raise ValueError(f"expected global_rank from 0 to {size - 1}, got {rank}")
+        super().__init__(dataset, batch_size, shuffle, global_size=size, global_rank=rank, drop_last=drop_last)
+        if schema is not None:
+            self.input_schema = schema
+        widths = {column.name: _width(column) for column in self.input_schema} | dict.fromkeys(_extra)
+        self._parts = Parts(self._files_of(dataset), widths, _where)
+        self._seed, self._epoch = seed, 0
+        self._cursor: Iterator[Any] | None = None
+        self._peeked: Any = None
+        self.schedule = plan(self._parts, batch_size, size, drop_last)
+
+    def arrays(self, epoch: int = 0, first_step: int = 0) -> Generator[Batch, None, None]:
+        """This rank's batches of any epoch, from any step on, as dicts of NumPy arrays."""
+        seed = (self._seed, epoch) if self.shuffle else None
+        return stream(self._parts, self.schedule, self.global_rank, seed, first_step)
+
+    def __len__(self) -> int:
+        return self.schedule.steps
+
+    def __iter__(self) -> Iterator[Any]:
+        self._epoch += 1
+        return self._tensors(self._epoch - 1)
+
+    def __next__(self) -> Any:
+        self._cursor = self._cursor or iter(self)
+        try:
+            return next(self._cursor)
+        except StopIteration:
+            self.stop()
+            raise
+
+    def __getitem__(self, index: int) -> Any:
+        """For Keras, which looks at item 0 and then asks for every index once, perhaps out of order.
+
+        Batches come in sequence and wrap around, so that each comes once whatever the indices are.
+        """
+        peeked, self._peeked = self._peeked, None
+        if index == 0 and peeked is not None:
+            return peeked
+        if self._cursor is not None and (batch := next(self._cursor, None)) is not None:
+            return batch
+        self._cursor = self._tensors(self._epoch)
+        batch = next(self._cursor, None)
+        if batch is None:
+            raise IndexError("the data set has no batch")
+        self._peeked = batch if index == 0 else None
+        return batch
+
+    def peek(self) -> Any:
+        return next(self._tensors(self._epoch))
+
+    def on_epoch_end(self) -> None:
+        self.stop()
+        self._epoch += 1
+
+    def stop(self) -> None:
+        self._cursor = self._peeked = None
+
+    def epochs(self, epochs: int = 1) -> "Loader":
+        if epochs != 1:
+            raise ValueError("a Loader covers one epoch and then ends; loop over it, or pass `epochs` to `fit`")
+        return self
+
+    def _tensors(self, epoch: int) -> Iterator[Any]:
+        for arrays in self.arrays(epoch):
+            if not arrays:
+                raise ValueError(f"{self.schedule.rows} rows are too few for {self.global_size} ranks; use fewer ranks")
+            features = {name: tf.constant(array) for name, array in arrays.items()}
+            labels = {name: features.pop(name) for name in self.label_names}
+            batch = features, (labels if len(labels) > 1 else next(iter(labels.values()), None))
+            for function in self._map_fns:
+                batch = function(*batch)
+            yield batch
+
+    def _files_of(self, dataset: Dataset) -> list[Path]:
+        """A data set that is not local Parquet, such as a workflow's lazy output, is written out once."""
+        if isinstance(dataset.engine, ParquetDatasetEngine) and not dataset.dtypes:
+            files = [Path(file) for file in dataset.engine._dataset.files]
+            if all(file.is_file() for file in files):
+                return files
+        self._spilled = tempfile.TemporaryDirectory(prefix="tiercel-loader-")
+        partitions = dataset.to_ddf().partitions
+        files = [Path(self._spilled.name, f"{number}.parquet") for number in range(dataset.npartitions)]
+        for file, partition in zip(files, partitions, strict=True):
+            partition.compute(scheduler="synchronous").to_parquet(file, index=False)
+        return files
+
+
+def _width(column: ColumnSchema) -> int | None:
+    if not column.is_list:
+        return None
+    return RAGGED if column.is_ragged else int(column.shape.dims[1].max)
+
+
+def _horovod_position() -> tuple[int, int]:
+    horovod = sys.modules.get("horovod.tensorflow")
+    return (horovod.rank(), horovod.size()) if horovod and horovod.is_initialized() else (0, 1)
