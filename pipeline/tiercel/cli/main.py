@@ -6,6 +6,7 @@ import sys
 import typer
 
 from tiercel.cli.demo import demo
+from tiercel.cli.doctor import doctor
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import redact
 
@@ -20,6 +21,7 @@ def build_app() -> typer.Typer:
     app.callback()(lambda: None)
     # Commands, in the order that users meet them.
     app.command()(demo)
+    app.command()(doctor)
     return app
 
 

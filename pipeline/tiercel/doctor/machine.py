@@ -1,0 +1,71 @@
+"""GPUs, memory and disk."""
+
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import psutil
+
+from tiercel.doctor.finding import Finding
+from tiercel.doctor.probing import Probe
+
+GPU_MODULES = ["cudf", "dask_cudf"]
+GIB = 2**30
+LEAST_MEMORY = 4 * GIB
+LEAST_DISK = 2 * GIB
+LEAST_SHARED_MEMORY = 1 * GIB
+
+_USE_THE_IMAGE = "Use the GPU image: `make docker docker-run`."
+
+
+def check_machine(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    yield from check_gpus(probes)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    yield Finding("ok", "processor", f"{cores} cores, {platform.machine()}")
+    yield check_room("memory", psutil.virtual_memory().available, LEAST_MEMORY, "Close other programs.")
+    if Path("/dev/shm").is_dir():
+        remedy = "Ray and NCCL need more. Give `docker run` the flag --ipc=host, or --shm-size=2g."
+        yield check_room("shared memory", shutil.disk_usage("/dev/shm").free, LEAST_SHARED_MEMORY, remedy)
+    yield check_room("disk, here", shutil.disk_usage(".").free, LEAST_DISK, "Free some, or pass --run-dir.")
+    temporary = shutil.disk_usage(tempfile.gettempdir()).free
+    yield check_room("disk, temporary", temporary, LEAST_DISK, "Free some, or set TMPDIR.")
+
+
+def check_room(subject: str, free: int, least: int, remedy: str) -> Finding:
+    detail = f"{free / GIB:,.2f} GiB free"
+    return Finding("ok", subject, detail) if free >= least else Finding("warning", subject, detail, remedy)
+
+
+def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    try:
+        cards = _list_cards()
+    except (OSError, subprocess.SubprocessError):
+        cards = []
+        remedy = "Repair the NVIDIA driver; in Docker, pass --gpus all. Until then jobs run on the CPU."
+        yield Finding("warning", "GPU", "nvidia-smi fails or hangs", remedy)
+    else:
+        yield from (Finding("ok", "GPU", card) for card in cards)
+        if not cards:
+            yield Finding("absent", "GPU", "none found; jobs run on the CPU")
+    if cards and probes["tensorflow"].facts.get("gpus") == 0:
+        remedy = f"Check CUDA_VISIBLE_DEVICES, and that CUDA 11.8 and cuDNN 8.6 are installed. Or: {_USE_THE_IMAGE}"
+        yield Finding("warning", "GPU training", "TensorFlow sees no card", remedy)
+    for module in GPU_MODULES:
+        probe = probes[module]
+        if not probe.error:
+            yield Finding("ok", module, probe.version)
+        elif probe.installed:
+            yield Finding("warning", module, probe.error, "It needs a card and its driver; in Docker, pass --gpus all.")
+        else:
+            yield Finding("absent", module, "only needed to preprocess on a GPU", _USE_THE_IMAGE if cards else "")
+
+
+def _list_cards() -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    command = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()

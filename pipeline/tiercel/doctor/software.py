@@ -1,0 +1,91 @@
+"""What is installed, whether it imports, and whether its version is one that Tiercel declares."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from tiercel.doctor.finding import Finding
+from tiercel.doctor.probing import Probe
+
+# Distribution: module, with each after those that it imports.
+REQUIRED = {
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "pyarrow": "pyarrow",
+    "duckdb": "duckdb",
+    "pydantic": "pydantic",
+    "fsspec": "fsspec",
+    "dask": "dask",
+    "distributed": "distributed",
+    "protobuf": "google.protobuf",
+    "tensorflow": "tensorflow",
+    "merlin-core": "merlin.core",
+    "merlin-dataloader": "merlin.dataloader",
+    "nvtabular": "nvtabular",
+    "merlin-models": "merlin.models.tf",
+}
+# Extra: (module, what it is for).
+EXTRAS = {
+    "serve": ("fastapi", "tiercel serve"),
+    "delta": ("deltalake", "Delta Lake tables"),
+    "s3": ("s3fs", "s3:// paths"),
+    "ray": ("ray.train", "--ray-workers"),
+    "faiss": ("faiss", "approximate search"),
+}
+HOROVOD = "horovod.tensorflow"
+MODULES = [*REQUIRED.values(), *(module for module, _ in EXTRAS.values()), HOROVOD]
+
+_REINSTALL = "Install into a new environment: `make setup`, or `pip install .` in the checkout."
+_BUILD_HOROVOD = "Run `make setup-horovod`, or see docs/install.md."
+
+
+def check_software(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    yield Finding("ok", "tiercel", f"{metadata.version('tiercel')} on Python {platform.python_version()}")
+    bounds = {wanted.name: wanted.specifier for wanted in map(Requirement, metadata.requires("tiercel") or [])}
+    for name, module in REQUIRED.items():
+        yield check_required(name, probes[module], bounds.get(name, SpecifierSet()))
+    for extra, (module, purpose) in EXTRAS.items():
+        yield check_extra(extra, purpose, probes[module])
+    yield check_horovod(probes[HOROVOD])
+
+
+def check_required(name: str, probe: Probe, bounds: SpecifierSet) -> Finding:
+    install = f"Run `pip install '{name}{bounds}'`."
+    if not probe.installed:
+        return Finding("problem", name, "not installed", install)
+    if "Illegal instruction" in probe.error:
+        return Finding("problem", name, probe.error, "Use a machine, or a virtual CPU, that has AVX instructions.")
+    if probe.error:
+        return Finding("problem", name, probe.error, f"Mend any line above this one first. {_REINSTALL}")
+    if _is_outside(probe.version, bounds):
+        return Finding("warning", name, f"{probe.version} is untested", f"Outside NVIDIA's image: {install}")
+    return Finding("ok", name, probe.version)
+
+
+def check_extra(extra: str, purpose: str, probe: Probe) -> Finding:
+    subject, install = f"extra {extra}", f"Run `make setup-extras`, or `pip install '.[{extra}]'` in the checkout."
+    if not probe.installed:
+        return Finding("absent", subject, f"only needed for {purpose}", install)
+    if probe.error:
+        return Finding("warning", subject, probe.error, install)
+    return Finding("ok", subject, probe.version)
+
+
+def check_horovod(probe: Probe) -> Finding:
+    if not probe.installed:
+        return Finding("absent", "horovod", "only needed for horovodrun", _BUILD_HOROVOD)
+    if probe.error:
+        remedy = f"It has to be compiled against this TensorFlow. Uninstall it. {_BUILD_HOROVOD}"
+        return Finding("warning", "horovod", probe.error, remedy)
+    return Finding("ok", "horovod", f"{probe.version}, built with {', '.join(probe.facts['built_with'])}")
+
+
+def _is_outside(version: str, bounds: SpecifierSet) -> bool:
+    try:
+        return not bounds.contains(Version(version), prereleases=True)
+    except InvalidVersion:
+        return False
