@@ -22,7 +22,7 @@ RANKS := $(filter-out 1,$(NP))
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: help setup setup-horovod setup-extras setup-all lock preprocess train movielens test test-all test-gpu lint \
-	bench docker docker-run docker-cpu docker-cpu-run
+	bench docker docker-run docker-test-gpu docker-cpu docker-cpu-run
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -120,6 +120,10 @@ docker-run: ## Run WORKFLOW in the GPU image; NP=4 trains on 4 GPUs with horovod
 	$(call DOCKER_SAMPLE,$(IMAGE):gpu)
 	$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu tiercel $(if $(RANKS),preprocess,run) "$(WORKFLOW)" $(ARGS)
 	$(if $(RANKS),$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu horovodrun -np $(NP) $(HOROVOD_ARGS) tiercel train "$(WORKFLOW)" $(ARGS))
+
+docker-test-gpu: ## Run the tests that need a card in the GPU image, which has cuDF
+	$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu \
+		sh -c 'pip install --quiet --user httpx hypothesis pytest pytest-timeout && python -m pytest -m gpu'
 
 docker-cpu: ## Build the slim CPU image
 	docker build --file docker/Dockerfile.cpu --tag $(IMAGE):cpu .

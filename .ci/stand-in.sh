@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Build a stand-in for the merlin-tensorflow image and run the Dockerfile's install step in it.
+# Usage, from the checkout's root: stand-in.sh NEW_VENV
+set -euo pipefail
+venv=$(realpath -m "$1")
+uv=.tools/bin/uv
+
+find_python() {
+    "$uv" python find --system --no-project 3.10 && return
+    for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python; do
+        [[ -x $python ]] && echo "$python" && return
+    done
+    if command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$venv-python" --channel conda-forge python=3.10 >&2
+        echo "$venv-python/bin/python"
+    else
+        echo 3.10 # uv downloads it
+    fi
+}
+
+versions() {
+    TF_CPP_MIN_LOG_LEVEL=3 "$venv/bin/python" - <<'PYTHON'
+from importlib import import_module
+
+for name in "tensorflow pandas numpy pyarrow dask distributed google.protobuf fsspec pynvml numba scipy".split():
+    print(name, import_module(name).__version__)
+PYTHON
+}
+
+make --silent "$uv"
+"$uv" venv --quiet --seed --no-project --python "$(find_python)" "$venv"
+install=("$uv" pip install --quiet --python "$venv/bin/python")
+"${install[@]}" --requirements requirements/image.txt
+# As in the image: Merlin comes without its requirements, and pip cannot see TensorFlow or dask-cuda.
+"${install[@]}" --no-deps --constraints requirements/lock.txt nvtabular merlin-core merlin-dataloader merlin-models
+"${install[@]}" --no-deps dask-cuda==23.2.0
+rm -r "$venv"/lib/python3.10/site-packages/{tensorflow,keras,dask_cuda}-*.dist-info
+before=$(versions)
+
+# The files that the Dockerfile copies, and its own RUN line.
+mkdir "$venv/context"
+tar --create --exclude=__pycache__ --exclude='*.egg-info' pyproject.toml LICENSE pipeline docker/install.py |
+    tar --extract --directory "$venv/context"
+step=$(sed -n 's/^RUN //p' docker/Dockerfile)
+(cd "$venv/context" && PATH=$venv/bin:$PATH PIP_QUIET=1 EXTRAS=serve sh -ec "$step")
+
+diff <(echo "$before") <(versions)
+echo "The install left these as they were:"
+echo "$before"

@@ -1,0 +1,77 @@
+import runpy
+import shlex
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tiercel.job.loading import load_job
+
+ROOT = Path(__file__).parents[2]
+
+
+def pins(name, environment):
+    lines = (ROOT / "requirements" / name).read_text().splitlines()
+    wanted = [Requirement(line) for line in lines if not line.startswith("#")]
+    assert not any(pin.url for pin in wanted)
+    return {p.name: next(iter(p.specifier)).version for p in wanted if not p.marker or p.marker.evaluate(environment)}
+
+
+def declared(environment):
+    wanted = map(Requirement, metadata.requires("tiercel"))
+    extras = ["", *(extra for extra in metadata.metadata("tiercel").get_all("Provides-Extra") if extra != "horovod")]
+    return [r for r in wanted if not r.marker or any(r.marker.evaluate({**environment, "extra": e}) for e in extras)]
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("python", ["3.10", "3.11"])
+def test_the_lock_satisfies_every_declared_requirement(python, machine):
+    environment = {"python_version": python, "python_full_version": f"{python}.0", "platform_machine": machine}
+    locked = pins("lock.txt", environment)
+    for requirement in declared(environment):
+        assert locked[canonicalize_name(requirement.name)] in requirement.specifier, f"{requirement}: run `make lock`"
+
+
+def test_the_bounds_admit_the_images_versions():
+    image = pins("image.txt", {})
+    assert [str(r) for r in declared({}) if r.name in image and image[r.name] not in r.specifier] == []
+
+
+def test_the_images_install_step_asks_pip_for_nothing_that_the_image_supplies():
+    additions = runpy.run_path(str(ROOT / "docker/install.py"))["additions"]
+    names = {Requirement(line).name for line in additions(metadata.requires("tiercel"), ["serve", "horovod"])}
+    assert {"duckdb", "pydantic", "fastapi"} <= names
+    assert names.isdisjoint({*pins("image.txt", {}), "horovod", "nvtabular", "merlin-core", "deltalake"})
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "workflows").glob("*.yaml")), ids=lambda path: path.name)
+def test_each_workflow_is_a_valid_job_that_the_data_page_explains(path):
+    assert Path(load_job(path).events.path).resolve().is_relative_to((ROOT / "data").resolve())
+    assert f"workflows/{path.name}" in (ROOT / "data/README.md").read_text()
+
+
+def commands_of(*arguments):
+    """What make would run, with `job.yaml` as the job, once everything is installed."""
+    done = [f"--assume-old=env/.has-{part}" for part in ("base", "horovod")]
+    command = ["make", "--dry-run", "--no-print-directory", *done, "VENV=env", "WORKFLOW=job.yaml", "ARGS=", *arguments]
+    lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
+    return [" ".join(shlex.split(line)) for line in lines if line]
+
+
+def test_make_train_preprocesses_first():
+    assert commands_of("train", "NP=1") == ["env/bin/tiercel run job.yaml"]
+    assert commands_of("train", "NP=3") == [
+        "env/bin/tiercel preprocess job.yaml",
+        "env/bin/horovodrun -np 3 env/bin/tiercel train job.yaml",
+    ]
+
+
+def test_the_gpu_container_gets_its_cards_shared_memory_and_the_callers_id():
+    preprocess, train = commands_of("docker-run", "NP=2")
+    assert preprocess.endswith("tiercel:gpu tiercel preprocess job.yaml")
+    assert train.endswith("tiercel:gpu horovodrun -np 2 tiercel train job.yaml")
+    for flag in ("--gpus all", "--ipc=host", "--user $(id -u):$(id -g)", f"--volume {ROOT}:/workspace"):
+        assert flag in preprocess and flag in train
