@@ -1,17 +1,17 @@
 """The known users or items: ids, encoded features and seen items, stored so that any row is at hand without a scan."""
 
 import json
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tiercel.bundle.files import BundleFiles
+from tiercel.encoding.lists import ranges
+from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.evaluate.top_k import Pairs
 from tiercel.store.processed import ID, SEEN, TITLE
 
@@ -77,28 +77,16 @@ class Entities:
         return len(self.ids)
 
     @cached_property
-    def index(self) -> pd.Index:
-        """The ids as Python strings, hashed once; Arrow would hash them all again for every look-up."""
-        return pd.Index(self.ids.to_numpy(zero_copy_only=False), dtype=object)
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.ids)
 
-    def num_of(self, one_id: str | None) -> int:
-        """The position of an id, or -1."""
-        try:
-            return self.index.get_loc(one_id)
-        except KeyError:
-            return -1
-
-    def nums_of(self, ids: pa.Array | Sequence[str]) -> np.ndarray:
+    def nums_of(self, ids: pa.Array) -> np.ndarray:
         """The position of each id, or -1."""
-        if not isinstance(ids, pa.Array):
-            return np.array([self.num_of(one_id) for one_id in ids], np.int64)
-        distinct = ids.dictionary_encode()
-        nums = self.index.get_indexer(pd.Index(distinct.dictionary.to_numpy(zero_copy_only=False), dtype=object))
-        return np.append(nums, -1)[distinct.indices.fill_null(-1).to_numpy()]
+        return np.maximum(self._vocabulary.positions(ids), -1)
 
     def seen(self, nums: np.ndarray) -> Pairs:
         """The items that each of these users has met, oldest first; none for a num of -1."""
         starts = self._offsets[nums]
         lengths = (self._offsets[nums + 1] - starts) * (nums >= 0)
         rows = np.arange(len(nums)).repeat(lengths)
-        return rows, self._seen[np.arange(len(rows)) + (starts + lengths - lengths.cumsum())[rows]]
+        return rows, self._seen[ranges(starts, lengths)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tiercel.errors import InputError
-from tiercel.evaluate.top_k import ExactSearch, Pairs
+from tiercel.evaluate.top_k import ExactSearch, Pairs, pairs_among
 
 TARGET_RECALL = 0.975
 MEASURED_K = 10
@@ -24,7 +24,8 @@ def import_faiss() -> ModuleType:
     try:
         import faiss
     except ImportError:
-        raise InputError("`retrieval.index: faiss` needs FAISS. Install it: pip install 'faiss-cpu==1.8.*'") from None
+        remedy = 'Run `pip install ".[faiss]"` in the checkout, or `make setup-all`.'
+        raise InputError(f"`retrieval.index: faiss` needs FAISS. {remedy}") from None
     return faiss
 
 
@@ -88,14 +89,10 @@ class IndexSearch:
         for size in np.unique(sizes[sizes <= MAX_SHORTLIST]):
             part = sizes == size
             found = self._index.search(queries[part], int(size))[1]
-            rows, barred = _rows_of(exclude, part)
+            rows, barred = pairs_among(exclude, part)
+            rows, barred = rows[barred >= 0].astype(np.int64), barred[barred >= 0]
             found[np.isin((np.arange(len(found))[:, None] << 32) + found, (rows << 32) + barred)] = -1
             nums[part], scores[part] = self._exact.best_of(queries[part], found, k)
         if (short := nums[:, -1] < 0).any():
-            nums[short], scores[short] = self._exact.search(queries[short], k, _rows_of(exclude, short))
+            nums[short], scores[short] = self._exact.search(queries[short], k, pairs_among(exclude, short))
         return nums, scores
-
-
-def _rows_of(pairs: Pairs, chosen: np.ndarray) -> Pairs:
-    kept = chosen[pairs[0]]
-    return (chosen.cumsum() - 1)[pairs[0][kept]], pairs[1][kept]

@@ -47,6 +47,12 @@ def pairs_of(lists: pa.ListArray | pa.ChunkedArray) -> Pairs:
     return np.repeat(np.arange(len(lists), dtype=np.int32), lengths), lists.flatten().fill_null(-1).to_numpy()
 
 
+def pairs_among(pairs: Pairs, chosen: np.ndarray) -> Pairs:
+    """The pairs of the rows that a mask chooses, with those rows numbered from 0."""
+    kept = chosen[pairs[0]]
+    return (chosen.cumsum() - 1)[pairs[0][kept]], pairs[1][kept]
+
+
 class ExactSearch:
     """`top_k` for many calls on one catalogue."""
 
@@ -92,7 +98,7 @@ class ExactSearch:
         kept = np.flatnonzero(allowed) if allowed.dtype == bool else np.unique(allowed).astype(np.int64)
         padded = np.append(kept, -1).astype(np.int32)
         places = kept.searchsorted(nums)
-        inside = padded[places] == nums
+        inside = (padded[places] == nums) & (nums >= 0)
         found, scores = ExactSearch(self._items[kept]).search(queries, k, (rows[inside], places[inside]))
         return padded[found], scores
 

@@ -1,0 +1,75 @@
+"""`tiercel serve` on loopback: /recommend for known users beside /health."""
+
+import argparse
+import http.client
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from embeddings import write_synthetic_bundle
+
+USERS = 20_000
+WARM_UP = 200
+
+
+def ask(connection: http.client.HTTPConnection, user: int | None) -> float:
+    """Seconds for one user's top 10, or for /health."""
+    body = None if user is None else json.dumps({"user_id": f"user-{user}", "k": 10}).encode()
+    started = time.perf_counter()
+    connection.request("POST" if body else "GET", "/recommend" if body else "/health", body)
+    response = connection.getresponse()
+    answer = response.read()
+    seconds = time.perf_counter() - started
+    if response.status != 200 or (body and json.loads(answer)["source"] != "personal"):
+        raise SystemExit(f"unexpected answer: {response.status} {answer!r}")
+    return seconds
+
+
+def measure(port: int, requests: int, clients: int) -> None:
+    """The routes take turns, so that both meet the same load. No user is asked for twice in a phase."""
+    users = random.Random(0).sample(range(USERS), min(requests + WARM_UP, USERS))
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    health, recommend = np.array([(ask(connection, None), ask(connection, user)) for user in users])[WARM_UP:].T * 1e3
+    for route, times in (("/health", health), ("/recommend", recommend)):
+        print(f"{route:11} median {np.median(times):.2f} ms   p99 {np.percentile(times, 99):.2f} ms")
+    print(f"ratio of the medians {np.median(recommend) / np.median(health):.2f}")
+
+    def client(number: int) -> None:
+        own = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+        for user in users[number::clients]:
+            ask(own, user)
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        list(pool.map(client, range(clients)))
+    print(f"{len(users) / (time.perf_counter() - started):,.0f} requests a second to /recommend from {clients} clients")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--items", type=int, default=50_000)
+    parser.add_argument("--requests", type=int, default=3_000)
+    parser.add_argument("--clients", type=int, default=4)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = write_synthetic_bundle(Path(folder), USERS, args.items)
+        command = [sys.executable, "-m", "tiercel", "serve", str(bundle), "--port=0"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                line = server.stderr.readline() if server.stderr else ""
+                if not (port := re.search(r"http://.*:(\d+)$", line)):
+                    raise SystemExit(f"the server did not start: {line}")
+                measure(int(port[1]), args.requests, args.clients)
+            finally:
+                server.terminate()
+
+
+if __name__ == "__main__":
+    main()

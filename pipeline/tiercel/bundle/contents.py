@@ -1,0 +1,101 @@
+"""An opened bundle. Parts that are slow to load do so on first use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiercel.bundle import layout
+from tiercel.bundle.entities import Entities
+from tiercel.bundle.files import BundleFiles
+from tiercel.bundle.index import IndexSearch
+from tiercel.bundle.network import Network
+from tiercel.encoding.encoder import Encoder
+from tiercel.errors import InputError
+from tiercel.evaluate.top_k import ExactSearch
+from tiercel.job.features import Feature, Owner, features_of
+from tiercel.job.schema import Job
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    users: Entities
+    items: Entities
+    user_vectors: np.ndarray
+    item_vectors: np.ndarray
+    embedding_dim: int
+    rerank_weight: float
+    include_seen: bool
+    baselines: dict[str, np.ndarray]
+    index_record: dict[str, Any] | None
+    personal: ExactSearch | IndexSearch
+    popular: ExactSearch
+
+
+class Bundle:
+    def __init__(self, folder: Path, in_memory: bool = False) -> None:
+        self.files = BundleFiles(folder, in_memory)
+        self.job = Job.model_validate(self.files.json(layout.JOB))
+        self.features = features_of(self.job)
+        folders: dict[Owner, str] = {"users": layout.USERS, "items": layout.ITEMS}
+        self.entities = {owner: Entities(self.files, name) for owner, name in folders.items() if self.files.has(name)}
+        self.ids = {feature.table: feature for feature in self.features if feature.role == "id"}
+        self.can_recommend = self.files.has(layout.RETRIEVAL)
+        self.can_score = self.files.has(layout.RANKER_MODEL)
+
+    def features_in(self, owner: Owner) -> list[Feature]:
+        return [feature for feature in self.features if feature.table == owner]
+
+    @cached_property
+    def retrieval(self) -> Retrieval:
+        if not self.can_recommend or self.job.retrieval is None:
+            raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
+        settings, array = self.files.json(layout.RETRIEVAL), self.files.array
+        exact = ExactSearch(array(layout.ITEM_VECTORS))
+        return Retrieval(
+            users=self.entities["users"],
+            items=self.entities["items"],
+            user_vectors=array(layout.USER_VECTORS),
+            item_vectors=array(layout.ITEM_VECTORS),
+            embedding_dim=settings["embedding_dim"],
+            rerank_weight=settings["rerank_weight"],
+            include_seen=self.job.retrieval.include_seen,
+            baselines=dict(zip(settings["baselines"], array(layout.BASELINES), strict=True)),
+            index_record=settings["index"],
+            personal=IndexSearch.load(self.files.content(layout.INDEX), exact) if settings["index"] else exact,
+            popular=ExactSearch(array(layout.POPULARITY)[:, None]),
+        )
+
+    @cached_property
+    def similarity(self) -> ExactSearch:
+        return ExactSearch(self.retrieval.item_vectors[:, : self.retrieval.embedding_dim])
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        with self.files.unpacked(layout.ENCODING) as folder:
+            encoder = Encoder.load(folder)
+            for name, rule in encoder.rules.items():
+                if rule.vocabulary:
+                    encoder.vocabulary(name)  # read now, while the folder exists
+        return encoder
+
+    @cached_property
+    def query_tower(self) -> Network:
+        with self.files.unpacked(layout.QUERY_MODEL) as folder:
+            return Network(folder)
+
+    @cached_property
+    def ranker(self) -> Network:
+        self.require_ranker()
+        with self.files.unpacked(layout.RANKER_MODEL) as folder:
+            return Network(folder)
+
+    @property
+    def has_loaded_models(self) -> bool:
+        return "query_tower" in vars(self) or "ranker" in vars(self)
+
+    def require_ranker(self) -> None:
+        if not self.can_score:
+            raise InputError("This bundle has no ranker. Add a label and `ranking` to the job, and train it again.")

@@ -1,0 +1,83 @@
+"""Opens a file that is either laid out as the job's own are, header or none, or is an ordinary one.
+
+No row is ever skipped as malformed, so that results line up with the input.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from tiercel.bundle.columns import id_column, spellings, user_columns
+from tiercel.bundle.contents import Bundle
+from tiercel.errors import InputError
+from tiercel.job.features import Owner
+from tiercel.job.redaction import redact
+from tiercel.job.schema import Csv, Table
+from tiercel.sources.columns import Column, find_name, plain_name
+from tiercel.sources.source import Source
+from tiercel.sources.tables import OpenTable, open_table
+from tiercel.sources.values import id_text
+
+Matcher = Callable[[Sequence[str], str], dict[str, Column]]
+"""Picks columns from a file's names, or raises InputError."""
+
+
+def open_input(
+    bundle: Bundle, path: str, match: Matcher, scratch: Path, layouts: Sequence[Csv] = ()
+) -> tuple[OpenTable, list[str]]:
+    """The table and its columns' names. `layouts` are tried besides that of the job's events."""
+    layouts = [bundle.job.events.csv, *layouts]
+    expected = [name for feature in bundle.features for name in spellings(bundle, feature)]
+    header_words = {plain_name(name) for name in expected if not name.isdigit()}
+    failures = []
+    for csv in [*(csv.model_copy(update={"columns": None}) for csv in layouts), Csv(nulls=layouts[0].nulls)]:
+        names: list[str] = []
+        try:
+            names = Source(path, Table(csv=csv), expected).names
+            columns = match(names, redact(path))
+        except InputError as failure:
+            if header_words & {plain_name(name) for name in names}:
+                raise  # a header that lacks a column must not be read as a row
+            failures = [failure]
+        else:
+            return open_table(path, columns, Table(csv=csv), scratch), list(columns)
+    headerless = [csv for csv in layouts if csv.columns]
+    failures = [] if headerless else failures
+    for csv in headerless:
+        try:
+            columns = match(Source(path, Table(csv=csv)).names, redact(path))
+            return open_table(path, columns, Table(csv=csv), scratch), list(columns)
+        except InputError as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
+def open_ids(bundle: Bundle, path: str, owner: Owner, scratch: Path) -> OpenTable:
+    """A file of users or items, which may also be a bare list of ids."""
+    name, entity = bundle.ids[owner].name, getattr(bundle.job, owner)
+
+    def match(names: Sequence[str], where: str) -> dict[str, Column]:
+        # The rows of an events file describe moments in the past, not the user as of now.
+        of_events = any(find_name(spelling, names, where) for spelling in spellings(bundle, bundle.ids["items"]))
+        if owner == "items" or of_events:
+            return {name: id_column(bundle, owner, names, where)}
+        return user_columns(bundle, names, where)
+
+    try:
+        return open_input(bundle, path, match, scratch, [entity.csv] if entity.path else [])[0]
+    except InputError:
+        with suppress(InputError):
+            table = open_table(path, {name: Column(name, "id")}, Table(csv=Csv(columns=[name])), scratch)
+            if table.rows and _is_an_id(bundle, owner, id_text(table.pieces[0].read()[name])[:1]):
+                return table
+        raise
+
+
+def _is_an_id(bundle: Bundle, owner: Owner, first_line: pa.Array) -> bool:
+    """As opposed to a header, or a row of several columns."""
+    text = first_line[0].as_py() or ""
+    known = bundle.entities[owner].nums_of(first_line)[0] >= 0
+    return known or bool(re.search(r"\d", text) and not re.search(r"[,;|\t]|::", text))

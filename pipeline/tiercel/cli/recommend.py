@@ -1,0 +1,29 @@
+from typing import Annotated
+
+import typer
+
+from tiercel.cli.bundles import BundleFolder, IncludeSeen, OutputFile, scratch_folder
+
+
+def recommend(
+    folder: BundleFolder,
+    output: OutputFile,
+    k: Annotated[int, typer.Option("--k", min=1, help="Items for each user.")] = 10,
+    users: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The users to recommend for.", show_default="all known users")
+    ] = None,
+    include_seen: IncludeSeen = None,
+    exclude: Annotated[str | None, typer.Option(metavar="FILE", help="Items that are never recommended.")] = None,
+    allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only items that are recommended.")] = None,
+) -> None:
+    """Write each user's top items. An unknown user gets popular items, marked as such."""
+    from tiercel.bundle.batch import read_item_nums, recommend_to_file
+    from tiercel.bundle.contents import Bundle
+    from tiercel.bundle.output_files import check_output
+    from tiercel.bundle.recommending import Choice
+
+    check_output(output, folder, [users, exclude, allow])
+    bundle = Bundle(folder)
+    with scratch_folder() as scratch:
+        lists = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
+        recommend_to_file(bundle, users, Choice(k, include_seen, *lists), output, scratch)

@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+from tiercel.cli.bundles import BundleFolder, OutputFile, scratch_folder
+
+
+def score(
+    folder: BundleFolder,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Raw rows; no label is needed.", show_default=False)],
+    output: OutputFile,
+) -> None:
+    """Write the ranker's score for each row, in the input's order."""
+    from tiercel.bundle.batch import score_to_file
+    from tiercel.bundle.contents import Bundle
+    from tiercel.bundle.output_files import check_output
+
+    check_output(output, folder, [file])
+    with scratch_folder() as scratch:
+        score_to_file(Bundle(folder), file, output, scratch)

@@ -1,0 +1,96 @@
+"""One bundle's answers to requests: a translation to and from JSON, with no ranking logic of its own."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tiercel.bundle.audience import RECENT_ITEMS, Audience
+from tiercel.bundle.columns import detail_columns, row_columns, typed_ids, typed_table
+from tiercel.bundle.contents import Bundle
+from tiercel.bundle.recommending import Choice, recommend, similar
+from tiercel.bundle.results import SOURCES, choice_of, known_nums
+from tiercel.bundle.scoring import blank, score_names, score_rows, stored
+from tiercel.errors import InputError
+from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
+
+# A scan of this many numbers takes about a millisecond: too little to be worth handing to a thread.
+QUICK_SCAN = 8_000_000
+
+
+class Answers:
+    def __init__(self, folder: Path) -> None:
+        self.bundle = Bundle(folder, in_memory=True)
+        self._user_nums: dict[str, int] = {}
+        self._quick = False
+        if self.bundle.can_recommend:
+            model = self.bundle.retrieval
+            self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
+            self._item_ids = model.items.ids.to_numpy(False)
+            self._quick = model.item_vectors.size <= QUICK_SCAN and not model.rerank_weight
+
+    def warm_up(self, models: bool) -> None:
+        """Do now what the first requests would wait for. Without `models`, only what every request needs."""
+        bundle = self.bundle
+        if bundle.can_recommend:
+            recommend(bundle, Audience(np.zeros(1, int)), Choice(1))
+            if models:
+                bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
+        if bundle.can_score and (models or not bundle.can_recommend):
+            bundle.ranker(blank(bundle, bundle.features, 1))
+
+    def is_quick(self, request: RecommendRequest) -> bool:
+        return self._quick and not (request.features or request.recent_items or request.allow or request.exclude)
+
+    def recommend(self, request: RecommendRequest) -> dict[str, Any]:
+        model = self.bundle.retrieval
+        if request.user_id is None and not (request.features or request.recent_items is not None):
+            raise InputError("Give a `user_id`, or describe a new user by `recent_items` or `features`.")
+        num = -1 if request.user_id is None else self._user_nums.get(str(request.user_id))
+        nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
+        choice = choice_of(self.bundle, request.k, request.include_seen, request.exclude or None, request.allow)
+        lists = recommend(self.bundle, Audience(nums, self._details(request)), choice)
+        return {"items": self._items(lists.item_nums[0], lists.scores[0]), "source": SOURCES[int(lists.personal[0])]}
+
+    def similar(self, request: SimilarRequest) -> dict[str, Any]:
+        nums = known_nums(self.bundle.retrieval.items, typed_ids(request.item_id, "item_id"), "item")
+        choice = choice_of(self.bundle, request.k, None, request.exclude, request.allow)
+        item_nums, scores = similar(self.bundle, nums, choice)
+        return {"items": self._items(item_nums[0], scores[0])}
+
+    def score(self, request: ScoreRequest) -> dict[str, Any]:
+        names = score_names(self.bundle)
+        scores = np.empty((len(names), len(request.rows)), np.float32)
+        # An absent key is not a null: the bundle's own value stands. So rows are taken by the keys that they have.
+        groups = defaultdict(list)
+        for position, row in enumerate(request.rows):
+            groups[frozenset(row)].append(position)
+        if len(groups) > MAX_ROW_SHAPES:
+            raise InputError(f"The rows have over {MAX_ROW_SHAPES} different sets of keys. Send nulls instead.")
+        for keys, positions in groups.items():
+            where = "`rows`" if len(groups) == 1 else f"`rows` with the keys of rows[{positions[0]}]"
+            columns = row_columns(self.bundle, sorted(keys), where)
+            values = {c.name: [request.rows[position][c.name] for position in positions] for c in columns.values()}
+            scores[:, positions] = list(score_rows(self.bundle, typed_table(values, columns, where)).values())
+        first, *others = scores.tolist()
+        return {"scores": first, "other_scores": dict(zip(list(names)[1:], others, strict=True))}
+
+    def _details(self, request: RecommendRequest) -> pa.Table | None:
+        values: dict[str, list[Any]] = {name: [value] for name, value in (request.features or {}).items()}
+        if request.recent_items:
+            values[RECENT_ITEMS] = [request.recent_items]
+        if not values:
+            return None
+        columns = detail_columns(self.bundle, list(values), "`features`")
+        if unknown := values.keys() - {column.name for column in columns.values()}:
+            known = [feature.column for feature in self.bundle.features_in("users") if feature.role == "feature"]
+            raise InputError(
+                f"There is no user feature {min(unknown)[:60]!r}. The model has: {', '.join(known) or 'none'}."
+            )
+        return typed_table(values, columns, "`features`")
+
+    def _items(self, nums: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
+        pairs = zip(nums.tolist(), scores.tolist(), strict=True)
+        return [{"item_id": self._item_ids[num], "score": score} for num, score in pairs if num >= 0]

@@ -1,0 +1,96 @@
+"""The bodies of requests and answers, and their limits. OpenAPI is derived from these."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic_core import core_schema
+
+MAX_BODY_BYTES = 4 * 2**20
+MAX_K = 1_000
+MAX_ID_CHARACTERS = 1_024
+MAX_RECENT_ITEMS = 10_000
+MAX_LISTED_ITEMS = 100_000
+MAX_ROWS = 10_000
+MAX_KEYS = 10_000
+MAX_ROW_SHAPES = 100
+
+
+def _explained_as(message: str) -> GetPydanticSchema:
+    """One fault for a value of several possible types, in place of a fault for each type."""
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.custom_error_schema(handler(source), "value", custom_error_message=message)
+    )
+
+
+Id = Annotated[
+    Annotated[str, Field(max_length=MAX_ID_CHARACTERS)] | int,
+    _explained_as(f"Input should be a whole number, or text of at most {MAX_ID_CHARACTERS:,} characters"),
+]
+ItemIds = Annotated[list[Id], Field(max_length=MAX_LISTED_ITEMS, fail_fast=True)]
+Scalar = str | int | float | bool | None
+Value = Annotated[
+    Scalar | Annotated[list[Scalar], Field(fail_fast=True)],
+    _explained_as("Input should be text, a finite number, true, false, null, or a list of those"),
+]
+Values = Annotated[dict[str, Value], Field(max_length=MAX_KEYS)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class ListRequest(Body):
+    k: int = Field(10, ge=1, le=MAX_K)
+    exclude: ItemIds | None = Field(None, description="Items that never come back.")
+    allow: ItemIds | None = Field(None, description="The only items that may come back.")
+
+
+class RecommendRequest(ListRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "k": 10}]})
+
+    user_id: Id | None = Field(None, description="May be left out for a new user.")
+    recent_items: Annotated[list[Id], Field(max_length=MAX_RECENT_ITEMS, fail_fast=True)] | None = Field(
+        None, description="Items that the user liked since training, oldest first."
+    )
+    features: Values | None = Field(None, description="Raw user features, by their columns' names.")
+    include_seen: bool | None = Field(None, description="By default, as in the job.")
+
+
+class SimilarRequest(ListRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "42", "k": 10}]})
+
+    item_id: Id
+
+
+class ScoreRequest(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [{"user_id": "7", "item_id": "42"}]}]})
+
+    rows: list[Values] = Field(max_length=MAX_ROWS, fail_fast=True, description="Raw events, by their columns' names.")
+
+
+class Item(BaseModel):
+    item_id: str
+    score: float
+
+
+class Items(BaseModel):
+    items: list[Item]
+
+
+class Recommendations(Items):
+    source: Literal["personal", "popular"]
+
+
+class Scores(BaseModel):
+    scores: list[float] = Field(description="For the first label, in the rows' order.")
+    other_scores: dict[str, list[float]] = Field(description="For each further label, by its name.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+    bundle: str = Field(description="A digest of the bundle that is being served.")
+    swap_refused: bool = Field(description="Whether the folder now holds something else that could not be loaded.")
+
+
+class Problem(BaseModel):
+    detail: str

@@ -1,0 +1,33 @@
+"""The server's Prometheus metrics."""
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
+
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Telemetry:
+    def __init__(self, fingerprint: str) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._requests = Counter("tiercel_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self._seconds = Histogram(
+            "tiercel_request_seconds", "Time to answer a request.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self._lists = Counter("tiercel_recommendations", "Lists, personal or popular.", ["source"], registry=registry)
+        self._swaps = Counter("tiercel_bundle_swaps", "New bundles, taken or refused.", ["result"], registry=registry)
+        self._bundle = Info("tiercel_bundle", "The bundle that is being served.", registry=registry)
+        self._bundle.info({"bundle": fingerprint})
+
+    def answered(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def recommended(self, source: str) -> None:
+        self._lists.labels(source).inc()
+
+    def swapped(self, fingerprint: str) -> None:
+        self._swaps.labels("taken").inc()
+        self._bundle.info({"bundle": fingerprint})
+
+    def swap_refused(self) -> None:
+        self._swaps.labels("refused").inc()
