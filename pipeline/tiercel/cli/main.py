@@ -7,6 +7,10 @@ import typer
 
 from tiercel.cli.demo import demo
 from tiercel.cli.doctor import doctor
+from tiercel.cli.preprocess import preprocess
+from tiercel.cli.recommend import recommend
+from tiercel.cli.score import score
+from tiercel.cli.serve import serve
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import redact
 
@@ -21,6 +25,10 @@ def build_app() -> typer.Typer:
     app.callback()(lambda: None)
     # Commands, in the order that users meet them.
     app.command()(demo)
+    app.command()(preprocess)
+    app.command()(recommend)
+    app.command()(score)
+    app.command()(serve)
     app.command()(doctor)
     return app
 
