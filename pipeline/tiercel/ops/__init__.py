@@ -1,0 +1,21 @@
+"""NVTabular operators on Arrow and NumPy, for any `nvt.Workflow`, in place of the stock ones of the same name."""
+
+from tiercel.ops.buckets import Bucketize, Quantiles
+from tiercel.ops.categorify import Categorify
+from tiercel.ops.filling import FillMean, FillMedian, FillMissing
+from tiercel.ops.lists import DenseVector, ListSlice, ValueCount
+from tiercel.ops.scaling import LogOp, Normalize
+
+__all__ = [
+    "Bucketize",
+    "Categorify",
+    "DenseVector",
+    "FillMean",
+    "FillMedian",
+    "FillMissing",
+    "ListSlice",
+    "LogOp",
+    "Normalize",
+    "Quantiles",
+    "ValueCount",
+]

@@ -1,0 +1,143 @@
+"""Ids to codes."""
+
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.system import CPU_COUNT
+from merlin.dag import ColumnSelector
+from merlin.schema import ColumnSchema, Schema, Tags
+
+from tiercel.encoding.counting import Counts
+from tiercel.encoding.lists import elements_of
+from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
+from tiercel.ops.fitting import Summarising
+from tiercel.ops.frames import shaped_like, to_arrow, with_columns
+from tiercel.sources.values import id_text
+
+Setting = int | Mapping[str, int | None] | None
+
+
+class Categorify(Summarising):
+    """Codes are 0 padding, 1 null, 2 unknown (or `num_buckets` hashed codes), then ids by falling frequency.
+
+    Columns grouped as `[["a", "b"]]` share a vocabulary named `a_b`. `shared={"b": "a"}` does the same under
+    the name `a`, and columns in `uncounted` use a vocabulary without adding to it. A setting is one number, or a
+    map from a vocabulary's or column's name. `max_size` includes the reserved codes. Vocabularies are saved
+    inside the workflow, so `out_path`, `cat_cache` and `on_host` are accepted and have no effect.
+    """
+
+    def __init__(
+        self,
+        freq_threshold: Setting = 0,
+        out_path: str | None = None,
+        cat_cache: Any = "host",
+        dtype: Any = None,
+        on_host: bool = True,
+        encode_type: str = "joint",
+        name_sep: str = "_",
+        *,
+        num_buckets: Setting = None,
+        max_size: Setting = 0,
+        shared: Mapping[str, str] | None = None,
+        uncounted: Collection[str] = (),
+    ) -> None:
+        if encode_type != "joint":
+            raise ValueError(f"expected encode_type='joint', got {encode_type!r}; use nvtabular.ops.Categorify for it")
+        super().__init__()
+        self.freq_threshold, self.num_buckets, self.max_size = freq_threshold, num_buckets, max_size
+        self.dtype, self.name_sep = dtype, name_sep
+        self.shared, self.uncounted = dict(shared or {}), set(uncounted)
+        self.vocabularies: dict[str, Vocabulary] = {}
+
+    def compute_selector(
+        self,
+        input_schema: Schema,
+        selector: ColumnSelector,
+        parents_selector: ColumnSelector,
+        *others: Any,
+        **more: Any,
+    ) -> ColumnSelector:
+        self._validate_matching_cols(input_schema, parents_selector, "computing input selector")
+        for group in parents_selector.subgroups:
+            self.shared.update(dict.fromkeys(group.names, self.name_sep.join(group.names)))
+        return parents_selector
+
+    def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Counts]:
+        found: dict[str, list[Counts]] = {}
+        for name in selector.names:
+            if name not in self.uncounted:
+                found.setdefault(self._owner(name), []).append(Counts.of(_ids(_column(frame[name]))))
+        return {owner: parts[0] if len(parts) == 1 else Counts.merge(parts) for owner, parts in found.items()}
+
+    def fit_finalize(self, dask_stats: Mapping[str, Counts]) -> None:
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            vocabularies = pool.map(self._vocabulary, dask_stats, dask_stats.values())
+            self.vocabularies = dict(zip(dask_stats, vocabularies, strict=True))
+
+    def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
+        encoded = {}
+        for name in col_selector.names:
+            column = _column(df[name])
+            codes = self.vocabularies[self._owner(name)].encode(_ids(column))
+            encoded[name] = shaped_like(column, codes.astype(self.output_dtype, copy=False))
+        return with_columns(df, encoded)
+
+    def clear(self) -> None:
+        self.vocabularies = {}
+
+    @property
+    def output_tags(self) -> list[Tags]:
+        return [Tags.CATEGORICAL]
+
+    @property
+    def output_dtype(self) -> Any:
+        return self.dtype or np.int64
+
+    def _compute_properties(self, col_schema: ColumnSchema, input_schema: Schema) -> ColumnSchema:
+        owner = self._owner(col_schema.name)
+        size = self.vocabularies[owner].size if owner in self.vocabularies else UNKNOWN + 1
+        return super()._compute_properties(col_schema, input_schema).with_properties(domain_properties(owner, size))
+
+    def _owner(self, name: str) -> str:
+        return self.shared.get(name, name)
+
+    def _setting(self, setting: Setting, owner: str) -> int:
+        if not isinstance(setting, Mapping):
+            return setting or 0
+        names = [owner, *(name for name in self.shared if self.shared[name] == owner)]
+        return next((value for name in names if (value := setting.get(name))), 0)
+
+    def _vocabulary(self, owner: str, counts: Counts) -> Vocabulary:
+        buckets = self._setting(self.num_buckets, owner) or 1
+        max_size = self._setting(self.max_size, owner)
+        if 0 < max_size < UNKNOWN + buckets:
+            raise ValueError(f"expected a max_size of at least {UNKNOWN + buckets} for {owner}, got {max_size}")
+        limit = max_size - UNKNOWN - buckets if max_size else None
+        return Vocabulary(counts.commonest(self._setting(self.freq_threshold, owner), limit), buckets)
+
+
+def domain_properties(name: str, size: int) -> dict[str, Any]:
+    """What Merlin Models reads to size an embedding; the dimension follows NVTabular's rule of thumb."""
+    return {
+        "domain": {"min": 0, "max": size - 1, "name": name},
+        "embedding_sizes": {"cardinality": size, "dimension": min(max(16, round(1.6 * size**0.56)), 512)},
+    }
+
+
+def _column(series: pd.Series) -> pa.Array:
+    try:
+        return to_arrow(series)
+    except (pa.ArrowException, OverflowError):
+        if pd.api.types.infer_dtype(series) not in ("mixed-integer", "integer"):
+            raise
+        return to_arrow(series.map(str, na_action="ignore"))  # numbers beside text, or beyond 64 bits
+
+
+def _ids(column: pa.Array) -> pa.Array:
+    ids = elements_of(column)
+    kind = ids.type.value_type if pa.types.is_dictionary(ids.type) else ids.type
+    return ids if pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_null(kind) else id_text(ids)

@@ -1,0 +1,48 @@
+"""Operators that fit by summarising each partition and merging the summaries."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+from merlin.dag import ColumnSelector, DataFormats
+from merlin.dag.ops.stat_operator import StatOperator
+
+_FAN_IN = 8
+
+
+class OnFrames:
+    """Tells Merlin to hand over data frames, never tensor tables."""
+
+    supported_formats = DataFormats.PANDAS_DATAFRAME | DataFormats.CUDF_DATAFRAME
+
+
+class Summarising(OnFrames, StatOperator):
+    def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Any]:
+        """By column, objects whose class has `merge(parts)`. `fit_finalize` gets them merged."""
+        raise NotImplementedError
+
+    def fit(self, col_selector: ColumnSelector, ddf: dd.DataFrame) -> Delayed:
+        summarise = dask.delayed(self.summarise)
+        selector = dask.delayed(col_selector, traverse=False)
+        return merge_tree([summarise(selector, partition) for partition in ddf.to_delayed(optimize_graph=False)])
+
+
+def merge_tree(summaries: Sequence[Delayed]) -> Delayed:
+    """The tree's shape is fixed, so sums round the same way on any scheduler."""
+    while len(summaries) > 1:
+        summaries = [dask.delayed(_merge)(*summaries[at : at + _FAN_IN]) for at in range(0, len(summaries), _FAN_IN)]
+    return summaries[0]
+
+
+def _merge(*parts: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def merged(key: Hashable) -> Any:
+        return type(parts[0][key]).merge([part[key] for part in parts])
+
+    # The last merge has the machine to itself.
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        return dict(zip(parts[0], pool.map(merged, parts[0]), strict=True))

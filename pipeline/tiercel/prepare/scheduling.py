@@ -1,0 +1,150 @@
+"""Where Dask tasks run: on this machine's threads, as Arrow and NumPy release the GIL, or on a cluster."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+from dask.callbacks import Callback
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+
+from tiercel import progress
+from tiercel.errors import InputError, TiercelError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CONNECT_SECONDS = 15
+WAIT_FOR_WORKER_SECONDS = 60
+_POLL_SECONDS = 0.1
+
+
+def constant(value: object) -> Delayed:
+    """One node for a value that many tasks use, which Dask neither searches nor hashes."""
+    return dask.delayed(partial(_identity, value), pure=False)()
+
+
+def _identity(value: object) -> object:
+    return value
+
+
+def _call(function: Callable[..., Any], item: object) -> object:
+    return function(item)
+
+
+def tasks_of(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Delayed]:
+    shared = constant(function)
+    return [dask.delayed(partial(_call, item=item), pure=False)(shared) for item in items]
+
+
+class Threads:
+    remote = False
+
+    def check_shared(self, folder: Path) -> None:
+        """Raise unless every worker can see the folder."""
+
+    def compute(self, title: str, result: Delayed, steps: Sequence[Delayed], rows: Sequence[int]) -> Any:
+        """Compute `result`, showing each of `steps` as so many rows done."""
+        sizes = {step.key: size for step, size in zip(steps, rows, strict=True)}
+        with (
+            progress.step(title, sum(rows)) as advance,
+            Callback(posttask=lambda key, *_: advance(sizes.get(key, 0))),
+            _joined_pool() as pool,
+        ):
+            return result.compute(scheduler="threads", pool=pool, optimize_graph=False)
+
+    def map(
+        self, title: str, function: Callable[[Item], Result], items: Sequence[Item], rows: Sequence[int]
+    ) -> list[Result]:
+        tasks = tasks_of(function, items)
+        return self.compute(title, dask.delayed(list)(tasks), tasks, rows)
+
+
+@contextmanager
+def _joined_pool() -> Iterator[ThreadPoolExecutor]:
+    """After a failure, no task is left writing into a folder that is being removed."""
+    pool = ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Cluster(Threads):
+    """Dask runs again whatever a lost worker held, so every task is safe to repeat."""
+
+    remote = True
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+
+    def check_shared(self, folder: Path) -> None:
+        seen = self.client.run(os.path.isdir, str(folder), on_error="ignore")
+        if blind := [worker for worker, found in seen.items() if not found]:
+            raise InputError(
+                f"The Dask worker {blind[0]} cannot see {folder.parent.parent}. "
+                "Put the inputs and --run-dir on a file system that every worker mounts at the same path."
+            )
+
+    def compute(self, title: str, result: Delayed, steps: Sequence[Delayed], rows: Sequence[int]) -> Any:
+        from distributed import KilledWorker
+
+        # Waiting on a step itself would pin its output in a worker's memory.
+        marks = [dask.delayed(bool)(step) for step in steps]
+        final, *futures = self.client.compute([result, *marks], optimize_graph=False)
+        pending = dict(zip(futures, rows, strict=True))
+        staffed = time.monotonic()
+        try:
+            with progress.step(title, sum(rows)) as advance:
+                while not final.done():
+                    advance(sum(pending.pop(future) for future in list(pending) if future.done()))
+                    if self._has_workers():
+                        staffed = time.monotonic()
+                    elif time.monotonic() - staffed > WAIT_FOR_WORKER_SECONDS:
+                        raise TiercelError(
+                            f"The Dask cluster has had no worker for {WAIT_FOR_WORKER_SECONDS} s. "
+                            "Start one with `dask worker ADDRESS`, and run this again."
+                        )
+                    time.sleep(_POLL_SECONDS)
+            if final.cancelled():
+                raise _scheduler_lost()
+            return final.result()
+        except KilledWorker as error:
+            raise TiercelError(f"A task killed every Dask worker that ran it; give them more memory. {error}") from None
+
+    def _has_workers(self) -> bool:
+        if self.client.status != "running":
+            raise _scheduler_lost()
+        try:
+            return bool(self.client.nthreads())
+        except OSError:
+            raise _scheduler_lost() from None
+
+
+def _scheduler_lost() -> TiercelError:
+    return TiercelError("The connection to the Dask scheduler was lost. Restart it, and run this again.")
+
+
+@contextmanager
+def open_scheduler(address: str | None) -> Iterator[Threads]:
+    if address is None:
+        yield Threads()
+        return
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Start one with `dask scheduler`, or drop --scheduler."
+        ) from None
+    try:
+        yield Cluster(client)
+    finally:
+        client.close()

@@ -1,0 +1,70 @@
+"""Writing all that depends on which rows train: once for the splits, and once more under `refit`."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tiercel.job.redaction import redact
+from tiercel.job.schema import Job
+from tiercel.prepare import fitting, gpu
+from tiercel.prepare.by_user import ByUser
+from tiercel.prepare.catalogue import write_items, write_popularity
+from tiercel.prepare.health import describe_columns
+from tiercel.prepare.ledger import TRAIN
+from tiercel.prepare.rows import EventRows
+from tiercel.prepare.scheduling import Threads, open_scheduler
+from tiercel.prepare.selection import select_events
+from tiercel.prepare.users import write_users
+from tiercel.prepare.writing import write_splits
+from tiercel.store.processed import Processed
+
+Fit = Callable[[EventRows, Threads], fitting.Fitted]
+
+
+def write_processed(job: Job, output: Path, scratch: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
+    """Returns the manifest's details."""
+    fit: Fit = gpu.fit if on_gpu else fitting.fit
+    with (gpu.open_cards if on_gpu else open_scheduler)(address) as scheduler, _errors_reported_once():
+        scheduler.check_shared(scratch)
+        rows, by_user, account = select_events(job, output, scratch)
+        view = Processed(output)
+        details = _write_view(rows, by_user, fit, view, scheduler, scratch)
+        if job.retrieval:
+            write_popularity(rows, view.popularity)
+        if job.refit:
+            for kept in rows.ledger.kept():
+                rows.ledger["split"][kept] = TRAIN
+            _write_view(rows, by_user, fit, view.refit, scheduler, scratch)
+    return {**vars(account), **details, "notes": [redact(note) for note in account.notes]}
+
+
+def _write_view(
+    rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scheduler: Threads, scratch: Path
+) -> dict[str, Any]:
+    if scheduler.remote:
+        rows.ledger.flush()
+    fitted = fit(rows, scheduler)
+    fitted.encoder.save(view.encoding)
+    fitted.workflow.save(view.workflow)
+    if rows.job.items:
+        write_items(rows, fitted.encoder, view.items, scratch)
+    truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0
+    if scheduler.remote:
+        rows.ledger.flush()
+    parts, counts = write_splits(rows, fitted, view, scheduler, scratch)
+    if rows.history:
+        counts[rows.history.name, "truncated"] = truncated
+    return {"parts": parts, "columns": describe_columns(rows.features, fitted.encoder, counts)}
+
+
+@contextmanager
+def _errors_reported_once() -> Iterator[None]:
+    """Merlin logs a traceback for every error that an operator raises, and then raises it."""
+    logger = logging.getLogger("merlin")
+    was, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was

@@ -1,0 +1,73 @@
+"""Transforming the events and writing each split as balanced parts, one task for each part."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from tiercel.prepare import parts
+from tiercel.prepare.fitting import Fitted
+from tiercel.prepare.health import Tally, tally
+from tiercel.prepare.ledger import VALID
+from tiercel.prepare.rows import EventRows
+from tiercel.prepare.scheduling import Threads
+from tiercel.store.processed import SPLITS, Processed
+
+_VALUE_BYTES = 4
+
+
+@dataclass(frozen=True)
+class _Part:
+    path: Path
+    split: int
+    spans: list[parts.Span]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
+
+
+def write_splits(
+    rows: EventRows, fitted: Fitted, view: Processed, scheduler: Threads, scratch: Path
+) -> tuple[dict[str, list[int]], Tally]:
+    """Returns the rows of each part, by split, and the columns' tally."""
+    planned = _plan(rows, view)
+    for folder in {part.path.parent for part in planned}:
+        parts.write_merlin_schema(folder, fitted.workflow.output_schema.select_by_name(_names(rows)))
+    tallies = scheduler.map("Encoding", partial(_write, rows, fitted, scratch), planned, [p.rows for p in planned])
+    sizes = {name: [part.rows for part in planned if part.split == split] for split, name in enumerate(SPLITS)}
+    return {name: sizes[name] for name in sizes if sizes[name]}, sum(tallies, Counter())
+
+
+def _names(rows: EventRows) -> list[str]:
+    return [*(feature.name for feature in rows.features), *rows.labels]
+
+
+def _plan(rows: EventRows, view: Processed) -> list[_Part]:
+    planned = []
+    for split, name in enumerate(SPLITS):
+        sizes = rows.sizes(split)
+        count = min(rows.job.parts.count or parts.default_part_count(sum(sizes)), sum(sizes))
+        for number, spans in enumerate(parts.plan_parts(sizes, count)):
+            planned.append(_Part(view.split(name) / parts.part_name(number), split, spans))
+    return planned
+
+
+def _write(rows: EventRows, fitted: Fitted, scratch: Path, part: _Part) -> Tally:
+    names, counts = _names(rows), Tally()
+    list_bytes = _VALUE_BYTES * sum(rule.length for rule in fitted.encoder.rules.values())
+
+    def tables() -> Iterator[pa.Table]:
+        for span in part.spans:
+            for selection in rows.select(part.split, span, names).slices(rows.slice_rows(list_bytes)):
+                raw = rows.widen(selection, names, histories=True)
+                encoded = fitted.transform(raw)
+                counts.update(tally(fitted.encoder, raw, encoded, validation=part.split == VALID))
+                yield parts.without_nulls(pa.table({**encoded, **rows.bookkeeping(selection.rows)}))
+
+    group_size = rows.job.parts.row_group_size or parts.default_row_group_size(list_bytes + _VALUE_BYTES * len(names))
+    parts.write_part(part.path, tables(), part.rows, group_size, scratch)
+    return counts
