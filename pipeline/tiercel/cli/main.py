@@ -5,8 +5,11 @@ import sys
 
 import typer
 
+from tiercel.cli.balance import balance
+from tiercel.cli.check import check
 from tiercel.cli.demo import demo
 from tiercel.cli.doctor import doctor
+from tiercel.cli.init import init
 from tiercel.cli.preprocess import preprocess
 from tiercel.cli.recommend import recommend
 from tiercel.cli.score import score
@@ -25,10 +28,13 @@ def build_app() -> typer.Typer:
     app.callback()(lambda: None)
     # Commands, in the order that users meet them.
     app.command()(demo)
+    app.command()(init)
+    app.command()(check)
     app.command()(preprocess)
     app.command()(recommend)
     app.command()(score)
     app.command()(serve)
+    app.command()(balance)
     app.command()(doctor)
     return app
 

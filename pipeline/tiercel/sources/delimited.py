@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,15 +30,25 @@ def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator
     dialect, header = _header(file, options.csv, wanted)
     reader = _BlockReader(dialect, header, wanted, options.csv.nulls)
     held, line = b"", dialect.first_line
-    for first, block in text_blocks(file, options.csv.encoding):
+    blocks = chain(text_blocks(file, options.csv.encoding), [(0, b"")])
+    for (first, block), (_, following) in pairwise(blocks):
         if first < dialect.first_line:
             block = _without_lines(block, dialect.first_line - first)
-        block = held + block
-        batch, held = reader.read(block, line, more=len(held) <= MAX_LINE_BYTES)
+        block, totals = (held + block, b"") if following else _split_off_totals(held + block, dialect)
+        batch, held = reader.read(block, line, more=bool(following) and len(held) <= MAX_LINE_BYTES)
         line += block.count(b"\n") - held.count(b"\n")
+        if totals:
+            batch.malformed.append(BadRow(line, "this looks like a row of totals. Remove it", totals.decode().strip()))
         yield batch
-    if held:
-        yield reader.read(held, line, more=False)[0]
+
+
+def _split_off_totals(block: bytes, dialect: Dialect) -> tuple[bytes, bytes]:
+    """A spreadsheet's last row may be `Total,,20.5`, which would pass for a user or an item."""
+    start = block.rstrip().rfind(b"\n") + 1
+    fields = [field.strip(b' "') for field in block[start:].strip(b"\n").split(dialect.delimiter.encode())]
+    if re.fullmatch(rb"(?i)(grand )?(totals?|sum):?", fields[0]) and not all(fields):
+        return block[:start], block[start:]
+    return block, b""
 
 
 def _header(file: SourceFile, csv: Csv, expected: Collection[str]) -> tuple[Dialect, list[str]]:
@@ -63,11 +74,10 @@ class _BlockReader:
         self._nulls = pa.array(NULL_IDS if nulls is None else ["", *nulls], pa.string())
         self._mark = one_character(dialect.delimiter)
         mark, quote = f"\\x{ord(self._mark):02x}", f"\\x{ord(dialect.quote or chr(0)):02x}"
-        first_name = re.sub(r"\W", ".", header[0], flags=re.ASCII) if header[0].isascii() else "\\x00"
         # Empty rows, and the header again where files were joined end to end.
-        self._odd_line = f"(?i)(^|\\n)([{mark}{quote} \\t]*\\n|[{quote} ]*{first_name}[{quote} ]*[{mark}\\n])"
-        if not first_name:
-            self._odd_line = f"(^|\\n)[{mark}{quote} \\t]*\\n"
+        again = "".join(f"\\x{byte:02x}" for byte in header[0].encode())
+        again = f"|[{quote} ]*{again}[{quote} ]*[{mark}\\n]" if again else f"|[{quote}]*[{mark}]"
+        self._odd_line = f"(?i)(^|\\n)([{mark}{quote} \\t]*\\n{again})"
         field = f"({quote}([^{quote}\\n]|{quote}{quote})*{quote}| *([^{mark}{quote} \\n][^{mark}\\n]*)?)"
         self._simple_quotes = f"^({field}[{mark}\\n])*$"
 
@@ -78,6 +88,8 @@ class _BlockReader:
 
     def _read_regular(self, block: bytes, line: int) -> RawBatch | None:
         dialect = self._dialect
+        if not block:
+            return None
         has_quotes = bool(dialect.quote) and dialect.quote.encode() in block
         if self._mark != dialect.delimiter:
             if has_quotes:

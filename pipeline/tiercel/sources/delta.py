@@ -30,9 +30,8 @@ def live_files(path: str) -> list[SourceFile]:
     try:
         from deltalake import DeltaTable
     except ImportError:
-        raise InputError(
-            f"{redact(path)} is a Delta Lake table. To read it, run: pip install 'tiercel[delta]'"
-        ) from None
+        remedy = 'In the checkout, run: pip install ".[delta]"'
+        raise InputError(f"{redact(path)} is a Delta Lake table, which needs an extra. {remedy}") from None
     name = redact(path).rstrip("/")
     with reading(path):
         storage, root, options = _location(path)

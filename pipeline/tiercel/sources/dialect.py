@@ -55,8 +55,8 @@ def detect_dialect(file: SourceFile, csv: Csv, expected: Collection[str] = ()) -
     names = [field.strip() for field in header.fields[: header.filled]]
     if not wanted & {plain_name(name) for name in names} and _looks_like_data(names, body):
         return Dialect(delimiter, quote, None, len(header.fields), skipped + 1)
-    if body and all(row.filled <= len(header.fields) for row in body):
-        names += [""] * (max(row.filled for row in body) - len(names)) if _unnamed_tail(header, body) else []
+    if 2 * sum(row.filled > header.filled for row in body) > len(body):  # most rows fill a column that has no name
+        names += [""] * (len(header.fields) - len(names))
     names[0] = names[0] if plain_name(names[0]) in wanted else names[0].removeprefix("#").strip() or names[0]
     return Dialect(delimiter, quote, names, len(names), skipped + header.end + 1)
 
@@ -91,11 +91,6 @@ def _merit(rows: list[_Row], index: int, wanted: set[str]) -> tuple[int, bool, i
     named = len(wanted & {plain_name(field.lstrip("# ")) for field in row.fields}) if wanted else 0
     fitting = _fitting(rows[index:], row.filled)
     return named, row.filled > 1 and 2 * fitting >= len(rows) - index > (index > 0), fitting, -index
-
-
-def _unnamed_tail(header: _Row, body: list[_Row]) -> bool:
-    """Most rows fill a column whose name is empty. A few that do so are malformed instead."""
-    return 2 * sum(row.filled > header.filled for row in body) > len(body)
 
 
 def _looks_like_data(names: list[str], body: list[_Row]) -> bool:

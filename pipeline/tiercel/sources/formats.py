@@ -21,6 +21,8 @@ _NOT_READ = {
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, perhaps from a failed download. Fetch the data again",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
+# An array, or objects after a comment, count too: the JSON reader says best what is wrong with them.
+_JSON_START = rb'((#|//|```).*\n)*\s*((\[\s*)?\{\s*("[^"]*"\s*:|\})|[\[{]\s*$)'
 
 
 class Reader(Protocol):
@@ -66,4 +68,4 @@ def _sniff(file: SourceFile, options: Table) -> str | None:
         if what := next((what for magic, what in _NOT_READ.items() if re.match(magic, start)), None):
             raise InputError(f"{file.name} is {what}.")
         text = next((block for _, block in text_blocks(file, options.csv.encoding, 2**12) if block.strip()), b"")
-    return "jsonl" if re.match(rb'\s*(\[\s*)?\{\s*["}]|\s*\[?\s*\{?\s*$(?<=[\[{]\n)', text) else "csv"
+    return "jsonl" if re.match(_JSON_START, text) else "csv"

@@ -67,6 +67,8 @@ def decimal_marks(text: pa.Array) -> set[str]:
 
 def _tidy(text: pa.Array) -> pa.Array:
     text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    if matches(text, r"[\x{ff01}-\x{ff5e}]").any():  # full-width digits and signs
+        text = pc.utf8_normalize(text, "NFKC")
     for pattern, replacement in _TIDYING:
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text

@@ -42,7 +42,7 @@ class Piece:
             metadata = pq.read_metadata(self.path)
             leaves = [metadata.schema.column(index) for index in leaf_indices(metadata, stored & ids)]
             words = [leaf.path for leaf in leaves if leaf.logical_type.type == "STRING"]
-            with _open(self.path, metadata=metadata, read_dictionary=words) as file:
+            with open_parquet(self.path, metadata=metadata, read_dictionary=words) as file:
                 # One group at a time: Arrow cannot read lists of dictionaries across groups.
                 groups = [file.read_row_group(group, sorted(stored), use_threads=False) for group in self.row_groups]
         raw = _flat_columns(pa.concat_tables(groups), stored)
@@ -62,23 +62,30 @@ def constant(value: str | None, rows: int) -> pa.Array:
 
 def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[str]:
     with file.open() as stream:
-        return list(_flat_names(_open(stream).schema_arrow))
+        return list(_flat_names(open_parquet(stream).schema_arrow))
 
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
+    for table, numbers in stored_tables(file, list(wanted)):
+        yield RawBatch(_flat_columns(table, wanted), numbers.tolist())
+
+
+def stored_tables(file: SourceFile, wanted: list[str] | None = None) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """The file's live rows and their numbers, in tables of bounded size however large its row groups are."""
     with file.open() as stream:
-        parquet = _open(stream, buffer_size=2**20)
-        leaves, row = leaf_indices(parquet.metadata, wanted), 1
-        for group in range(parquet.num_row_groups):
-            rows, values = _group_size(parquet.metadata, group, leaves)
+        parquet = open_parquet(stream, buffer_size=2**20)
+        metadata, row = parquet.metadata, 1
+        leaves = list(range(metadata.num_columns)) if wanted is None else leaf_indices(metadata, wanted)
+        for group in range(metadata.num_row_groups):
+            rows, values = _group_size(metadata, group, leaves)
             size = max(1, min(PIECE_ROWS, rows * PIECE_VALUES // max(2 * values, 1)))
-            for batch in parquet.iter_batches(size, [group], list(wanted), use_threads=False) if rows else ():
+            for batch in parquet.iter_batches(size, [group], wanted, use_threads=False) if rows else ():
                 table, numbers = pa.Table.from_batches([batch]), np.arange(row, row + len(batch))
                 row += len(batch)
                 if file.deleted_rows is not None:
                     live = ~np.isin(numbers - 1, file.deleted_rows)
                     table, numbers = table.filter(pa.array(live)), numbers[live]
-                yield RawBatch(_flat_columns(table, wanted), numbers.tolist())
+                yield table, numbers
 
 
 def plan_pieces(path: str, wanted: Collection[str]) -> list[tuple[tuple[int, ...], int, int]] | None:
@@ -107,7 +114,7 @@ def leaf_indices(metadata: pq.FileMetaData, wanted: Collection[str | None]) -> l
     return [i for i, parts in enumerate(paths) if any(".".join(parts[: n + 1]) in wanted for n in range(len(parts)))]
 
 
-def _open(source: str | IO[bytes], **options: object) -> pq.ParquetFile:
+def open_parquet(source: str | IO[bytes], **options: object) -> pq.ParquetFile:
     # Spark's INT96 times overflow as nanoseconds outside the years 1677 to 2262.
     return pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
 

@@ -26,8 +26,10 @@ def open_location(url: str) -> tuple[Any, str]:
         # A cached file system would also keep its listings and credentials, and so miss a change in either.
         return fsspec.core.url_to_fs(url, skip_instance_cache=True, **options)
     except ImportError as error:
-        package = "'tiercel[s3]'" if s3 else "aiohttp" if scheme.startswith("http") else _PACKAGES.get(scheme)
-        remedy = f"Run: pip install {package}" if package else str(error)
+        package = "aiohttp" if scheme.startswith("http") else _PACKAGES.get(scheme)
+        remedy = (
+            'In the checkout, run: pip install ".[s3]"' if s3 else f"Run: pip install {package}" if package else error
+        )
         raise InputError(f"{redact(url)} needs a package that is not installed. {remedy}") from None
 
 

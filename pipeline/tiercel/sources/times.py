@@ -15,6 +15,7 @@ from tiercel.sources.date_text import day_orders, needs_day_order, read_dates
 Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LAST_SECOND = 10**11  # the year 5138 in seconds, and 1973 in the next finer unit
+_SPREADSHEET_1970, _SPREADSHEET_DAYS = 25_569, (32_874, 54_789)  # the years 1990 to 2050
 _COUNT = r"^-?\d+(\.\d*)?([eE]\+?\d+)?$"
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d[0-5]\d)?$"
 _MIXED_UNITS = "is not in the unit of the other times. Write them all in one unit, or set `time.unit`"
@@ -31,6 +32,7 @@ class TimeRule:
     format: str | None = None
     day_first: bool | None = None
     digits_are_dates: bool = False  # 20240131
+    spreadsheet_days: bool = False  # 45322.35
 
 
 def given_rule(time: Time | None) -> TimeRule:
@@ -76,7 +78,10 @@ def _with_unit(rule: TimeRule, text: pa.Array) -> TimeRule:
         return rule
     if matches(counts, _COMPACT_DATE).mean() > 0.99:
         return replace(rule, digits_are_dates=True)
-    typical = np.median(np.abs(counts.cast(pa.float64()).to_numpy()))
+    sizes = np.abs(counts.cast(pa.float64()).to_numpy())
+    if _SPREADSHEET_DAYS[0] <= sizes.min() and sizes.max() < _SPREADSHEET_DAYS[1]:
+        return replace(rule, unit="s", spreadsheet_days=True)
+    typical = np.median(sizes)
     return replace(rule, unit=next((unit for unit, n in _PER_SECOND.items() if typical < _LAST_SECOND * n), "ns"))
 
 
@@ -92,6 +97,8 @@ def _from_uniform_text(text: pa.Array, rule: TimeRule) -> Parsed | None:
 def _from_counts(counts: pa.Array, rule: TimeRule) -> Parsed:
     per_second = _PER_SECOND[rule.unit or "s"]
     numbers = pc.fill_null(counts, 0).to_numpy()
+    if rule.spreadsheet_days:
+        numbers = np.rint((numbers - _SPREADSHEET_1970) * 86_400.0)
     null = as_mask(counts.is_null(nan_is_null=True))
     seconds = np.abs(numbers / per_second)
     if rule.unit_is_given:

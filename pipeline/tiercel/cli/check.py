@@ -1,0 +1,63 @@
+"""`tiercel check`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from tiercel.cli.options import JobFile, Overrides, RunDir, open_job
+
+if TYPE_CHECKING:
+    from tiercel.job.features import Feature
+    from tiercel.job.schema import Job
+
+
+def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None) -> None:
+    """Validate a job against its files' headers, and show which model uses which feature."""
+    job, _ = open_job(job_file, run_dir, overrides)
+
+    from tiercel.job.features import features_of
+    from tiercel.sources.headers import check_headers
+
+    files = [
+        (owner, source.format, f"{len(source.files):,} file{'s' * (len(source.files) > 1)}", source.name)
+        for owner, source in check_headers(job)
+    ]
+    features = [(f.name, f.table, _kind(f), ", ".join(_readers(job, f))) for f in features_of(job)]
+    features += [
+        (label.output, "events", f"{label.kind} label", _label_use(job, label.output)) for label in job.events.label
+    ]
+    _print_table([("Table", "Format", "Files", "Path"), *files])
+    _print_table([("Column", "Table", "Kind", "Used by"), *features])
+    typer.echo(f"The job is valid. Its events are split {_split(job)}.")
+
+
+def _kind(feature: "Feature") -> str:
+    kind = feature.kind if feature.role == "feature" else feature.role
+    return kind if feature.vocabulary in (None, feature.name) else f"{kind}, shares {feature.vocabulary}"
+
+
+def _readers(job: "Job", feature: "Feature") -> list[str]:
+    readers = []
+    if job.retrieval and feature.table != "events":
+        readers.append(f"retrieval ({'user' if feature.table == 'users' else 'item'} tower)")
+    return [*readers, "ranking"] if job.ranking else readers
+
+
+def _label_use(job: "Job", output: str) -> str:
+    uses = []
+    if job.retrieval and job.positive_label and job.positive_label.output == output:
+        uses.append("retrieval (target)" if job.retrieval.model == "joint" else "retrieval (picks the positive events)")
+    return ", ".join([*uses, "ranking (target)"] if job.ranking else uses) or "nothing"
+
+
+def _split(job: "Job") -> str:
+    if job.split_by == "given":
+        return "already"
+    return f"by {job.split_by}, with {job.split.valid:.0%} to validate and {job.split.test:.0%} to test"
+
+
+def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    typer.echo()

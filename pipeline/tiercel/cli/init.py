@@ -1,0 +1,16 @@
+"""`tiercel init`."""
+
+from typing import Annotated
+
+import typer
+
+
+def init(
+    events: Annotated[str, typer.Argument(help="The events: a file, folder, glob or URL.", show_default=False)],
+    users: Annotated[str | None, typer.Option(metavar="FILE", help="A table with one row for each user.")] = None,
+    items: Annotated[str | None, typer.Option(metavar="FILE", help="A table with one row for each item.")] = None,
+) -> None:
+    """Look at the data and print a job file for it."""
+    from tiercel.sources.proposal.job_file import propose_job
+
+    typer.echo(propose_job(events, users, items), nl=False)
