@@ -36,7 +36,7 @@ def split_records(lines: list[str], delimiter: str, quote: str) -> Iterator[Reco
                 first = end
         except csv.Error as error:
             mended = _mended(marked[first], mark, quote)
-            open_quote = mended is None and "end of data" in str(error)
+            open_quote = "end of data" in str(error)
             yield Record(first, first + 1, mended and _restored(mended, mark, delimiter), open_quote)
             first += 1
 
