@@ -1,0 +1,83 @@
+"""One workload, and each stage of it done by Tiercel and by its rivals, in processes of their own."""
+
+import json
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from measuring import TIERCEL, measure, script
+from tiercel.store.run_folder import RunFolder
+from workloads import BATCH_SIZES, write_workload
+
+Result = dict[str, Any]
+
+STOCK_WORKERS = {"process": 0, "workers": 2}
+TASKS = {"clicks": ("ranking", "auc"), "lists": ("retrieval", "recall@10")}
+TRIAL_SHRINK, TRIAL_FILES = 20, 4
+
+
+class Contest:
+    """A stage runs once, when it is first needed."""
+
+    def __init__(self, workload: str, rows: int, folder: Path, stock_setting: str = "auto") -> None:
+        self.workload, self.rows, self._folder, self._stock_setting = workload, rows, folder, stock_setting
+        self._job = write_workload(workload, rows, folder)
+        self._run = RunFolder(folder / "run")
+
+    @cached_property
+    def tiercel_preprocess(self) -> Result:
+        return measure(TIERCEL, "preprocess", self._job, "--run-dir", self._run.root).costs()
+
+    @cached_property
+    def stock_preprocess(self) -> Result:
+        """Stock's better setting, with the seconds of each that was tried or estimated."""
+        estimates = self._estimate_stock_settings() if self._stock_setting == "auto" else {}
+        chosen = min(estimates, key=estimates.__getitem__) if estimates else self._stock_setting
+        runs = {name: self._encode(self._folder, name) for name in STOCK_WORKERS if chosen in (name, "both")}
+        best = min(runs, key=lambda name: runs[name]["seconds"])
+        tried = {name: run["seconds"] for name, run in runs.items()}
+        return {**runs[best], "setting": best, "measured_seconds": tried, "estimated_seconds": estimates}
+
+    def sql_preprocess(self) -> Result:
+        return measure(*script("sql_peer.py"), self._folder).costs()
+
+    def load(self, system: str) -> Result:
+        parts = self._processed(system) / "train"
+        return measure(*script("loader_pass.py"), system, parts, BATCH_SIZES[self.workload]).with_answer()
+
+    def stock_train(self, learning_rate: float) -> Result:
+        self._processed("stock")
+        return measure(*script("stock_train.py"), self.workload, self._folder, learning_rate).with_answer()
+
+    def tiercel_train(self, *launcher: object) -> Result:
+        self._processed("tiercel")
+        for output in (self._run.checkpoints, self._run.bundle):  # or it would resume, with nothing left to do
+            shutil.rmtree(output, ignore_errors=True)
+        self._run.metrics.unlink(missing_ok=True)
+        costs = measure(*launcher, TIERCEL, "train", self._job, "--run-dir", self._run.root).costs()
+        metrics = json.loads(self._run.metrics.read_text())
+        task, measure_name = TASKS[self.workload]
+        return {
+            **costs,
+            "rows_per_second": metrics[task]["rows_per_second"],
+            "quality": metrics[task]["test"][measure_name],
+            "train_rows": metrics["rows"]["train"],
+            "workers": metrics["workers"],
+            "bytes_per_step": metrics[task].get("bytes_per_step"),
+        }
+
+    def _processed(self, system: str) -> Path:
+        getattr(self, f"{system}_preprocess")
+        return self._folder / "stock" if system == "stock" else self._run.processed
+
+    def _encode(self, folder: Path, setting: str) -> Result:
+        command = *script("stock_preprocess.py"), self.workload, folder, STOCK_WORKERS[setting]
+        return measure(*command, cwd=folder).with_answer()
+
+    def _estimate_stock_settings(self) -> dict[str, float]:
+        """From a small trial. Only the work is scaled up, since starting workers costs the same at any size."""
+        trial, rows = self._folder / "trial", self.rows // TRIAL_SHRINK
+        write_workload(self.workload, rows, trial, rows_per_file=-(-rows * 9 // (10 * TRIAL_FILES)))
+        runs = {name: self._encode(trial, name) for name in STOCK_WORKERS}
+        return {name: run["seconds"] + (TRIAL_SHRINK - 1) * run["working_seconds"] for name, run in runs.items()}
