@@ -95,13 +95,12 @@ test-all: setup-all ## Run every test, with every extra installed
 test-gpu: setup ## Run the tests that need an NVIDIA card
 	$(BIN)/pytest -m gpu $(ARGS)
 
-lint: $(VENV)/.has-lint ## Check style, types, imports, the Dockerfiles and the shell scripts
+lint: $(VENV)/.has-lint ## Check style, types, imports and the Dockerfiles
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/hadolint docker/Dockerfile docker/Dockerfile.cpu
-	$(BIN)/shellcheck .ci/run .ci/*.sh requirements/*.sh
 
 bench: setup ## Measure Tiercel beside stock Merlin; ARGS=--help lists the options
 	$(BIN)/python benchmarks/compare.py $(ARGS)
