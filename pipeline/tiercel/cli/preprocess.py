@@ -1,5 +1,6 @@
 """`tiercel preprocess`."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterator
@@ -20,8 +21,10 @@ def preprocess(
     with _absent("tensorflow", "torch"):
         from tiercel.prepare import stage
 
+        gc.set_threshold(100_000)  # importing Merlin makes so many objects that collecting them is slow
         with run.lock():
             stage.preprocess(job, run, scheduler=scheduler, device=device.value)
+        gc.freeze()
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Raw feature columns to model inputs, from saved statistics alone."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -52,6 +52,11 @@ class Encoder:
         for number, entry in enumerate(saved["vocabularies"]):
             encoder._unread[entry["name"]] = _vocabulary_path(Path(folder), number), entry["buckets"]
         return encoder
+
+    @classmethod
+    def combine(cls, encoders: Sequence["Encoder"]) -> "Encoder":
+        rules = {name: rule for encoder in encoders for name, rule in encoder.rules.items()}
+        return cls(rules, {r.vocabulary: e.vocabulary(n) for e in encoders for n, r in e.rules.items() if r.vocabulary})
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

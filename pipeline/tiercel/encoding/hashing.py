@@ -24,7 +24,7 @@ def hash_strings(strings: pa.Array) -> np.ndarray:
     offsets = np.frombuffer(offset_buffer, width, strings.offset + len(strings) + 1)[strings.offset :]
     padded = np.zeros(offsets[-1] - offsets[0] + _WORD, np.uint8)
     padded[:-_WORD] = np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]]
-    word_at = np.ndarray((len(padded) - _WORD + 1,), "<u8", padded, strides=(1,))
+    word_at: np.ndarray = np.ndarray((len(padded) - _WORD + 1,), "<u8", padded, strides=(1,))
     masks = np.array([2 ** (8 * count) - 1 for count in range(_WORD + 1)], np.uint64)
 
     starts, left = offsets[:-1] - offsets[0], np.diff(offsets)

@@ -36,14 +36,21 @@ def fill_missing(values: np.ndarray, fill: float) -> np.ndarray:
 def signed_log(values: np.ndarray) -> np.ndarray:
     """float32 log(1 + |x|), with the sign of x. Missing values become 0."""
     values = fill_missing(values, 0).astype(np.float32)
-    return np.copysign(np.log1p(np.abs(values)), values)
+    size = np.abs(values)
+    rounded = size + np.float32(1)
+    # `log1p` is several times slower than `log`; the second term restores what the sum rounded away.
+    return np.copysign(np.log(rounded) + (size - (rounded - np.float32(1))) / rounded, values)
 
 
 def standardise(values: np.ndarray, mean: float, deviation: float) -> np.ndarray:
     """Missing values become 0, which is the mean."""
     scaled = np.subtract(fill_missing(values, mean), mean, dtype=np.float64)
     scaled /= deviation or 1.0
-    return np.clip(scaled, -_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=scaled)
+    return bounded(scaled)
+
+
+def bounded(deviations: np.ndarray) -> np.ndarray:
+    return np.clip(deviations, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 
 def quantile_codes(values: np.ndarray, boundaries: Sequence[float]) -> np.ndarray:

@@ -98,6 +98,10 @@ class Categorify(Summarising):
         return self.dtype or np.int64
 
     def _compute_properties(self, col_schema: ColumnSchema, input_schema: Schema) -> ColumnSchema:
+        if input_schema.first.properties.get("padded"):
+            raise ValueError(
+                f"the padding of {col_schema.name} would become a category; put Categorify before ListSlice"
+            )
         owner = self._owner(col_schema.name)
         size = self.vocabularies[owner].size if owner in self.vocabularies else UNKNOWN + 1
         return super()._compute_properties(col_schema, input_schema).with_properties(domain_properties(owner, size))

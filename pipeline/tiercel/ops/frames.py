@@ -1,6 +1,7 @@
 """Between data frames, which Merlin passes from operator to operator, and the Arrow arrays that do the work."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,18 +27,24 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def with_columns(frame: pd.DataFrame, changed: Mapping[str, pa.Array | np.ndarray]) -> pd.DataFrame:
-    """A new frame with the same index. An Arrow array stays Arrow only where the column that it replaces was."""
+    """A new frame with the same index. A column is of `pd.ArrowDtype` only if the one that it replaces was."""
     if not isinstance(frame, pd.DataFrame):  # cuDF
-        return frame.assign(**changed)
-    columns = {name: frame[name].array for name in frame.columns}
+        moved = type(frame).from_arrow(pa.table(dict(changed)))
+        moved.index = frame.index
+        return frame.assign(**{name: moved[name] for name in changed})
+    columns = {name: _values(frame[name]) for name in frame.columns}
     for name, values in changed.items():
-        if isinstance(values, np.ndarray):
-            columns[name] = values
-        elif isinstance(frame[name].dtype, pd.ArrowDtype):
-            columns[name] = pd.arrays.ArrowExtensionArray(values)
+        if isinstance(columns.get(name), pd.arrays.ArrowExtensionArray):
+            columns[name] = pd.arrays.ArrowExtensionArray(
+                pa.array(values) if isinstance(values, np.ndarray) else values
+            )
         else:
-            columns[name] = values.to_numpy(zero_copy_only=False)
+            columns[name] = values if isinstance(values, np.ndarray) else values.to_numpy(zero_copy_only=False)
     return pd.DataFrame(columns, index=frame.index, copy=False)
+
+
+def _values(series: pd.Series) -> Any:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
 
 def shaped_like(column: pa.Array, elements: np.ndarray) -> pa.Array | np.ndarray:

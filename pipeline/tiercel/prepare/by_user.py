@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +25,9 @@ class Pairs:
     user: np.ndarray
     item: np.ndarray
 
-    def reduce(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
+    def reduce(self, ufunc: Any, values: np.ndarray) -> np.ndarray:
         """One value for each pair, from one for each event."""
-        return function.reduceat(values[self.order], self.starts)
+        return ufunc.reduceat(values[self.order], self.starts)
 
 
 class Block:

@@ -15,9 +15,10 @@ from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.errors import InputError
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Job
-from tiercel.prepare.events import EventPiece, id_features
+from tiercel.prepare.events import EventPiece
 from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.scheduling import Threads
+from tiercel.sources.events import id_features
 from tiercel.store.processed import ID, TITLE
 
 FEW_MATCHES = 0.8
@@ -76,7 +77,7 @@ def number_events(job: Job, pieces: list[EventPiece], rosters: dict[str, Roster]
 
 
 def _number_piece(look_ups: dict[str, tuple[str, Vocabulary]], ledger: Ledger, piece: EventPiece) -> None:
-    table = piece.source.read(list(look_ups))
+    table = piece.read(list(look_ups))
     for column, (name, known) in look_ups.items():
         ledger[name][piece.rows] = known.positions(whole(table[column]))
 

@@ -77,8 +77,8 @@ def _training_frame(rows: EventRows, names: list[str], span: Span) -> pd.DataFra
 def fit_workflow(output: Node, schema: Schema, rows: EventRows, scheduler: Threads, title: str) -> nvt.Workflow:
     """Only training rows are ever offered to it."""
     spans = training_spans(rows)
-    frames = tasks_of(partial(_training_frame, rows, schema.column_names), spans)
-    frames = dd.from_delayed(frames, meta=pd.DataFrame(columns=schema.column_names), verify_meta=False)
+    tasks = tasks_of(partial(_training_frame, rows, schema.column_names), spans)
+    frames = dd.from_delayed(tasks, meta=pd.DataFrame(columns=schema.column_names), verify_meta=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode")
         dataset = nvt.Dataset(frames, schema=schema, cpu=True)

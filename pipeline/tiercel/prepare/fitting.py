@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 
 import nvtabular as nvt
+import pandas as pd
 import pyarrow as pa
+from merlin.schema import Schema
 
 from tiercel import ops
 from tiercel.encoding.encoder import Encoder
@@ -25,8 +27,15 @@ class Fitted:
     encoder: Encoder
 
     def transform(self, table: pa.Table) -> dict[str, pa.Array]:
-        frame = self.workflow.transform(to_frame(table))
-        return {name: to_arrow(frame[name]) for name in table.column_names}
+        return self.columns_of(self.workflow.transform(to_frame(table)), table)
+
+    @property
+    def schema(self) -> Schema:
+        return self.workflow.output_schema
+
+    @staticmethod
+    def columns_of(frame: pd.DataFrame, like: pa.Table) -> dict[str, pa.Array]:
+        return {name: to_arrow(frame[name]) for name in like.column_names}
 
 
 def fit(rows: EventRows, scheduler: Threads) -> Fitted:

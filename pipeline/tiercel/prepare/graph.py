@@ -60,7 +60,7 @@ class FeatureGraph:
         numbers: dict[tuple[str, str], dict[str, Any]] = {}
         for feature in features:
             if isinstance(options := feature.options, Numeric):
-                filling = options.fill if isinstance(options.fill, str) else "constant"
+                filling: str = options.fill if isinstance(options.fill, str) else "constant"
                 numbers.setdefault((options.transform, filling), {})[feature.name] = options.fill
         for (transform, filling), fills in numbers.items():
             self._add_numbers(transform, filling, fills)

@@ -1,6 +1,7 @@
 """Balanced Parquet parts: how many there are, which rows each takes, and how they are written."""
 
 import math
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -71,7 +72,7 @@ def plan_parts(piece_rows: Sequence[int], count: int) -> list[list[Span]]:
 def write_part(path: Path, tables: Iterable[pa.Table], rows: int, row_group_size: int, scratch: Path) -> None:
     """Write `rows` rows in even row groups. The file appears whole or not at all, so a repeated task is harmless."""
     partial = scratch / f"{uuid.uuid4().hex}.partial"
-    groups = _regrouped(iter(tables), sizes_within(rows, row_group_size))
+    groups = regrouped(iter(tables), sizes_within(rows, row_group_size))
     first = next(groups)
     with open_writer(partial, first.schema) as writer:
         writer.write_table(first, row_group_size)
@@ -85,17 +86,20 @@ def open_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(path, schema, compression="none", use_dictionary=False, write_statistics=False)
 
 
-def write_merlin_schema(folder: Path, schema: "Schema") -> None:
-    """In the two places where stock Merlin writes it."""
+def write_merlin_schema(folder: Path, schema: "Schema", copies: Iterable[Path] = ()) -> None:
+    """In the two places where stock Merlin writes it. That is slow, so further folders get copies."""
     from merlin.schema.io.tensorflow_metadata import TensorflowMetadata
 
     metadata = TensorflowMetadata.from_merlin_schema(schema)
     (folder / ".merlin").mkdir(parents=True, exist_ok=True)
     metadata.to_proto_text_file(str(folder))
     metadata.to_json_file(str(folder / ".merlin"))
+    for other in copies:
+        shutil.copytree(folder / ".merlin", other / ".merlin", dirs_exist_ok=True)
+        shutil.copy(folder / "schema.pbtxt", other)
 
 
-def _regrouped(tables: Iterator[pa.Table], sizes: Sequence[int]) -> Iterator[pa.Table]:
+def regrouped(tables: Iterator[pa.Table], sizes: Sequence[int]) -> Iterator[pa.Table]:
     held = next(tables)
     for size in sizes:
         while len(held) < size:

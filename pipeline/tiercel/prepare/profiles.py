@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.lists import as_column
-from tiercel.prepare.events import EventPiece, features_in_events, id_features
+from tiercel.prepare.events import EventPiece
 from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.rows import EventRows
 from tiercel.prepare.scheduling import Threads
+from tiercel.sources.events import features_in_events, id_features
 from tiercel.store.processed import ID, TITLE
 
 NO_ROW = -1
@@ -36,7 +37,9 @@ def _in_time_order(ledger: Ledger, rows: np.ndarray) -> np.ndarray:
 
 
 def event_feature_names(rows: EventRows, name: str) -> list[str]:
-    return [feature.name for feature in features_in_events(rows.job) if feature.table == name]
+    """With the title, where that too is a column of the events."""
+    titles = [TITLE] if name == "items" and TITLE in rows.pieces[0].source.columns else []
+    return [feature.name for feature in features_in_events(rows.job) if feature.table == name] + titles
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Profiles:
         encoded = self.encoder.encode(pa.table({self.id_feature: raw[ID]})) | self.encoder.encode(raw)
         encoded |= {name: values[numbers] for name, values in self.from_events.items()}
         texts = {name: raw[name] for name in (ID, TITLE) if name in raw.column_names}
+        if TITLE in encoded:
+            texts[TITLE] = pa.array(encoded.pop(TITLE), pa.string())
         return texts | {name: as_column(values) for name, values in encoded.items()}
 
 
@@ -59,7 +64,11 @@ def gather_profiles(
 ) -> dict[str, Profiles]:
     """One set of profiles for each choice of events, in one pass over the pieces."""
     names, size = event_feature_names(rows, name), rows.rosters[name].size
-    shapes = encoder.encode(pa.table({feature: pa.nulls(0) for feature in names}))
+
+    def encode(table: pa.Table) -> dict[str, np.ndarray]:
+        return encoder.encode(table) | ({TITLE: table[TITLE].to_numpy()} if TITLE in names else {})
+
+    shapes = encode(pa.table({feature: pa.nulls(0) for feature in names}))
     found = {key: {f: np.zeros((size, *e.shape[1:]), e.dtype) for f, e in shapes.items()} for key in choices}
     orders = {key: np.argsort(chosen) for key, chosen in choices.items()} if names else {}
     ascending = {key: choices[key][order] for key, order in orders.items()}
@@ -69,10 +78,8 @@ def gather_profiles(
         for key, order in orders.items():
             start, stop = np.searchsorted(ascending[key], [piece.rows.start, piece.rows.stop])
             if start < stop:
-                table = piece.source.read(names) if table is None else table
-                for feature, values in encoder.encode(
-                    table.take(ascending[key][start:stop] - piece.rows.start)
-                ).items():
+                table = piece.read(names) if table is None else table
+                for feature, values in encode(table.take(ascending[key][start:stop] - piece.rows.start)).items():
                     found[key][feature][order[start:stop]] = values
 
     if names:

@@ -1,6 +1,7 @@
 """Raw rows as the workflow takes them: a piece's own columns, with joins, labels and histories added."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,11 @@ from tiercel.encoding.lists import as_lists, whole
 from tiercel.job.features import Feature, features_of
 from tiercel.job.schema import Job
 from tiercel.prepare.entities import StoredRoster
-from tiercel.prepare.events import EventPiece, features_in_events
+from tiercel.prepare.events import EventPiece
 from tiercel.prepare.history import read_histories
 from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.parts import Span, sizes_within
-from tiercel.prepare.screening import label_values
+from tiercel.sources.events import features_in_events, label_values
 from tiercel.store.processed import ID, PERIOD, REPEAT
 
 SLICE_BYTES = 16 << 20
@@ -28,7 +29,7 @@ class Selection:
 
     def slices(self, limit: int) -> list["Selection"]:
         ends = np.cumsum([0, *sizes_within(len(self.rows), limit)]).tolist()
-        return [Selection(self.rows[a:b], self.table[a:b]) for a, b in zip(ends, ends[1:], strict=False)]
+        return [Selection(self.rows[a:b], self.table[a:b]) for a, b in pairwise(ends)]
 
 
 class EventRows:
@@ -53,7 +54,7 @@ class EventRows:
     def select(self, split: int, span: Span, names: list[str]) -> Selection:
         piece = self.pieces[span.piece]
         places = np.flatnonzero(self.ledger["split"][piece.rows] == split)[span.start : span.stop]
-        table = piece.source.read([name for name in names if name in self._in_events])
+        table = piece.read([name for name in names if name in self._in_events])
         if table.num_columns:
             unbroken = places[-1] - places[0] + 1 == len(places)
             table = table.slice(places[0], len(places)) if unbroken else table.take(places)

@@ -142,7 +142,7 @@ def open_scheduler(address: str | None) -> Iterator[Threads]:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot reach a Dask scheduler at {address}: {error}. Start one with `dask scheduler`, or drop --scheduler."
+            f"Cannot reach a Dask scheduler at {address}: {error}. Run `dask scheduler`, or drop --scheduler."
         ) from None
     try:
         yield Cluster(client)

@@ -12,8 +12,8 @@ from tiercel.encoding.numbers import as_floats
 from tiercel.errors import InputError
 from tiercel.job.features import features_of
 from tiercel.job.schema import Job
-from tiercel.prepare.events import column_of
 from tiercel.sources.columns import Column
+from tiercel.sources.events import column_of
 from tiercel.sources.tables import OpenTable, open_table
 from tiercel.sources.values import PLAIN_TYPES
 from tiercel.store.processed import ID, TITLE

@@ -35,8 +35,8 @@ def write_splits(
 ) -> tuple[dict[str, list[int]], Tally]:
     """Returns the rows of each part, by split, and the columns' tally."""
     planned = _plan(rows, view)
-    for folder in {part.path.parent for part in planned}:
-        parts.write_merlin_schema(folder, fitted.workflow.output_schema.select_by_name(_names(rows)))
+    first, *others = dict.fromkeys(part.path.parent for part in planned)
+    parts.write_merlin_schema(first, fitted.schema.select_by_name(_names(rows)), others)
     tallies = scheduler.map("Encoding", partial(_write, rows, fitted, scratch), planned, [p.rows for p in planned])
     sizes = {name: [part.rows for part in planned if part.split == split] for split, name in enumerate(SPLITS)}
     return {name: sizes[name] for name in sizes if sizes[name]}, sum(tallies, Counter())

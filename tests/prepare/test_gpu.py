@@ -1,0 +1,58 @@
+import numpy as np
+import nvtabular as nvt
+import pyarrow as pa
+import pytest
+
+from tiercel.errors import InputError
+from tiercel.prepare import fitting, gpu
+from tiercel.prepare.devices import gpu_problem
+
+
+def assert_same_meaning(first, second):
+    """Ids that are equally frequent may swap codes."""
+    assert first.manifest()["columns"] == second.manifest()["columns"]
+    assert first.contents().keys() == second.contents().keys()
+    assert first.table("train").schema == second.table("train").schema
+    schemas = [nvt.Dataset(str(output.split("train")), engine="parquet").schema for output in (first, second)]
+    for column in schemas[0]:
+        other = schemas[1][column.name]
+        assert (column.tags, column.dtype, column.shape, column.int_domain) == (
+            other.tags,
+            other.dtype,
+            other.shape,
+            other.int_domain,
+        )
+    for name, rule in first.encoder.rules.items():
+        ours, theirs = (np.stack(output.events()[name]) for output in (first, second))
+        if rule.vocabulary:
+            vocabulary = first.encoder.vocabulary(name)
+            renumbered = np.r_[: vocabulary.first_code, second.encoder.vocabulary(name).encode(vocabulary.values)]
+            assert (renumbered[ours] == theirs).all(), name
+        else:
+            np.testing.assert_allclose(ours, theirs, atol=1e-4, err_msg=name)
+            probe = pa.table({name: pa.nulls(1) if rule.length else [3.0]})
+            np.testing.assert_allclose(first.encoder.encode(probe)[name], second.encoder.encode(probe)[name], rtol=1e-4)
+
+
+def test_the_stock_graph_on_pandas_matches_the_fast_path(shop, run_job, monkeypatch):
+    fast = run_job(shop, "fast", ["parts.count=1"])
+    monkeypatch.setattr(fitting, "fit", lambda rows, scheduler: gpu.fit_stock(rows, scheduler, pa.Table.to_pandas, 1))
+    stock = run_job(shop, "stock", ["parts.count=1"])
+    assert_same_meaning(fast, stock)
+    graph = nvt.Workflow.load(stock.workflow).graph
+    assert len(graph.get_nodes_by_op_type([graph.output_node], nvt.ops.Categorify)) == 5
+
+
+@pytest.mark.gpu
+def test_a_gpu_matches_the_fast_path(shop, run_job):
+    if problem := gpu_problem():
+        pytest.skip(problem)
+    assert_same_meaning(run_job(shop, "cpu"), run_job(shop, "gpu", device="gpu"))
+
+
+def test_a_gpu_that_is_not_there_is_an_error(shop, run_job):
+    if gpu_problem() is None:
+        pytest.skip("this machine has a GPU")
+    with pytest.raises(InputError, match=r"--device gpu cannot preprocess here.*--device cpu"):
+        run_job(shop, device="gpu")
+    assert run_job(shop, device="auto").manifest()["read"] == 900

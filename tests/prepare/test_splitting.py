@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tiercel.errors import InputError
+from tiercel.prepare import ledger
+
+ROW = {"column": "row", "kind": "regression"}
+
+
+@pytest.fixture
+def split(prepare, monkeypatch):
+    """The events with the split that each was given."""
+    monkeypatch.setattr(ledger, "CHUNK", 97)
+
+    def run(settings, users, times, files=1, seed=0):
+        raw = pd.DataFrame({"user": users, "time": 1_700_000_000 + np.asarray(times), "row": np.arange(len(times))})
+        job = {"events": {"time": "time", "label": ROW}, "users": {"id": "user"}, "ranking": {}, "seed": seed}
+        events = prepare({**job, "split": settings}, files, events=raw).events()
+        return raw.assign(split=events.sort_values("row")["split"].to_numpy())
+
+    return run
+
+
+@pytest.mark.parametrize(("by", "column"), [("row_order", "row"), ("time", "time")])
+def test_the_last_rows_are_held_out(split, by, column):
+    events = split({"by": by, "valid": 0.2}, 0, np.random.default_rng(0).permutation(500), files=3)
+    assert events.sort_values(column)["split"].tolist() == [0] * 350 + [1] * 100 + [2] * 50
+
+
+def test_a_random_split_is_exact_and_follows_the_seed_alone(split):
+    first, same, other = (split({"by": "random"}, 0, range(500), *given)["split"] for given in [(1, 0), (4, 0), (1, 1)])
+    assert np.bincount(first).tolist() == [400, 50, 50]
+    assert first.equals(same)
+    assert not first.equals(other)
+    assert abs(np.corrcoef(first, range(500))[0, 1]) < 0.1
+
+
+def test_one_time_is_never_cut_in_two(split):
+    events = split({"by": "time"}, 0, [0] * 40 + [1] * 30 + [2] * 5 + [3] * 25)
+    assert events.groupby("time")["split"].unique().map(list).tolist() == [[0], [0], [1], [2]]
+
+
+def test_each_user_trains_on_their_first_events(split):
+    random = np.random.default_rng(0)
+    events = split(
+        {"by": "user_time", "valid": 0.2, "test": 0.3}, random.integers(0, 300, 2000), random.integers(0, 40, 2000)
+    )
+    assert (events.groupby(["user", "time"])["split"].nunique() == 1).all()
+    by_user = events.sort_values("time").groupby("user")["split"]
+    assert by_user.is_monotonic_increasing.all()
+    assert (by_user.first() == 0).all()
+    assert np.bincount(events["split"]) / 2000 == pytest.approx([0.5, 0.2, 0.3], abs=0.03)
+
+
+def test_a_share_of_zero_has_no_split(split):
+    assert np.bincount(split({"by": "time", "valid": 0}, 0, range(100))["split"]).tolist() == [90, 0, 10]
+
+
+@pytest.mark.parametrize(
+    ("by", "users", "times"), [("time", 0, [5] * 50), ("user_time", range(50), range(50)), ("random", 0, [1, 2])]
+)
+def test_an_empty_split_is_refused(split, by, users, times):
+    with pytest.raises(InputError, match=r"valid split of .*events is empty.*Raise `split.valid`"):
+        split({"by": by}, users, times)
+
+
+def test_files_that_are_already_split(prepare):
+    job = {"events": {"path": {"train": "a", "test": "b"}, "label": ROW, "categorical": ["x"]}, "ranking": {}}
+    output = prepare(job, a={"row": [0, 1], "x": [7, 8]}, b={"row": [2], "x": ["8"]})
+    assert output.events()[["row", "x", "split"]].to_numpy().tolist() == [[0, 3, 0], [1, 4, 0], [2, 4, 2]]
+    assert not output.split("valid").exists()
