@@ -32,7 +32,7 @@ def test_rows_under_a_deletion_vector_are_left_out(deltalake, read, tmp_path):
     deltalake.write_deltalake(path, pa.table({"n": range(5)}), configuration={"delta.enableDeletionVectors": "true"})
     actions = map(json.loads, (path / "_delta_log" / f"{0:020}.json").read_text().splitlines())
     added = next(action["add"] for action in actions if "add" in action)
-    # The library cannot write a vector, so this is one by the protocol: a 64-bit Roaring bitmap of rows 1 and 3, in Z85.
+    # The library writes no vectors. By the protocol, this is a 64-bit Roaring bitmap of rows 1 and 3, in Z85.
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + struct.pack("<IIHHIHH", 12346, 1, 0, 1, 16, 1, 3)
     digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
     text = "".join(

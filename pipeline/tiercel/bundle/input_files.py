@@ -17,6 +17,7 @@ from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Csv, Table
 from tiercel.sources.columns import Column, find_name, plain_name
+from tiercel.sources.merlin_decoding import for_scoring
 from tiercel.sources.source import Source
 from tiercel.sources.tables import OpenTable, open_table
 from tiercel.sources.values import id_text
@@ -32,7 +33,6 @@ def open_input(
     layouts = [bundle.job.events.csv, *layouts]
     expected = [name for feature in bundle.features for name in spellings(bundle, feature)]
     header_words = {plain_name(name) for name in expected if not name.isdigit()}
-    failures = []
     for csv in [*(csv.model_copy(update={"columns": None}) for csv in layouts), Csv(nulls=layouts[0].nulls)]:
         names: list[str] = []
         try:
@@ -41,18 +41,27 @@ def open_input(
         except InputError as failure:
             if header_words & {plain_name(name) for name in names}:
                 raise  # a header that lacks a column must not be read as a row
-            failures = [failure]
+            with_header = failure
         else:
-            return open_table(path, columns, Table(csv=csv), scratch), list(columns)
-    headerless = [csv for csv in layouts if csv.columns]
-    failures = [] if headerless else failures
-    for csv in headerless:
+            if bundle.job.events.format == "merlin":
+                columns = for_scoring(path, columns, lambda name: bundle.encoder.vocabulary(name).values)
+            return _open(path, columns, csv, scratch)
+    without_header = []
+    for csv in (csv for csv in layouts if csv.columns):
         try:
-            columns = match(Source(path, Table(csv=csv)).names, redact(path))
-            return open_table(path, columns, Table(csv=csv), scratch), list(columns)
+            return _open(path, match(Source(path, Table(csv=csv)).names, redact(path)), csv, scratch)
         except InputError as failure:
-            failures.append(failure)
-    raise failures[0]
+            without_header.append(failure)
+    if names and without_header and str(without_header[0]) != str(with_header):
+        raise InputError(f"{with_header} Nor is it laid out as the job's files are: {without_header[0]}")
+    raise [*without_header, with_header][0]
+
+
+def _open(path: str, columns: dict[str, Column], csv: Csv, scratch: Path) -> tuple[OpenTable, list[str]]:
+    try:
+        return open_table(path, columns, Table(csv=csv), scratch), list(columns)
+    except InputError as failure:
+        raise InputError(re.sub(r" [^.]*`max_bad_rows`[^.]*\.$", "", str(failure))) from None  # no remedy here
 
 
 def open_ids(bundle: Bundle, path: str, owner: Owner, scratch: Path) -> OpenTable:

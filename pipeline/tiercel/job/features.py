@@ -73,7 +73,7 @@ def _with_vocabulary_resolved(feature: Feature, features: list[Feature], job: Jo
 
 def _history_length(job: Job, features: list[Feature], item_id: str) -> int:
     """Without a time, retrieval still gets the user's other items, unless the job brings such a list itself."""
-    if job.users is None or job.events.format == "merlin":
+    if job.users is None:
         return 0
     if job.users.history is not None:
         return job.users.history.last

@@ -3,7 +3,7 @@
 import difflib
 import os
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from tiercel.job.rules import broken_rules
 from tiercel.job.schema import Job
 
 
-def load_job(path: Path, overrides: Iterable[str] = ()) -> Job:
+def load_job(path: Path, overrides: Iterable[str] = (), complete: Callable[[Job], Job] | None = None) -> Job:
+    """`complete` may add keys from the data before the rules are checked."""
     document = read_document(path)
     for assignment in overrides:
         document.override(assignment)
@@ -25,6 +26,7 @@ def load_job(path: Path, overrides: Iterable[str] = ()) -> Job:
         job = Job.model_validate(document.values)
     except ValidationError as failure:
         raise _explain(failure, document) from None
+    job = complete(job) if complete else job
     for keys, problem in broken_rules(job):
         raise document.error(keys, problem)
     return job

@@ -20,8 +20,6 @@ def broken_rules(job: Job) -> Broken:
 def _models(job: Job) -> Broken:
     if not (job.retrieval or job.ranking):
         yield (), "the job trains nothing; add `retrieval: {model: two_tower}`, `ranking: {model: dlrm}` or both"
-    if job.events.format == "merlin":
-        return
     if job.retrieval and not (job.users and job.items):
         yield ("retrieval",), "retrieval needs `users: {id: COLUMN}` and `items: {id: COLUMN}`; add them"
     if job.ranking and not job.events.label:

@@ -12,6 +12,7 @@ from tiercel.job.schema import Job, SplitPaths
 from tiercel.prepare.ledger import TEST, TRAIN, VALID
 from tiercel.sources.columns import Column
 from tiercel.sources.events import event_columns
+from tiercel.sources.merlin_decoding import for_training
 from tiercel.sources.tables import OpenTable, Piece, open_table
 from tiercel.store.processed import TITLE
 
@@ -56,7 +57,7 @@ class EventPiece:
 def open_events(job: Job, scratch: Path) -> tuple[list[EventPiece], list[OpenTable]]:
     path = job.events.path
     paths = {TRAIN: path.train, VALID: path.valid, TEST: path.test} if isinstance(path, SplitPaths) else {TRAIN: path}
-    columns = event_columns(job)
+    columns = for_training(job, event_columns(job))
     if job.items and job.items.title and not job.items.path:
         columns[TITLE] = Column(job.items.title, "text")
     tables = {split: open_table(at, columns, job.events, scratch) for split, at in paths.items() if at}

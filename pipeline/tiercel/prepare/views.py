@@ -8,7 +8,7 @@ from typing import Any
 
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Job
-from tiercel.prepare import fitting, gpu
+from tiercel.prepare import fitting, gpu, passthrough
 from tiercel.prepare.by_user import ByUser
 from tiercel.prepare.catalogue import write_items, write_popularity
 from tiercel.prepare.health import describe_columns
@@ -25,7 +25,7 @@ Fit = Callable[[EventRows, Threads], fitting.Fitted]
 
 def write_processed(job: Job, output: Path, scratch: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
     """Returns the manifest's details."""
-    fit: Fit = gpu.fit if on_gpu else fitting.fit
+    fit: Fit = passthrough.fit if job.events.format == "merlin" else gpu.fit if on_gpu else fitting.fit
     with (gpu.open_cards if on_gpu else open_scheduler)(address) as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
         rows, by_user, account = select_events(job, output, scratch)

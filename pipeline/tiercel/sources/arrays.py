@@ -82,3 +82,9 @@ def list_lengths(lists: pa.Array) -> np.ndarray:
 def lists_of(lengths: np.ndarray, values: pa.Array, null: np.ndarray) -> pa.Array:
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     return pa.ListArray.from_arrays(pa.array(offsets, mask=np.append(null, False) if null.any() else None), values)
+
+
+def keep_elements(lists: pa.Array, elements: pa.Array, kept: np.ndarray) -> pa.Array:
+    """Lists of the kept `elements`, which stand in for those of `lists`."""
+    rows = np.arange(len(lists)).repeat(list_lengths(lists))[kept]
+    return lists_of(np.bincount(rows, minlength=len(lists)), elements.filter(pa.array(kept)), as_mask(lists.is_null()))

@@ -8,6 +8,7 @@ from typing import Literal
 
 from tiercel.errors import InputError
 from tiercel.job.schema import Time
+from tiercel.sources.codes import Codebook
 
 Kind = Literal["id", "text", "number", "flag", "time", "id_list", "vector"]
 NAMES_SHOWN = 12
@@ -21,6 +22,7 @@ class Column:
     time: Time | None = None
     optional: bool = False  # absent means all null
     decimal: str | None = None  # what settles `1,234`, where the column's other values do not
+    codes: Codebook | None = None  # the file holds NVTabular's codes for the ids
 
 
 def plain_name(name: str) -> str:

@@ -15,4 +15,18 @@ def paths_of(table: Table) -> list[str]:
 def inputs_key(job: Job) -> str:
     """Changes when an input file is added, removed or rewritten."""
     tables = [table_files(path, table) for table in tables_of(job).values() for path in paths_of(table)]
-    return make_key([[(file.name, file.size, file.version) for file in files] for files in tables])
+    versions: list[object] = [[(file.name, file.size, file.version) for file in files] for files in tables]
+    return make_key(versions + _merlin_versions(job) if job.events.format == "merlin" else versions)
+
+
+def _merlin_versions(job: Job) -> list[object]:
+    """The schema and the categories give the codes their meaning."""
+    from tiercel.sources.merlin_categories import category_files
+    from tiercel.sources.merlin_job import training_files
+    from tiercel.sources.merlin_schema import merlin_columns, storage_of
+
+    files = training_files(job)
+    return [
+        (column.name, column.last_code, [storage_of(files).ukey(path) for path in category_files(files, column)])
+        for column in merlin_columns(files).values()
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tiercel.sources.arrays import Parsed, as_mask, decoded, is_list, list_lengths, lists_of, matches
+from tiercel.sources.arrays import Parsed, as_mask, decoded, is_list, keep_elements, list_lengths, lists_of, matches
 from tiercel.sources.ids import as_text, parse_ids
 from tiercel.sources.limits import MAX_LIST_LENGTH
 from tiercel.sources.numbers import parse_numbers
@@ -16,7 +16,7 @@ from tiercel.sources.numbers import parse_numbers
 
 def parse_id_lists(array: pa.Array, separator: str | None) -> Parsed:
     lists = Parsed(array) if is_list(array.type) else _split_ids(as_text(array), separator)
-    return _with_elements(lists, parse_ids(lists.values.flatten()))
+    return with_elements(lists, parse_ids(lists.values.flatten()))
 
 
 def parse_vectors(array: pa.Array, separator: str | None) -> Parsed:
@@ -26,10 +26,10 @@ def parse_vectors(array: pa.Array, separator: str | None) -> Parsed:
         array = pc.split_pattern(text, separator) if separator else pc.split_pattern_regex(text, r"\s*[,;|]\s*|\s+")
     numbers = parse_numbers(decoded(array.flatten()))
     problem = "is not a list of numbers. Correct it, or set the column's `separator`"
-    return _with_elements(Parsed(array), Parsed(numbers.values.cast(pa.float32(), safe=False), numbers.bad, problem))
+    return with_elements(Parsed(array), Parsed(numbers.values.cast(pa.float32(), safe=False), numbers.bad, problem))
 
 
-def _with_elements(lists: Parsed, elements: Parsed) -> Parsed:
+def with_elements(lists: Parsed, elements: Parsed) -> Parsed:
     lengths = list_lengths(lists.values)
     values = lists_of(lengths, elements.values, as_mask(lists.values.is_null()))
     if lengths.max(initial=0) > MAX_LIST_LENGTH:
@@ -60,9 +60,7 @@ def _split_ids(text: pa.Array, separator: str | None) -> Parsed:
 def _trimmed(lists: pa.Array) -> pa.Array:
     """`a| b|` is `a` and `b`."""
     elements = pc.utf8_trim_whitespace(lists.flatten())
-    kept = as_mask(pc.not_equal(elements, ""))
-    rows = np.repeat(np.arange(len(lists)), list_lengths(lists))[kept]
-    return lists_of(np.bincount(rows, minlength=len(lists)), elements.filter(pa.array(kept)), as_mask(lists.is_null()))
+    return keep_elements(lists, elements, as_mask(pc.not_equal(elements, "")))
 
 
 def _bracketed_list(cell: str, separator: str) -> list[str | None]:

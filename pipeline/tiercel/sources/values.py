@@ -4,9 +4,10 @@ import pyarrow as pa
 
 from tiercel.errors import InputError
 from tiercel.sources.arrays import Parsed, decoded, is_list, is_text, list_lengths, null_where, one_array
+from tiercel.sources.codes import without_padding
 from tiercel.sources.columns import Column
 from tiercel.sources.ids import as_text, parse_ids
-from tiercel.sources.lists import parse_id_lists, parse_vectors
+from tiercel.sources.lists import parse_id_lists, parse_vectors, with_elements
 from tiercel.sources.numbers import parse_flags, parse_numbers
 from tiercel.sources.times import TimeRule, parse_times, settle_rule
 
@@ -74,6 +75,11 @@ def single_values(array: pa.Array) -> pa.Array:
 
 
 def _parse(array: pa.Array, column: Column, rule: TimeRule | None) -> Parsed:
+    if column.codes and column.kind == "id_list" and is_list(array.type):
+        lists = without_padding(array)
+        return with_elements(Parsed(lists), column.codes.decode(lists.flatten()))
+    if column.codes:
+        return column.codes.decode(single_values(array))
     if column.kind == "id_list":
         return parse_id_lists(array, column.separator)
     if column.kind == "vector":

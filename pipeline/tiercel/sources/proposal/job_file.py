@@ -144,12 +144,18 @@ class _Proposal:
                 self._events.leave_out(column, "since it may give the label away")
             elif reason := _why_useless(column):
                 self._events.leave_out(column, reason)
+            elif self._is_history(column):
+                self._entities["users"][0].add_history(column, self._entities["items"][0].id_name)
             elif owner := next(owners, None):
                 owner.add_feature(column)
             elif self._positive is None:
                 self._events.leave_out(column, "since only a ranker reads features of events, and there is no label")
             else:
                 self._events.add_feature(column)
+
+    def _is_history(self, column: Profile) -> bool:
+        in_events = len(self._entities) == 2 and self._entities["users"][0].table is None
+        return in_events and column.shape == "list" and roles.is_named(column, roles.HISTORY_NAME)
 
 
 def _why_useless(column: Profile) -> str | None:

@@ -23,6 +23,7 @@ _LABEL_NAME = (
     r"rating|stars|score|overall|positive|outcome)"
 )
 _TITLE_NAME = r".*(title|name)|description"
+HISTORY_NAME = r".*history|(recent|previous|last|past)(items|views|clicks|purchases)"
 NARROW_TABLE = 6  # columns; in a wider table without names, no column is taken for an id
 
 

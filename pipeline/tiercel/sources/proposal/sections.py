@@ -22,6 +22,7 @@ class Section:
     title: str
     table: TableProfile | None = None
     renamed: dict[str, str] = field(default_factory=dict)  # where there is no header, a column is named for its role
+    id_name: str = ""
     _lines: list[str] = field(default_factory=list)
     _features: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     _left_out: dict[str, list[str]] = field(default_factory=dict)
@@ -36,6 +37,7 @@ class Section:
         return self.renamed.setdefault(column.name, role)
 
     def set(self, key: str, value: Any, comment: str = "") -> None:
+        self.id_name = value if key == "id" else self.id_name
         self._lines.append(_line(key, value, comment))
 
     def suggest(self, key: str, value: Any, comment: str) -> None:
@@ -47,6 +49,11 @@ class Section:
     def add_feature(self, column: Profile) -> None:
         kind, options = _declaration(column)
         self._features.setdefault(kind, {})[column.name] = options
+
+    def add_history(self, column: Profile, item_id: str) -> None:
+        self.add_feature(column)
+        self._features["multi_hot"][column.name] |= {"keep": "last", "vocabulary": item_id}
+        self._lines.append(f"# {DOUBT} {_flow([column.name])[1:-1]} is taken to list earlier items, oldest first")
 
     def text(self) -> str:
         lines = [*self._location(), *self._lines]
