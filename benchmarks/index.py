@@ -4,9 +4,9 @@ import argparse
 import time
 
 import numpy as np
-from embeddings import draw_vectors
 from threadpoolctl import threadpool_limits
 
+from embeddings import draw_vectors
 from tiercel.bundle.index import MEASURED_K, MEASURED_USERS, IndexSearch, build_index
 from tiercel.evaluate.top_k import ExactSearch
 
@@ -37,7 +37,7 @@ def main() -> None:
     print(f"recorded at export: {record}")
     exact = ExactSearch(items)
     truth, *slow = measure(exact, users[used:], seen[used:])
-    found, *fast = measure(IndexSearch.load(content, exact), users[used:], seen[used:])
+    found, *fast = measure(IndexSearch.load(content, record, exact), users[used:], seen[used:])
     print(f"recall@{MEASURED_K} {(found[:, :, None] == truth[:, None, :]).any(axis=1).mean():.3f}")
     for mode, before, after in zip(("in a batch", "one at a time"), slow, fast, strict=True):
         print(f"{mode:14} exact {before:.2f} ms   index {after:.3f} ms   {before / after:.1f} times as fast")

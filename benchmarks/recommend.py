@@ -1,4 +1,7 @@
-"""`tiercel recommend`, whole process, beside a bare chunked NumPy product with argpartition."""
+"""`tiercel recommend`, whole process, beside a bare chunked NumPy product with argpartition.
+
+The command scans the catalogue for every user: only the server reads the lists that a bundle stores.
+"""
 
 import argparse
 import os
@@ -9,8 +12,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from embeddings import write_synthetic_bundle
 
+from embeddings import write_synthetic_bundle
 from tiercel.bundle import layout
 
 CHUNK_USERS = 512

@@ -13,15 +13,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+
 from embeddings import write_synthetic_bundle
+from tiercel.bundle.ready import READY_K
 
 USERS = 20_000
 WARM_UP = 200
 
 
-def ask(connection: http.client.HTTPConnection, user: int | None) -> float:
-    """Seconds for one user's top 10, or for /health."""
-    body = None if user is None else json.dumps({"user_id": f"user-{user}", "k": 10}).encode()
+def ask(connection: http.client.HTTPConnection, user: int | None, k: int = 10) -> float:
+    """Seconds for one user's top k, or for /health."""
+    body = None if user is None else json.dumps({"user_id": f"user-{user}", "k": k}).encode()
     started = time.perf_counter()
     connection.request("POST" if body else "GET", "/recommend" if body else "/health", body)
     response = connection.getresponse()
@@ -33,13 +35,18 @@ def ask(connection: http.client.HTTPConnection, user: int | None) -> float:
 
 
 def measure(port: int, requests: int, clients: int) -> None:
-    """The routes take turns, so that both meet the same load. No user is asked for twice in a phase."""
+    """One client on one connection for the latencies, then several for the rate."""
     users = random.Random(0).sample(range(USERS), min(requests + WARM_UP, USERS))
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-    health, recommend = np.array([(ask(connection, None), ask(connection, user)) for user in users])[WARM_UP:].T * 1e3
-    for route, times in (("/health", health), ("/recommend", recommend)):
-        print(f"{route:11} median {np.median(times):.2f} ms   p99 {np.percentile(times, 99):.2f} ms")
-    print(f"ratio of the medians {np.median(recommend) / np.median(health):.2f}")
+    times = {
+        "/health": [ask(connection, None) for _ in users],
+        "/recommend, top 10 (stored)": [ask(connection, user) for user in users],
+        f"/recommend, top {READY_K + 1} (scanned)": [ask(connection, user, READY_K + 1) for user in users],
+    }
+    health = np.median(times["/health"][WARM_UP:]) * 1e3
+    for name, seconds in times.items():
+        median, p99 = np.percentile(seconds[WARM_UP:], (50, 99)) * 1e3
+        print(f"{name:29} median {median:.2f} ms   p99 {p99:.2f} ms   {median / health:.2f} times /health")
 
     def client(number: int) -> None:
         own = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
@@ -49,7 +56,9 @@ def measure(port: int, requests: int, clients: int) -> None:
     started = time.perf_counter()
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(client, range(clients)))
-    print(f"{len(users) / (time.perf_counter() - started):,.0f} requests a second to /recommend from {clients} clients")
+    print(
+        f"{len(users) / (time.perf_counter() - started):,.0f} requests a second for the top 10 from {clients} clients"
+    )
 
 
 def main() -> None:

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from tiercel.evaluate import top_k as module
-from tiercel.evaluate.top_k import top_k
+from tiercel.evaluate.top_k import ExactSearch, top_k
 
 
 def by_sorting(queries, items, k, exclude, allowed):
@@ -36,6 +36,10 @@ def test_matches_a_full_sort_with_ties_repeated_excludes_and_any_k(seed, monkeyp
     assert (nums.dtype, scores.dtype) == (np.int32, np.float32)
     np.testing.assert_array_equal(nums, expected_nums)
     np.testing.assert_array_equal(scores, expected_scores)
+    barred = np.array(exclude[0], int)
+    alone = ExactSearch(items, for_requests=True).search(queries[:1], k, (0 * barred, barred), given)
+    np.testing.assert_array_equal(alone[0], expected_nums[:1])
+    np.testing.assert_array_equal(alone[1], expected_scores[:1])
 
 
 def test_one_user_and_many_agree_to_the_last_bit_among_near_ties():
@@ -44,9 +48,10 @@ def test_one_user_and_many_agree_to_the_last_bit_among_near_ties():
     queries = rng.normal(size=(40, 67)).astype(np.float32)
     nums, scores = top_k(queries, items, 20)
     for row in range(len(queries)):
-        alone = top_k(queries[row : row + 1], items, 20)
-        np.testing.assert_array_equal(alone[0][0], nums[row])
-        np.testing.assert_array_equal(alone[1][0], scores[row])
+        for for_requests in (False, True):
+            alone = ExactSearch(items, for_requests).search(queries[row : row + 1], 20)
+            np.testing.assert_array_equal(alone[0][0], nums[row])
+            np.testing.assert_array_equal(alone[1][0], scores[row])
 
 
 def test_real_valued_scores_match_numpy_across_threads_and_blocks():

@@ -1,6 +1,7 @@
 """Which of a caller's columns are which features, be they in a file, a data frame or a request."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,11 @@ from tiercel.bundle.audience import RECENT_ITEMS, item_lists
 from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
 from tiercel.job.features import Feature, Owner
-from tiercel.sources.columns import NAMES_SHOWN, Column, Kind, find_name
+from tiercel.sources.columns import NAMES_SHOWN, Column, find_name
+from tiercel.sources.events import column_of
 from tiercel.sources.values import convert, id_text
 
 RESULT_IDS: dict[Owner, str] = {"users": "user_id", "items": "item_id"}
-_KINDS: dict[str, Kind] = {"categorical": "id", "numeric": "number", "multi_hot": "id_list", "vector": "vector"}
 
 
 def spellings(bundle: Bundle, feature: Feature) -> list[str]:
@@ -82,7 +83,7 @@ def typed_ids(ids: Any, where: str) -> pa.Array:
 
 def _find(feature: Feature, wanted: Sequence[str], names: Sequence[str], where: str) -> Column | None:
     name = next((found for spelling in wanted if (found := find_name(spelling, names, where)) is not None), None)
-    return None if name is None else Column(name, _KINDS[feature.kind], getattr(feature.options, "separator", None))
+    return None if name is None else replace(column_of(feature), name=name)
 
 
 def _missing(wanted: str, names: Sequence[str], where: str, may_be_null: bool) -> InputError:

@@ -53,7 +53,7 @@ class Bundle:
         if not self.can_recommend or self.job.retrieval is None:
             raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
         settings, array = self.files.json(layout.RETRIEVAL), self.files.array
-        exact = ExactSearch(array(layout.ITEM_VECTORS))
+        exact = ExactSearch(array(layout.ITEM_VECTORS), for_requests=True)
         return Retrieval(
             users=self.entities["users"],
             items=self.entities["items"],
@@ -64,8 +64,10 @@ class Bundle:
             include_seen=self.job.retrieval.include_seen,
             baselines=dict(zip(settings["baselines"], array(layout.BASELINES), strict=True)),
             index_record=settings["index"],
-            personal=IndexSearch.load(self.files.content(layout.INDEX), exact) if settings["index"] else exact,
-            popular=ExactSearch(array(layout.POPULARITY)[:, None]),
+            personal=IndexSearch.load(self.files.content(layout.INDEX), settings["index"], exact)
+            if settings["index"]
+            else exact,
+            popular=ExactSearch(array(layout.POPULARITY)[:, None], for_requests=True),
         )
 
     @cached_property

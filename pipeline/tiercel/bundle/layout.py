@@ -15,6 +15,8 @@ ITEM_VECTORS = "retrieval/item_vectors.npy"
 POPULARITY = "retrieval/popularity.npy"
 BASELINES = "retrieval/baselines.npy"
 INDEX = "retrieval/index.faiss"
+READY_ITEMS = "retrieval/ready_items.npy"
+READY_SCORES = "retrieval/ready_scores.npy"
 
 QUERY_MODEL = "models/query"
 RANKER_MODEL = "models/ranker"

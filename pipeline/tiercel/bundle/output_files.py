@@ -13,13 +13,14 @@ from tiercel.encoding.lists import as_lists, whole
 from tiercel.errors import InputError
 from tiercel.store.publishing import publish_file
 
-_CSV_ENDINGS = (".csv", ".csv.gz")
-_PARQUET_ENDINGS = (".parquet", ".pq")
+TABLE_ENDINGS = (".csv", ".csv.gz", ".parquet")
 
 
-def check_output(path: Path, bundle: Path, sources: Iterable[str | None]) -> None:
-    if not path.name.lower().endswith(_CSV_ENDINGS + _PARQUET_ENDINGS) or path.is_dir():
-        raise InputError(f"Cannot write to {path}. Name a file that ends in .csv, .csv.gz or .parquet.")
+def check_output(
+    path: Path, bundle: Path, sources: Iterable[str | None], endings: tuple[str, ...] = TABLE_ENDINGS
+) -> None:
+    if not path.name.lower().endswith(endings) or path.is_dir():
+        raise InputError(f"Cannot write to {path}. Name a file that ends in {' or '.join(endings)}.")
     if any(source and path.resolve() == Path(source).resolve() for source in sources):
         raise InputError(f"{path} is also an input, which would be lost. Choose another --output.")
     if path.resolve().is_relative_to(bundle.resolve()):
@@ -27,15 +28,22 @@ def check_output(path: Path, bundle: Path, sources: Iterable[str | None]) -> Non
 
 
 @contextmanager
-def open_output(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-    name = path.name.lower()
+def staged(path: Path) -> Iterator[Path]:
+    """As `publish_file`, for a place that the user chose."""
     with ExitStack() as stack:
         try:
             staging = stack.enter_context(publish_file(path))
             staging.touch()
         except (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryError) as error:
             raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another --output.") from None
-        if name.endswith(_PARQUET_ENDINGS):
+        yield staging
+
+
+@contextmanager
+def open_output(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    name = path.name.lower()
+    with staged(path) as staging, ExitStack() as stack:
+        if name.endswith(".parquet"):
             yield stack.enter_context(pq.ParquetWriter(staging, schema)).write_table
         else:
             file = stack.enter_context(pa.output_stream(str(staging), "gzip" if name.endswith(".gz") else None))

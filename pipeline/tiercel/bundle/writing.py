@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from tiercel.bundle import layout
+from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import write_entities
 from tiercel.bundle.index import build_index
+from tiercel.bundle.ready import write_ready_lists
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
@@ -46,8 +48,11 @@ def write_bundle(
     if retrieval is not None:
         with_index = job.retrieval is not None and job.retrieval.index == "faiss"
         _write_retrieval(folder, retrieval, counts, with_index, job.seed)
-    details = {"tiercel": version("tiercel"), **counts, "checksums": checksums(folder)}
-    write_manifest(folder, layout.KIND, layout.VERSION, key, details)
+    details = {"tiercel": version("tiercel"), **counts}
+    write_manifest(folder, layout.KIND, layout.VERSION, key, {**details, "checksums": checksums(folder)})
+    if retrieval is not None:
+        write_ready_lists(Bundle(folder), folder)
+        write_manifest(folder, layout.KIND, layout.VERSION, key, {**details, "checksums": checksums(folder)})
 
 
 def _write_retrieval(

@@ -7,6 +7,7 @@ row by row: one user and many users then get the same items with the same scores
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ BLOCK_ITEMS = 32_768
 BLOCK_SCORES = 1 << 22
 RESCORED_AT_ONCE = 2_048
 MAX_THREADS = 16
+SMALL_CATALOGUE = 1 << 24  # numbers
 
 _NOTHING = np.uint64(2**64 - 1)
 _LOWEST = np.finfo(np.float32).min
@@ -54,11 +56,13 @@ def pairs_among(pairs: Pairs, chosen: np.ndarray) -> Pairs:
 
 
 class ExactSearch:
-    """`top_k` for many calls on one catalogue."""
+    """`top_k` for many calls on one catalogue. `for_requests` spends a second copy of it on faster single queries."""
 
-    def __init__(self, items: np.ndarray) -> None:
+    def __init__(self, items: np.ndarray, for_requests: bool = False) -> None:
         self._items = np.ascontiguousarray(items, dtype=np.float32)
-        self._longest = float(_norms(self._items).max(initial=0))
+        self._for_requests = for_requests and self._items.size <= SMALL_CATALOGUE
+        # Times a query's norm, this is twice the most by which two ways of summing one dot product can differ.
+        self._slack = float(2 * self._items.shape[1] * _EPSILON * _norms(self._items).max(initial=0))
 
     def search(
         self, queries: np.ndarray, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
@@ -67,6 +71,8 @@ class ExactSearch:
         rows, nums = exclude or (np.empty(0, np.int32), np.empty(0, np.int32))
         if allowed is not None:
             return self._search_among(queries, k, rows, nums, allowed)
+        if len(queries) == 1 and 0 < k < len(self._items) and self._for_requests:
+            return self._search_one(queries, k, nums)
         keys = np.full((len(queries), k), _NOTHING)
         step = BLOCK_SCORES // max(min(len(self._items), BLOCK_ITEMS), 4_096)
         starts = range(0, len(queries) if k else 0, step)
@@ -92,6 +98,26 @@ class ExactSearch:
         _merge(keys, rows, _pack(_rescore(queries, self._items, (rows, nums)), nums))
         return _unpack(keys)
 
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        """BLAS multiplies one vector by this layout in half the time."""
+        return self._items.T.copy()
+
+    def _search_one(self, query: np.ndarray, k: int, barred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`_fill` for a single request, where each call into NumPy counts."""
+        scores = query[0] @ self._columns
+        scores[barred[(barred >= 0) & (barred < len(scores))]] = -np.inf
+        groups = math.isqrt(len(scores) * k)
+        maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(axis=0)
+        maxima.partition(groups - k)
+        threshold = max(maxima[groups - k] - _norms(query)[0] * self._slack, _LOWEST)
+        found = (scores >= threshold).nonzero()[0]
+        exact = _rescore(query, self._items, (np.zeros(len(found), int), found))
+        order = (-exact).argsort(kind="stable")[:k]
+        nums, best = np.full((1, k), -1, np.int32), np.full((1, k), -np.inf, np.float32)
+        nums[0, : len(order)], best[0, : len(order)] = found[order], exact[order]
+        return nums, best
+
     def _search_among(
         self, queries: np.ndarray, k: int, rows: np.ndarray, nums: np.ndarray, allowed: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -104,8 +130,7 @@ class ExactSearch:
 
     def _fill(self, best: np.ndarray, queries: np.ndarray, rows: np.ndarray, nums: np.ndarray) -> None:
         k, total = best.shape[1], len(self._items)
-        # Twice the most by which two ways of summing one dot product can differ.
-        slack = _norms(queries) * (2 * queries.shape[1] * _EPSILON * self._longest)
+        slack = _norms(queries) * self._slack
         blocks = math.ceil(total / max(BLOCK_ITEMS, BLOCK_SCORES // len(queries)))
         for block in range(blocks):
             start, stop = total * block // blocks, total * (block + 1) // blocks

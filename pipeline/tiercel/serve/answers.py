@@ -10,7 +10,8 @@ import pyarrow as pa
 from tiercel.bundle.audience import RECENT_ITEMS, Audience
 from tiercel.bundle.columns import detail_columns, row_columns, typed_ids, typed_table
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.recommending import Choice, recommend, similar
+from tiercel.bundle.ready import ReadyLists
+from tiercel.bundle.recommending import Choice, Lists, recommend, similar
 from tiercel.bundle.results import SOURCES, choice_of, known_nums
 from tiercel.bundle.scoring import blank, score_names, score_rows, stored
 from tiercel.errors import InputError
@@ -23,36 +24,41 @@ QUICK_SCAN = 8_000_000
 class Answers:
     def __init__(self, folder: Path) -> None:
         self.bundle = Bundle(folder, in_memory=True)
-        self._user_nums: dict[str, int] = {}
-        self._quick = False
         if self.bundle.can_recommend:
             model = self.bundle.retrieval
             self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
             self._item_ids = model.items.ids.to_numpy(False)
-            self._quick = model.item_vectors.size <= QUICK_SCAN and not model.rerank_weight
+            self._ready = ReadyLists(self.bundle)
+            self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not model.rerank_weight
 
     def warm_up(self, models: bool) -> None:
         """Do now what the first requests would wait for. Without `models`, only what every request needs."""
         bundle = self.bundle
         if bundle.can_recommend:
-            recommend(bundle, Audience(np.zeros(1, int)), Choice(1))
+            if models or not self._ready.get(0, 1, None):
+                recommend(bundle, Audience(np.zeros(1, int)), Choice(1))
             if models:
                 bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
         if bundle.can_score and (models or not bundle.can_recommend):
             bundle.ranker(blank(bundle, bundle.features, 1))
 
-    def is_quick(self, request: RecommendRequest) -> bool:
-        return self._quick and not (request.features or request.recent_items or request.allow or request.exclude)
+    def recommend_at_once(self, request: RecommendRequest) -> dict[str, Any] | None:
+        """The answer, if it takes less time than handing the request to a thread would."""
+        plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
+        if not plain or request.user_id is None or not self.bundle.can_recommend:
+            return None
+        if lists := self._ready.get(self._user_nums.get(str(request.user_id), -1), request.k, request.include_seen):
+            return self._recommendations(lists)
+        return self.recommend(request) if self._scan_is_quick else None
 
     def recommend(self, request: RecommendRequest) -> dict[str, Any]:
         model = self.bundle.retrieval
-        if request.user_id is None and not (request.features or request.recent_items is not None):
+        if request.user_id is None and request.features is None and request.recent_items is None:
             raise InputError("Give a `user_id`, or describe a new user by `recent_items` or `features`.")
         num = -1 if request.user_id is None else self._user_nums.get(str(request.user_id))
         nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
         choice = choice_of(self.bundle, request.k, request.include_seen, request.exclude or None, request.allow)
-        lists = recommend(self.bundle, Audience(nums, self._details(request)), choice)
-        return {"items": self._items(lists.item_nums[0], lists.scores[0]), "source": SOURCES[int(lists.personal[0])]}
+        return self._recommendations(recommend(self.bundle, Audience(nums, self._details(request)), choice))
 
     def similar(self, request: SimilarRequest) -> dict[str, Any]:
         nums = known_nums(self.bundle.retrieval.items, typed_ids(request.item_id, "item_id"), "item")
@@ -90,6 +96,9 @@ class Answers:
                 f"There is no user feature {min(unknown)[:60]!r}. The model has: {', '.join(known) or 'none'}."
             )
         return typed_table(values, columns, "`features`")
+
+    def _recommendations(self, lists: Lists) -> dict[str, Any]:
+        return {"items": self._items(lists.item_nums[0], lists.scores[0]), "source": SOURCES[int(lists.personal[0])]}
 
     def _items(self, nums: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
         pairs = zip(nums.tolist(), scores.tolist(), strict=True)

@@ -5,9 +5,10 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
 
 from tiercel.bundle.results import UnknownIdError
 from tiercel.errors import InputError
@@ -18,7 +19,6 @@ from tiercel.serve.swapping import LiveBundle
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"model": messages.Problem, "description": meaning}
     for status, meaning in {
-        400: "The body cannot be read.",
         401: "The token is missing or wrong.",
         404: "No such item.",
         413: f"The body is over {messages.MAX_BODY_BYTES:,} bytes.",
@@ -31,29 +31,33 @@ _DETAIL_CHARACTERS = 500
 def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
     """Each request takes `live.answers` once, so a swap never mixes two bundles in one answer."""
     app = FastAPI(title="Tiercel", version=version("tiercel"), redoc_url=None)
-    guarded: dict[str, Any] = {
-        "responses": _PROBLEMS,
-        "openapi_extra": {"security": [{"token": []}]} if token else None,
-    }
+    security: dict[str, Any] = {"security": [{"token": []}]} if token else {}
 
-    @app.post("/recommend", response_model=messages.Recommendations, **guarded)
-    async def recommend(request: messages.RecommendRequest) -> Response:
+    def posted(body: type[messages.Body], answer: type[BaseModel]) -> dict[str, Any]:
+        """Routes parse their own bodies, straight from the bytes, which halves FastAPI's share of a request."""
+        content = {"application/json": {"schema": body.model_json_schema()}}
+        documented = {"requestBody": {"required": True, "content": content}, **security}
+        return {"response_model": answer, "responses": _PROBLEMS, "openapi_extra": documented}
+
+    @app.post("/recommend", **posted(messages.RecommendRequest, messages.Recommendations))
+    async def recommend(request: Request) -> Response:
         """Top items for a known user, or for a new one described by recent items and features."""
-        answers = live.answers
-        quick = answers.is_quick(request)
-        answer = answers.recommend(request) if quick else await run_in_threadpool(answers.recommend, request)
+        body, answers = messages.RecommendRequest.parsed(await request.body()), live.answers
+        answer = answers.recommend_at_once(body) or await run_in_threadpool(answers.recommend, body)
         live.telemetry.recommended(answer["source"])
         return JSONResponse(answer)
 
-    @app.post("/score", response_model=messages.Scores, **guarded)
-    def score(request: messages.ScoreRequest) -> Response:
+    @app.post("/score", **posted(messages.ScoreRequest, messages.Scores))
+    async def score(request: Request) -> Response:
         """The ranker's score for each raw row."""
-        return JSONResponse(live.answers.score(request))
+        body = messages.ScoreRequest.parsed(await request.body())
+        return JSONResponse(await run_in_threadpool(live.answers.score, body))
 
-    @app.post("/similar", response_model=messages.Items, **guarded)
-    def similar(request: messages.SimilarRequest) -> Response:
+    @app.post("/similar", **posted(messages.SimilarRequest, messages.Items))
+    async def similar(request: Request) -> Response:
         """An item's nearest others, by cosine."""
-        return JSONResponse(live.answers.similar(request))
+        body = messages.SimilarRequest.parsed(await request.body())
+        return JSONResponse(await run_in_threadpool(live.answers.similar, body))
 
     @app.get("/health", response_model=messages.Health)
     async def health() -> Response:
@@ -61,13 +65,13 @@ def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
         fingerprint = live.answers.bundle.files.fingerprint
         return JSONResponse({"status": "ok", "bundle": fingerprint, "swap_refused": live.swap_refused})
 
-    @app.get("/metrics", response_class=PlainTextResponse, openapi_extra=guarded["openapi_extra"])
+    @app.get("/metrics", response_class=PlainTextResponse, openapi_extra=security)
     def metrics() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(live.telemetry.registry), media_type=CONTENT_TYPE_LATEST)
 
     app.add_exception_handler(InputError, _explain)
-    app.add_exception_handler(RequestValidationError, _explain)
+    app.add_exception_handler(ClientDisconnect, _explain)
     routes = {"/recommend", "/score", "/similar", "/metrics", *OPEN_ROUTES}
     app.add_middleware(Gate, routes=routes, token=token, telemetry=live.telemetry)
     if token:
@@ -76,15 +80,4 @@ def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
 
 
 async def _explain(_: Request, error: Exception) -> Response:
-    """One sentence. FastAPI's own answer repeats the input, which may be huge, or NaN and so not JSON."""
-    detail = _first_fault(error) if isinstance(error, RequestValidationError) else str(error)
-    detail = detail[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
-    return JSONResponse({"detail": detail}, 404 if isinstance(error, UnknownIdError) else 422)
-
-
-def _first_fault(error: RequestValidationError) -> str:
-    fault = error.errors()[0]
-    place, reason = fault["loc"][1:], fault["msg"]
-    if fault["type"] == "json_invalid":
-        return f"The body is not JSON: {fault['ctx']['error']} at character {place[-1]}."
-    return f"{'.'.join(map(str, place)) or 'The body'}: {reason}."
+    return JSONResponse({"detail": str(error)[:_DETAIL_CHARACTERS]}, 404 if isinstance(error, UnknownIdError) else 422)

@@ -37,11 +37,10 @@ class Gate:
             status = message.get("status", status)
             await send(message)
 
-        # Every body is JSON, whatever it is called: `curl -d` calls it a form.
-        headers = {**dict(scope["headers"]), b"content-type": b"application/json"}
-        scope["headers"] = list(headers.items())
         try:
-            await (self._refusal(scope["path"], headers) or self._app)(scope, receive_within_limit, send_and_note)
+            await (self._refusal(scope["path"], dict(scope["headers"])) or self._app)(
+                scope, receive_within_limit, send_and_note
+            )
         finally:
             route = scope["path"] if scope["path"] in self._routes else "other"
             self._telemetry.answered(route, status, time.perf_counter() - started)

@@ -1,9 +1,11 @@
 """The bodies of requests and answers, and their limits. OpenAPI is derived from these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
 from pydantic_core import core_schema
+
+from tiercel.errors import InputError
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_K = 1_000
@@ -33,10 +35,22 @@ Value = Annotated[
     _explained_as("Input should be text, a finite number, true, false, null, or a list of those"),
 ]
 Values = Annotated[dict[str, Value], Field(max_length=MAX_KEYS)]
+AnyBody = TypeVar("AnyBody", bound="Body")
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def parsed(cls: type[AnyBody], content: bytes) -> AnyBody:
+        """Whatever its content type says: `curl -d` calls JSON a form."""
+        try:
+            return cls.model_validate_json(content)
+        except ValidationError as failure:
+            fault = failure.errors(include_input=False, include_url=False)[0]
+            place = ".".join(str(key)[:60] for key in fault["loc"]) or "The body"
+            unknown = f"No such key. The keys are {', '.join(cls.model_fields)}"
+            raise InputError(f"{place}: {unknown if fault['type'] == 'extra_forbidden' else fault['msg']}.") from None
 
 
 class ListRequest(Body):

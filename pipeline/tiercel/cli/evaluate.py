@@ -1,0 +1,55 @@
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tiercel.cli.bundles import BundleFolder, scratch_folder
+
+
+def evaluate(
+    folder: BundleFolder,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Newer events, with their labels.", show_default=False)],
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every figure to this .json file.")] = None,
+) -> None:
+    """Judge a bundle on newer events, and show how many of their ids it does not know."""
+    from tiercel.bundle.assessment import assess
+    from tiercel.bundle.contents import Bundle
+    from tiercel.bundle.output_files import check_output, staged
+
+    if output is not None:
+        check_output(output, folder, [file], (".json",))
+    with scratch_folder() as scratch:
+        result = assess(Bundle(folder), file, scratch)
+    print(*_lines(result), sep="\n")
+    if output is not None:
+        with staged(output) as staging:
+            staging.write_text(json.dumps(result, indent=1) + "\n")
+
+
+def _lines(result: dict[str, Any]) -> Iterator[str]:
+    yield f"{result['rows']:,} events" + "".join(f"; {n:,} dropped: {why}" for why, n in result["dropped"].items())
+    if retrieval := result.get("retrieval"):
+        yield from _retrieval_lines(retrieval)
+    if ranking := result.get("ranking"):
+        for name, figures in ranking.get("labels", {"": ranking}).items():
+            keys = [key for key in ("auc", "log_loss", "calibration_error", "rmse", "mae") if key in figures]
+            shown = (f"{key} {'undefined' if figures[key] is None else format(figures[key], '.4f')}" for key in keys)
+            yield f"Ranking{name and f' of {name}'}: {', '.join(shown)}"
+    if shares := result["unknown_share"]:
+        yield "Ids that training never met:"
+        yield from (f"  {name:{max(map(len, shares))}} {share:7.1%}" for name, share in shares.items())
+
+
+def _retrieval_lines(result: dict[str, Any]) -> Iterator[str]:
+    if seen := result.get("chosen_items_already_seen"):
+        yield f"{seen:,} chosen items are left out, as the bundle already has them among their user's seen items."
+    if not result["users"]:
+        yield "Retrieval: no user has a new positive event. Give events that are newer than the bundle's."
+        return
+    yield f"Retrieval, over {result['users']:,} users, {result['cold_users']:,} of them new:"
+    verdicts = {"better": "the model is better", "worse": "THE MODEL IS WORSE", "unclear": "no clear difference"}
+    for name, figures in {"model": result, **result["baselines"]}.items():
+        line = f"  {name.replace('_', ' '):18} recall@10 {figures['recall@10']:.4f}  ndcg@10 {figures['ndcg@10']:.4f}"
+        yield f"{line}  {verdicts.get(figures.get('verdict'), '')}".rstrip()

@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
+
+from tiercel import InputError
+from tiercel.bundle import batch, chosen_items
+from tiercel.cli.evaluate import evaluate
+
+COLUMNS = {"viewer": "viewer", "id": "film", "device": "device"}
+
+
+def test_figures_match_scikit_learn_and_a_count_by_hand(world, bundle, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(batch, "SCORED_AT_ONCE", 37)
+    monkeypatch.setattr(chosen_items, "USERS_AT_ONCE", 3)
+    rng = np.random.default_rng(0)
+    events = pd.DataFrame(
+        {
+            "viewer": rng.choice([*world.users, "new", "newer"], 300),
+            "film": rng.choice([*world.items[4:], "fresh", "fresher"], 300),
+            "stars": rng.choice([1, 3, 4, 5, np.nan], 300),
+            "device": rng.choice(["tv", "car", "bot"], 300),
+        }
+    )
+    events.to_parquet(tmp_path / "events")
+
+    evaluate(bundle, str(tmp_path / "events"), tmp_path / "out.json")
+
+    result = json.loads((tmp_path / "out.json").read_text())
+    kept = events[events["stars"].notna() & (events["device"] != "bot")]
+    assert (result["rows"], sum(result["dropped"].values())) == (len(kept), len(events) - len(kept))
+    assert result["unknown_share"] == pytest.approx(
+        {name: (~kept[column].isin(world.known[name])).mean() for name, column in COLUMNS.items()}
+    )
+    logits, liked = [world.logit(row.viewer, row.film, row.device) for row in kept.itertuples()], kept["stars"] >= 4
+    assert result["ranking"]["auc"] == pytest.approx(roc_auc_score(liked, logits), abs=1e-4)
+    assert result["ranking"]["log_loss"] == pytest.approx(log_loss(liked, expit(logits)), abs=1e-4)
+    assert result["ranking"]["labels"]["stars"]["rmse"] ** 2 == pytest.approx(mean_squared_error(kept["stars"], logits))
+
+    recalls, shown = [], set()
+    for user, films in kept[liked].groupby("viewer")["film"]:
+        if wanted := set(films) - set(world.seen_by(user)):
+            scores = world.item_vectors @ world.user_vector(user) if user in world.users else world.popularity
+            lists = [world.best(system, 10, world.seen_by(user)) for system in (scores, world.popularity)]
+            recalls.append([len(wanted & set(items)) / len(wanted) for items in lists])
+            shown.update(lists[0])
+    retrieval = result["retrieval"]
+    assert retrieval["users"] == len(recalls)
+    assert [retrieval["recall@10"], retrieval["baselines"]["popularity"]["recall@10"]] == pytest.approx(
+        np.mean(recalls, 0)
+    )
+    assert retrieval["coverage@10"] == pytest.approx(len(shown) / len(world.items))
+    assert f"recall@10 {retrieval['recall@10']:.4f}" in capsys.readouterr().out
+
+
+def test_events_that_the_bundle_has_met_and_one_class_are_said_plainly(bundle, tmp_path, capsys):
+    (tmp_path / "events").write_text("0002844::7::5::100::tv::calm\n")
+    evaluate(bundle, str(tmp_path / "events"))
+    printed = capsys.readouterr().out
+    assert "no user has a new positive event" in printed and "auc undefined" in printed
+
+
+def test_only_negative_events(bundle, tmp_path, capsys):
+    (tmp_path / "events").write_text("3::7::1::100::tv::calm\n")
+    evaluate(bundle, str(tmp_path / "events"))
+    assert "no user has a new positive event" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("viewer,film,device\n7,1,tv\n", "no column 'stars'"), ("viewer,film,stars,device\n7,1,5,bot\n", "no events")],
+)
+def test_a_file_that_cannot_be_judged_by_is_refused(bundle, tmp_path, text, message):
+    (tmp_path / "events").write_text(text)
+    with pytest.raises(InputError, match=message):
+        evaluate(bundle, str(tmp_path / "events"))
