@@ -1,6 +1,5 @@
 """The `tiercel` command: its subcommands, and how failures become exit codes."""
 
-import errno
 import sys
 
 import typer
@@ -9,12 +8,14 @@ from tiercel.cli.balance import balance
 from tiercel.cli.check import check
 from tiercel.cli.demo import demo
 from tiercel.cli.doctor import doctor
+from tiercel.cli.evaluate import evaluate
 from tiercel.cli.init import init
 from tiercel.cli.preprocess import preprocess
 from tiercel.cli.recommend import recommend
 from tiercel.cli.score import score
 from tiercel.cli.serve import serve
-from tiercel.errors import TiercelError
+from tiercel.cli.train import run, train
+from tiercel.errors import explain
 from tiercel.job.redaction import redact
 
 
@@ -31,9 +32,12 @@ def build_app() -> typer.Typer:
     app.command()(init)
     app.command()(check)
     app.command()(preprocess)
+    app.command()(train)
+    app.command()(run)
     app.command()(recommend)
     app.command()(score)
     app.command()(serve)
+    app.command()(evaluate)
     app.command()(balance)
     app.command()(doctor)
     return app
@@ -42,14 +46,8 @@ def build_app() -> typer.Typer:
 def main() -> None:
     try:
         build_app()(prog_name="tiercel")
-    except TiercelError as error:
-        _fail(str(error), error.exit_code)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    except Exception as error:
+        if (explained := explain(error)) is None:
             raise
-        _fail(f"The disk is full ({error}). Earlier outputs are untouched: free some space and run this again.", 1)
-
-
-def _fail(message: str, exit_code: int) -> None:
-    print(f"error: {redact(message)}", file=sys.stderr)
-    sys.exit(exit_code)
+        print(f"error: {redact(str(explained))}", file=sys.stderr)
+        sys.exit(explained.exit_code)
