@@ -84,6 +84,10 @@ class Entities:
         """The position of each id, or -1."""
         return np.maximum(self._vocabulary.positions(ids), -1)
 
+    def activity(self) -> np.ndarray:
+        """How many distinct items each user has met."""
+        return np.diff(self._offsets)
+
     def seen(self, nums: np.ndarray) -> Pairs:
         """The items that each of these users has met, oldest first; none for a num of -1."""
         starts = self._offsets[nums]

@@ -1,0 +1,41 @@
+"""A few users, with what they met beside what they are recommended."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiercel.bundle.audience import Audience
+from tiercel.bundle.contents import Bundle
+from tiercel.bundle.entities import Entities
+from tiercel.bundle.ready import ReadyLists
+from tiercel.bundle.recommending import Choice, recommend
+
+ITEMS_SHOWN = 6
+ACTIVITY_QUANTILES = (0.95, 0.7, 0.4, 0.1)
+
+
+@dataclass(frozen=True)
+class SampleUser:
+    user_id: str
+    items_met: int
+    history: list[str]  # newest first
+    recommended: list[str]
+
+
+def sample_users(bundle: Bundle) -> list[SampleUser]:
+    """From very active to barely so. They are not picked for how their lists look."""
+    users, items, ready = bundle.retrieval.users, bundle.retrieval.items, ReadyLists(bundle)
+    activity = users.activity()
+    active = activity.argsort(kind="stable")[(activity == 0).sum() :]
+    samples = []
+    for num in dict.fromkeys(active[int(q * len(active))] for q in ACTIVITY_QUANTILES if len(active)):
+        nums = np.array([num])
+        lists = ready.get(num, ITEMS_SHOWN, None) or recommend(bundle, Audience(nums), Choice(ITEMS_SHOWN))
+        history, recommended = _names(items, users.seen(nums)[1][::-1]), _names(items, lists.item_nums[0])
+        samples.append(SampleUser(users.ids[num].as_py(), int(activity[num]), history, recommended))
+    return samples
+
+
+def _names(items: Entities, nums: np.ndarray) -> list[str]:
+    titles = items.ids if items.titles is None else items.titles
+    return [titles[num].as_py() or items.ids[num].as_py() for num in nums[:ITEMS_SHOWN].tolist() if num >= 0]
