@@ -93,18 +93,23 @@ class BinaryMetrics:
 class RegressionMetrics:
     def __init__(self) -> None:
         self._sums = np.zeros(3)  # rows, squared errors, absolute errors
-        self._mean = self._spread = 0.0
+        self.mean = self._spread = 0.0
+
+    @property
+    def deviation(self) -> float:
+        """Of the labels, as is `mean`."""
+        return float(self._spread / self._sums[0]) ** 0.5
 
     def add(self, labels: np.ndarray, scores: np.ndarray) -> None:
         if len(labels):
             values = labels.astype(np.float64)
             errors = scores - values
             sums = np.array([len(values), errors @ errors, np.abs(errors).sum()])
-            self._absorb(sums, values.mean(), values.var() * len(values))
+            self._absorb(sums, float(values.mean()), values.var() * len(values))
 
     def merge(self, other: "RegressionMetrics") -> None:
         if other._sums[0]:
-            self._absorb(other._sums, other._mean, other._spread)
+            self._absorb(other._sums, other.mean, other._spread)
 
     def result(self, prior: float | None = None) -> dict[str, Any]:
         """`prior` is the training rows' mean, which the baseline predicts."""
@@ -113,13 +118,13 @@ class RegressionMetrics:
             return {"rows": 0}
         result = {"rows": int(rows), "rmse": (squared / rows) ** 0.5, "mae": absolute / rows}
         if prior is not None:
-            result["baseline_rmse"] = float(self._spread / rows + (self._mean - prior) ** 2) ** 0.5
+            result["baseline_rmse"] = float(self._spread / rows + (self.mean - prior) ** 2) ** 0.5
         return result
 
     def _absorb(self, sums: np.ndarray, mean: float, spread: float) -> None:
-        share, shift = sums[0] / (self._sums[0] + sums[0]), mean - self._mean
+        share, shift = sums[0] / (self._sums[0] + sums[0]), mean - self.mean
         self._spread += spread + shift**2 * self._sums[0] * share
-        self._mean += shift * share
+        self.mean += float(shift * share)
         self._sums += sums
 
 

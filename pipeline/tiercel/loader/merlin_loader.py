@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from merlin.io.parquet import ParquetDatasetEngine
 from merlin.schema import ColumnSchema, Schema
 
 from tiercel.loader.arrays import RAGGED, Batch
-from tiercel.loader.parts import Parts
+from tiercel.loader.parts import Parts, parquet_files
 from tiercel.loader.stream import plan, stream
 
 
@@ -37,11 +37,10 @@ class Loader(StockLoader):
         global_size: int | None = None,
         global_rank: int | None = None,
         schema: Schema | None = None,
-        _extra: Sequence[str] = (),
         _where: Mapping[str, int] | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
-            dataset = Dataset(os.fspath(dataset), engine="parquet", cpu=True)
+            dataset = open_dataset(Path(dataset))
         horovod_rank, horovod_size = _horovod_position()
         size = horovod_size if global_size is None else global_size
         rank = (horovod_rank if size > 1 else 0) if global_rank is None else global_rank
@@ -50,7 +49,7 @@ class Loader(StockLoader):
         super().__init__(dataset, batch_size, shuffle, global_size=size, global_rank=rank, drop_last=drop_last)
         if schema is not None:
             self.input_schema = schema
-        widths = {column.name: _width(column) for column in self.input_schema} | dict.fromkeys(_extra)
+        widths = {column.name: _width(column) for column in self.input_schema}
         self._parts = Parts(self._files_of(dataset), widths, _where)
         self._seed, self._epoch = seed, 0
         self._cursor: Iterator[Any] | None = None
@@ -122,16 +121,21 @@ class Loader(StockLoader):
 
     def _files_of(self, dataset: Dataset) -> list[Path]:
         """A data set that is not local Parquet, such as a workflow's lazy output, is written out once."""
-        if isinstance(dataset.engine, ParquetDatasetEngine) and not dataset.dtypes:
-            files = [Path(file) for file in dataset.engine._dataset.files]
-            if all(file.is_file() for file in files):
-                return files
+        if isinstance(dataset.engine, ParquetDatasetEngine) and not (dataset.dtypes or dataset.engine.filters):
+            paths = [Path(path) for path in dataset.engine.paths]
+            if all(path.exists() for path in paths):
+                return [file for path in paths for file in (parquet_files(path) if path.is_dir() else [path])]
         self._spilled = tempfile.TemporaryDirectory(prefix="tiercel-loader-")
         partitions = dataset.to_ddf().partitions
         files = [Path(self._spilled.name, f"{number}.parquet") for number in range(dataset.npartitions)]
         for file, partition in zip(files, partitions, strict=True):
             partition.compute(scheduler="synchronous").to_parquet(file, index=False)
         return files
+
+
+def open_dataset(path: Path) -> Dataset:
+    """Naming the partitions' size keeps Merlin from turning a whole row group into Python objects to measure it."""
+    return Dataset(str(path), engine="parquet", cpu=True, row_groups_per_part=1)
 
 
 def _width(column: ColumnSchema) -> int | None:

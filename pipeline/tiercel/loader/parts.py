@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from dask.utils import natural_sort_key
 
 from tiercel.errors import InputError
 from tiercel.loader.arrays import RAGGED, Column, to_column
@@ -16,6 +17,13 @@ from tiercel.loader.schedule import Span
 
 BLOCK_ROWS = 65_536
 _ASSUMED_RAGGED_LENGTH = 32
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """In the order in which Merlin reads them, without schemas and other side files."""
+    files = [file for file in folder.rglob("*") if file.suffix in (".parquet", ".parq", ".pq") and file.is_file()]
+    visible = [file for file in files if not any(part[0] in "._" for part in file.relative_to(folder).parts)]
+    return sorted(visible, key=lambda file: natural_sort_key(str(file)))
 
 
 @dataclass(frozen=True)

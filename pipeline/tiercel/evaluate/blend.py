@@ -1,0 +1,62 @@
+"""What is added to a model's scores, and how validation chooses it.
+
+Training sees all periods mixed, so it cannot know what is rising now; and the best top ten leans on popularity
+otherwise than the best likelihood does. Each term is part of the item vector, so retrieval stays one dot product.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from tiercel.evaluate.popularity import Popularity
+
+CHOICES = {
+    "item_item": (0.0, 0.5, 1.0, 2.0, 4.0, 8.0),
+    "trend": (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 5.0),
+    "popularity": (-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 1.0, 2.0, 4.0),
+    "half_life": (0.005, 0.01, 0.02, 0.05, 0.15),
+    "untrained": (-6.0, -2.0, 0.0),
+}
+# A smaller gain on validation is taken for noise.
+LEAST_GAIN = 0.002
+
+
+@dataclass(frozen=True)
+class Blend:
+    item_item: float = 0.0  # the weight of the linear item-to-item model
+    trend: float = 0.0  # of the log of recent over expected popularity
+    popularity: float = 0.0  # of the log of overall popularity
+    half_life: float = 0.02  # of "recent", as a share of the events
+    untrained: float = 0.0  # added to items that had no training row
+
+    def item_scores(self, now: Popularity, trained_counts: np.ndarray) -> np.ndarray:
+        """[items]. The model has learnt `trained_counts`, so the trend is measured against those."""
+        recent = now.lately(self.half_life)
+        rate = recent.sum() / max(trained_counts.sum(), 1)
+        trend = np.log(recent + 0.1 * rate * now.counts + 1) - np.log(1.1 * rate * trained_counts + 1)
+        scores = self.trend * trend + self.popularity * np.log1p(now.counts) + self.untrained * (trained_counts == 0)
+        return scores.astype(np.float32)
+
+
+def starting_blends(has_times: bool) -> list[Blend]:
+    """A few that span the range. The first serves where there is no validation."""
+    return [Blend(trend=1.0), Blend(), Blend(trend=1.5, popularity=0.5)] if has_times else [Blend()]
+
+
+def best_blend(starts: Iterable[Blend], terms: Iterable[str], measure: Callable[[Blend], float]) -> Blend:
+    """Climb from the best start, one term and one notch at a time."""
+    measure = cache(measure)
+    best, names = max(starts, key=measure), list(terms)
+    while True:
+        neighbours = [
+            replace(best, **{name: CHOICES[name][notch]})
+            for name in names
+            for notch in CHOICES[name].index(getattr(best, name)) + np.array([-1, 1])
+            if 0 <= notch < len(CHOICES[name]) and (name != "half_life" or best.trend)
+        ]
+        challenger = max(neighbours, key=measure, default=best)
+        if measure(challenger) <= measure(best) * (1 + LEAST_GAIN):
+            return best
+        best = challenger

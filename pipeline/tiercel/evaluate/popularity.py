@@ -1,0 +1,42 @@
+"""How often each item was chosen, overall and lately, counted from earlier events alone."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from tiercel.store.processed import PERIODS
+
+RECENT_SHARE = 0.05
+
+
+class Popularity:
+    """Counts over the first `splits` splits. Age is the share of those events that came later, so it has no unit."""
+
+    def __init__(self, path: Path, items: int, splits: int, repeats_count: bool) -> None:
+        table = pq.read_table(path, filters=[("split", "<", splits)])
+        self._items, self._nums = items, table["item_num"].to_numpy()
+        self._events, periods = table["events"].to_numpy(), table["period"].to_numpy()
+        self._choices = self._events if repeats_count else table["first_events"].to_numpy()
+        by_period = np.bincount(periods, self._events, PERIODS)
+        self._ages = (1 - np.cumsum(by_period) / max(by_period.sum(), 1))[periods]
+        self.has_times = np.count_nonzero(by_period) > 1
+        self.counts = self._total(self._choices)
+
+    def lately(self, half_life: float) -> np.ndarray:
+        """Counts in which an event's weight halves with each `half_life` of age."""
+        return self._total(self._choices * 0.5 ** (self._ages / half_life))
+
+    def baselines(self) -> dict[str, np.ndarray]:
+        """The scores of the lists that a model has to beat."""
+        overall = self._total(self._events)
+        if not self.has_times:
+            return {"popularity": overall}
+        tie_break = overall / (overall.max() + 1)
+        return {
+            "popularity": overall,
+            "recent_popularity": self._total(self._events * (self._ages < RECENT_SHARE)) + tie_break,
+        }
+
+    def _total(self, weights: np.ndarray) -> np.ndarray:
+        return np.bincount(self._nums, weights, self._items)

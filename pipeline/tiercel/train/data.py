@@ -1,0 +1,110 @@
+"""Processed data as training reads it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from merlin.io import Dataset
+from merlin.schema import Schema, Tags
+
+from tiercel.encoding.encoder import Encoder
+from tiercel.errors import InputError
+from tiercel.evaluate.ranking_metrics import RegressionMetrics, merged
+from tiercel.loader.arrays import Batch, to_batch
+from tiercel.loader.merlin_loader import Loader, open_dataset
+from tiercel.loader.parts import parquet_files
+from tiercel.models.heads import Target
+from tiercel.store.processed import Processed
+from tiercel.train.session import Session
+
+SCAN_ROWS = 16_384
+
+
+class TrainingData:
+    def __init__(self, session: Session, view: Processed) -> None:
+        self._session, self.view = session, view
+        self._datasets: dict[str, Dataset] = {}
+        self.schema = self._dataset("train").schema
+
+    def has(self, split: str) -> bool:
+        return self.view.split(split).is_dir()
+
+    def has_column(self, name: str) -> bool:
+        return name in pq.read_schema(parquet_files(self.view.split("train"))[0]).names
+
+    def id_of(self, tag: Tags) -> str | None:
+        return next(iter(self.schema.select_by_tag(tag).column_names), None)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.load(self.view.encoding)
+
+    @cached_property
+    def catalogue(self) -> Batch:
+        """Every item's features; a row's number is its item_num."""
+        return to_batch(pq.read_table(self.view.items, columns=self.schema.select_by_tag(Tags.ITEM).column_names))
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        labels = self._session.job.events.label
+        moments = [RegressionMetrics() for _ in labels]
+        for batch in self.scan("train", [label.output for label in labels]):
+            for label, state in zip(labels, moments, strict=True):
+                state.add(batch[label.output], batch[label.output])
+        totals = map(merged, zip(*self._session.workers.gather(moments), strict=True))
+        return [
+            Target(label.output, label.kind, label.weight, state.mean, state.deviation or 1.0)
+            for label, state in zip(labels, totals, strict=True)
+        ]
+
+    def training_loader(self, columns: Schema, batch_size: int, where: Mapping[str, int] | None = None) -> Loader:
+        size = self._session.workers.size
+        if batch_size < size:
+            raise InputError(f"`batch_size` is global, and {batch_size} rows cannot go round {size} workers. Raise it.")
+        loader = self._loader("train", columns, batch_size, shuffle=True, where=where)
+        if loader.schedule.rows < size:
+            raise InputError(f"{loader.schedule.rows} training rows cannot go round {size} workers. Use fewer.")
+        return loader
+
+    def scan(self, split: str, names: Sequence[str]) -> Iterator[Batch]:
+        """This worker's share of the split: all workers together see each row once."""
+        loader = self._loader(split, self.schema.select_by_name(list(names)), SCAN_ROWS * self._session.workers.size)
+        for batch in loader.arrays():
+            self._session.heartbeat.beat()
+            if batch:
+                yield batch
+
+    def rows(self, split: str) -> int:
+        return sum(pq.read_metadata(file).num_rows for file in parquet_files(self.view.split(split)))
+
+    def _loader(
+        self,
+        split: str,
+        columns: Schema,
+        batch_size: int,
+        shuffle: bool = False,
+        where: Mapping[str, int] | None = None,
+    ) -> Loader:
+        workers, seed = self._session.workers, self._session.job.seed
+        position = {"global_size": workers.size, "global_rank": workers.rank}
+        return Loader(self._dataset(split), batch_size, shuffle, seed=seed, schema=columns, _where=where, **position)
+
+    def _dataset(self, split: str) -> Dataset:
+        if split not in self._datasets:
+            self._datasets[split] = open_dataset(self.view.split(split))
+        return self._datasets[split]
+
+
+def user_tables(path: Path, wanted: range, rows_at_once: int = 4_096) -> Iterator[pa.Table]:
+    """The wanted rows of a table of users, in bounded pieces."""
+    file, first = pq.ParquetFile(path), 0
+    for group in range(file.num_row_groups):
+        rows = file.metadata.row_group(group).num_rows
+        start, stop = np.clip([wanted.start - first, wanted.stop - first], 0, rows)
+        first += rows
+        if start < stop:
+            table = file.read_row_group(group)
+            yield from (table.slice(at, min(rows_at_once, stop - at)) for at in range(start, stop, rows_at_once))

@@ -1,0 +1,70 @@
+"""What a training run has to do, settled before TensorFlow is imported."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiercel.bundle import layout
+from tiercel.errors import InputError
+from tiercel.job.schema import Job
+from tiercel.sources.fingerprint import inputs_key
+from tiercel.store.manifest import checksums, make_key, read_manifest
+from tiercel.store.processed import Processed
+from tiercel.store.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Plan:
+    data_key: str
+    bundle_key: str
+    rows: dict[str, int]
+    preprocess_seconds: float
+    up_to_date: bool
+    retraining: bool  # only the number of workers differs from the finished run
+
+
+def plan_training(job: Job, run: RunFolder, workers: int) -> Plan:
+    processed = _fresh_manifest(job, run)
+    if job.retrieval and job.retrieval.index == "faiss":
+        from tiercel.bundle.index import import_faiss
+
+        import_faiss()
+    earlier = None
+    if job.training.warm_start:
+        from tiercel.bundle.files import BundleFiles
+
+        if Path(job.training.warm_start).resolve() == run.bundle.resolve():
+            raise InputError(f"`warm_start` is {run.bundle}, which this run would replace. Use another --run-dir.")
+        earlier = BundleFiles(Path(job.training.warm_start)).fingerprint
+    include_seen = job.retrieval is not None and job.retrieval.include_seen
+    data_key = make_key(processed["key"], job.seed, earlier, include_seen, job.training.mixed_precision)
+    job_key = make_key(data_key, job.model_dump(mode="json", include={"retrieval", "ranking"}))
+    bundle_key = f"{job_key}-{workers}"
+    bundle = read_manifest(run.bundle, layout.KIND, layout.VERSION) or {"key": ""}
+    up_to_date = bundle["key"] == bundle_key == _results_key(run) and bundle["checksums"] == checksums(run.bundle)
+    retraining = bundle["key"] != bundle_key and bundle["key"].startswith(job_key)
+    return Plan(data_key, bundle_key, processed["rows"], processed["seconds"], up_to_date, retraining)
+
+
+def _fresh_manifest(job: Job, run: RunFolder) -> dict:
+    manifest = Processed(run.processed).manifest()
+    remedy = "Run `tiercel preprocess` first, or `tiercel run`, with the same --run-dir and --set."
+    if manifest is None:
+        raise InputError(f"There is no processed data in {run.processed}. {remedy}")
+    if manifest["job_key"] != make_key(job.data_settings()):
+        raise InputError(f"{run.processed} was made from other data settings than this job has. {remedy}")
+    changed = False
+    with suppress(InputError):  # A machine that only trains need not have the raw files.
+        changed = manifest["key"] != make_key(job.data_settings(), inputs_key(job))
+    if changed:
+        raise InputError(f"The input files have changed since {run.processed} was made. {remedy}")
+    return manifest
+
+
+def _results_key(run: RunFolder) -> str | None:
+    """Which bundle the metrics and the report describe: they are written after it, the report last."""
+    with suppress(OSError, ValueError):
+        if run.report.stat().st_mtime_ns >= run.metrics.stat().st_mtime_ns:
+            return json.loads(run.metrics.read_text()).get("key")
+    return None

@@ -1,0 +1,108 @@
+"""A trained two-tower model with the terms that validation adds to it: vectors in, vectors out."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tensorflow as tf
+from merlin.schema import Tags
+
+from tiercel.bundle.writing import RetrievalExport
+from tiercel.evaluate.blend import Blend
+from tiercel.evaluate.popularity import Popularity
+from tiercel.job.features import features_of
+from tiercel.loader.arrays import to_batch
+from tiercel.models.export import export_model
+from tiercel.models.heads import Target
+from tiercel.models.item_item import ItemItem, fit_item_item
+from tiercel.models.learner import Tensors, signature
+from tiercel.models.settings import RetrievalSettings
+from tiercel.models.two_tower import TwoTower
+from tiercel.store.processed import SEEN, SPLITS
+from tiercel.train.data import TrainingData, user_tables
+from tiercel.train.inference import on_arrays
+from tiercel.train.session import Session
+
+MOST_ITEM_ITEM_EVENTS = 3_000_000
+
+
+class Retriever:
+    """A user's vector is [tower / temperature, item-to-item, 1] and an item's is [tower, item-to-item, added score]."""
+
+    def __init__(self, session: Session, data: TrainingData, settings: RetrievalSettings, counts: np.ndarray) -> None:
+        """`counts` are each item's positive training rows."""
+        self._session, self._data, self.counts = session, data, counts
+        targets: list[Target] = data.targets if settings.model == "joint" else []
+        self.learner = learner = TwoTower(data.schema, settings, data.catalogue, counts, session.job.seed, targets)
+        beat = session.heartbeat.beat
+        self._queries = on_arrays(lambda x: {"vector": learner.queries(x)}, learner.user_features, beat)
+        self._items = on_arrays(lambda x: {"vector": learner.items(x)}, learner.item_features, beat)
+        history = next((feature.name for feature in features_of(session.job) if feature.role == "history"), None)
+        self.has_history = history is not None
+        self._unordered_history = None if session.job.events.time else history
+        self.takes_item_item = self._unordered_history is not None
+
+    def user_vectors(self, users: pa.Table, with_item_item: bool) -> np.ndarray:
+        features = to_batch(users.select(self.learner.user_features.column_names))
+        parts = [self._queries(features)["vector"] / np.float32(self.learner.settings.temperature)]
+        if with_item_item:
+            parts.append(self._item_item.user_vectors(users[SEEN].combine_chunks()))
+        return np.concatenate([*parts, np.ones((len(users), 1), np.float32)], axis=1)
+
+    def item_embeddings(self) -> np.ndarray:
+        return self._items(self._data.catalogue)["vector"]
+
+    def item_vectors(self, embeddings: np.ndarray, blend: Blend, now: Popularity) -> np.ndarray:
+        linear = [np.float32(blend.item_item) * self._item_item.outputs] if blend.item_item else []
+        return np.concatenate([embeddings, *linear, blend.item_scores(now, self.counts)[:, None]], axis=1)
+
+    def prepare_item_item(self) -> None:
+        """All workers call this together, before any of them needs the model alone."""
+        _ = self._item_item
+
+    def export(
+        self, bundle: Path, blend: Blend, now: Popularity, fallback: str, rerank_weight: float
+    ) -> RetrievalExport:
+        learner, users = self.learner, self._data.view.users
+        for name, function, features in (
+            ("query", lambda x: {"vector": self._query_graph(x, bool(blend.item_item))}, learner.user_features),
+            ("item", lambda x: {"vector": learner.items(x)}, learner.item_features),
+        ):
+            export_model(bundle / "models" / name, function, signature(features), ["vector"], learner.variables)
+        tables = user_tables(users, range(pq.read_metadata(users).num_rows))
+        return RetrievalExport(
+            item_vectors=self.item_vectors(self.item_embeddings(), blend, now),
+            user_vectors=np.concatenate([self.user_vectors(table, bool(blend.item_item)) for table in tables]),
+            popularity=now.baselines()[fallback],
+            embedding_dim=learner.settings.embedding_dim,
+            rerank_weight=rerank_weight,
+            baselines=now.baselines(),
+        )
+
+    def _query_graph(self, features: Tensors, with_item_item: bool) -> tf.Tensor:
+        """`user_vectors` for a user whom the bundle does not hold; their history stands in for all their items."""
+        tower = self.learner.queries(features) / self.learner.settings.temperature
+        parts = [tower]
+        if with_item_item and self._unordered_history:
+            by_code = np.zeros((len(self.learner.nums_by_code), self._item_item.inputs.shape[1]), np.float32)
+            by_code[self._data.catalogue[self.learner.item_id]] = self._item_item.inputs
+            summed = tf.reduce_sum(tf.gather(by_code, features[self._unordered_history]), 1)
+            parts.append(tf.math.l2_normalize(summed, 1))
+        return tf.concat([*parts, tf.ones_like(tower[:, :1])], 1)
+
+    @cached_property
+    def _item_item(self) -> ItemItem:
+        """Fitted on the training rows, of a sample of the users if they are many."""
+        data, workers = self._data, self._session.workers
+        user_id, item_id = data.schema.select_by_tag(Tags.USER_ID).first.name, self.learner.item_id
+        stride = -(-data.rows(SPLITS[0]) // MOST_ITEM_ITEM_EVENTS)
+        pairs = [np.empty((2, 0), np.int32)]
+        for batch in data.scan(SPLITS[0], [user_id, item_id]):
+            both = np.stack([batch[user_id], self.learner.nums_by_code[batch[item_id]]])
+            pairs.append(both[:, batch[user_id] % stride == 0])
+        users, items = np.concatenate(workers.gather(np.concatenate(pairs, axis=1)), axis=1)
+        self._session.heartbeat.enter("retrieval, fitting the item-to-item term", patient=True)
+        seed = self._session.job.seed
+        return workers.broadcast(fit_item_item(users, items, len(self.counts), seed) if workers.leads else None)

@@ -1,0 +1,75 @@
+"""A run's results in a few plain lines, and what in them deserves a warning."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tiercel.evaluate.retrieval_metrics import K
+
+Results = Mapping[str, Any]
+
+
+def summary_lines(metrics: Results) -> Iterator[str]:
+    split, result = _judged(metrics, "retrieval")
+    if result.get("users"):
+        yield f"Retrieval on {split}, {result['users']:,} users, against the whole catalogue:"
+        names = [f"{measure}@{K}" for measure in ("ndcg", "recall", "mrr", "hit_rate", "coverage")]
+        yield " " * 21 + "".join(f"{name:>13}" for name in names) + "   95% interval of ndcg"
+        for system, own in {metrics["retrieval"]["model"]: result, **result["baselines"]}.items():
+            figures = "".join(f"{own[name]:13.4f}" for name in names)
+            yield f"  {system.replace('_', ' '):19}{figures}   {_span(own['intervals'][names[0]])}"
+        yield "  " + "; ".join(
+            f"{own['users']:,} {name} users: ndcg {own[names[0]]:.4f}" for name, own in result["by_user"].items()
+        )
+        yield f"  {result['chosen_cold_items']:,} of {result['chosen_items']:,} chosen items had no earlier event"
+        if result["users_with_nothing_new"]:
+            yield f"  {result['users_with_nothing_new']:,} more users chose only items that they had seen"
+        if rerank := metrics["retrieval"].get("rerank"):
+            outcome = "on" if rerank["weight"] else "off"
+            yield f"  reranking is {outcome}: valid ndcg {rerank['valid_with']:.4f} with, {rerank['valid_without']:.4f} without"
+    split, result = _judged(metrics, "ranking")
+    if result:
+        yield f"Ranking on {split}, {result['rows']:,} rows:"
+        for name, own in result.get("labels", {"": result}).items():
+            yield f"  {name + ': ' if name else ''}{_label_line(own)}"
+        for name, own in result.get("by_user", {}).items():
+            yield f"  {own['rows']:,} rows of {name} users: {_label_line(own)}"
+
+
+def shortfalls(metrics: Results) -> Iterator[str]:
+    split, result = _judged(metrics, "retrieval")
+    if result and not result["users"]:
+        yield f"No {split} user chose a new item, so retrieval could not be judged. See `retrieval.include_seen`."
+    for name, baseline in result.get("baselines", {}).items():
+        if baseline["verdict"] != "better":
+            how = "is worse than" if baseline["verdict"] == "worse" else "does not clearly beat"
+            yield (
+                f"Retrieval {how} {name.replace('_', ' ')} on {split}: its lead in ndcg@{K} is "
+                f"{baseline['lead']:+.4f} (95% interval {_span(baseline['lead_interval'])})."
+            )
+    split, result = _judged(metrics, "ranking")
+    for name, own in result.get("labels", {"the label": result} if result else {}).items():
+        error = "rmse" if "rmse" in own else "log_loss"
+        if own[error] >= own[f"baseline_{error}"]:
+            yield f"Ranking does not beat a constant guess at {name} on {split}."
+        if error == "log_loss" and own["auc"] is None:
+            yield f"The {split} rows have one class of {name}, so there is no AUC."
+
+
+def _judged(metrics: Results, section: str) -> tuple[str, Results]:
+    results = metrics.get(section, {})
+    split = "test" if "test" in results else "valid"
+    return split, results.get(split, {})
+
+
+def _label_line(result: Results) -> str:
+    if "rmse" in result:
+        return f"rmse {result['rmse']:.4f} (a constant guess: {result['baseline_rmse']:.4f}), mae {result['mae']:.4f}"
+    auc = "" if result["auc"] is None else f"auc {result['auc']:.4f} ({_span(result['auc_interval'])}), "
+    return (
+        f"{auc}log loss {result['log_loss']:.4f} (a constant guess: {result['baseline_log_loss']:.4f}), "
+        f"calibration error {result['calibration_error']:.4f}"
+    )
+
+
+def _span(interval: list[float]) -> str:
+    return f"{interval[0]:.4f} to {interval[1]:.4f}"

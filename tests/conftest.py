@@ -1,0 +1,50 @@
+"""Fixtures that tests all over the tree share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tiercel.sample.writing import write_sample
+from tiercel.store.run_folder import RunFolder
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Importing Merlin's models would start MPI in the test process, and launchers refuse to run inside an MPI process.
+sys.modules.setdefault("horovod", None)
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def tiercel():
+    """Runs the command in a process of its own, and checks its exit status."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "tiercel", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained_job(tmp_path_factory):
+    return write_sample(tmp_path_factory.mktemp("trained"), users=400, items=150, events=8_000)
+
+
+@pytest.fixture(scope="session")
+def trained(tiercel, trained_job):
+    """The run folder of a small sample with both models. Tests that change it work on a copy."""
+    run = RunFolder(trained_job.parent / "run")
+    tiercel("run", trained_job, "--run-dir", run.root)
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return SHARED_DATA
