@@ -38,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         "--stock",
         choices=["auto", "both", *STOCK_WORKERS, "none"],
         default="auto",
-        help="stock preprocesses in one process or on two Dask workers: `auto` picks by a small trial, `both` runs "
+        help="stock preprocesses in one process or on two Dask workers: `auto` picks by small trials, `both` runs "
         "both at full size, and `none` measures Tiercel alone",
     )
     add("--stock-learning-rate", type=float, default=0.01, metavar="RATE", help="of Adagrad; default: %(default)s")

@@ -14,7 +14,7 @@ Result = dict[str, Any]
 
 STOCK_WORKERS = {"process": 0, "workers": 2}
 TASKS = {"clicks": ("ranking", "auc"), "lists": ("retrieval", "recall@10")}
-TRIAL_SHRINK, TRIAL_FILES = 20, 4
+TINY_ROWS, TRIAL_SHRINK, TRIAL_FILES = 2_000, 20, 4
 
 
 class Contest:
@@ -76,8 +76,13 @@ class Contest:
         return measure(*command, cwd=folder).with_answer()
 
     def _estimate_stock_settings(self) -> dict[str, float]:
-        """From a small trial. Only the work is scaled up, since starting workers costs the same at any size."""
-        trial, rows = self._folder / "trial", self.rows // TRIAL_SHRINK
-        write_workload(self.workload, rows, trial, rows_per_file=-(-rows * 9 // (10 * TRIAL_FILES)))
-        runs = {name: self._encode(trial, name) for name in STOCK_WORKERS}
-        return {name: run["seconds"] + (TRIAL_SHRINK - 1) * run["working_seconds"] for name, run in runs.items()}
+        """A line through two small trials: one alone would count the workers' fixed costs many times over."""
+        small = max(self.rows // TRIAL_SHRINK, 2 * TINY_ROWS)
+        seconds = {}
+        for rows in (TINY_ROWS, small):
+            trial = self._folder / f"trial-{rows}"
+            write_workload(self.workload, rows, trial, rows_per_file=-(-rows // TRIAL_FILES))
+            seconds[rows] = {name: self._encode(trial, name)["working_seconds"] for name in STOCK_WORKERS}
+        scale = (self.rows - TINY_ROWS) / (small - TINY_ROWS)
+        fixed = seconds[TINY_ROWS]
+        return {name: fixed[name] + max(seconds[small][name] - fixed[name], 0) * scale for name in STOCK_WORKERS}
