@@ -32,10 +32,10 @@ def test_lists_of_one_length_by_chance_stay_ragged(fit, frame):
 
 @pytest.mark.parametrize("pad", [False, True])
 def test_null_lists_null_elements_and_a_null_first_row(fit, frame, values, pad):
-    data = frame(l=[None, None, ["a", None], ["a", "b"], [], []])
+    data = frame(l=[None, ["a", None], [], ["a", "b"], None, ["c"]])
     workflow = fit(["l"] >> ops.Categorify() >> ops.ListSlice(2, pad=pad) >> ops.ValueCount(), data)
     empty = [0, 0] * pad
-    assert values(workflow.transform(data)["l"]) == [empty, empty, [3, 1], [3, 4], empty, empty]
+    assert values(workflow.transform(data)["l"]) == [empty, [3, 1], empty, [3, 4], empty, [5, *empty[1:]]]
     assert values(workflow.transform(frame(l=[None]))["l"]) == [empty]
     assert workflow.output_schema["l"].is_list
 

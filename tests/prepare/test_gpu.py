@@ -11,14 +11,14 @@ from tiercel.prepare.devices import gpu_problem
 def assert_same_meaning(first, second):
     """Ids that are equally frequent may swap codes."""
     assert first.manifest()["columns"] == second.manifest()["columns"]
-    assert first.contents().keys() == second.contents().keys()
+    assert first.contents().keys() == {name for name in second.contents() if not name.startswith("workflow")}
     assert first.table("train").schema == second.table("train").schema
     schemas = [nvt.Dataset(str(output.split("train")), engine="parquet").schema for output in (first, second)]
     for column in schemas[0]:
         other = schemas[1][column.name]
-        assert (column.tags, column.dtype, column.shape, column.int_domain) == (
+        assert (column.tags, column.dtype.to_numpy, column.shape, column.int_domain) == (
             other.tags,
-            other.dtype,
+            other.dtype.to_numpy,
             other.shape,
             other.int_domain,
         )

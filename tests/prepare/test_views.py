@@ -85,7 +85,7 @@ def test_nothing_is_learnt_from_held_out_rows(prepare):
 
     def run(c, x, items):
         columns = {"c": ["a", "b"] * 40 + [c] * 20, "l": [["a"]] * 80 + [items] * 20, "y": [0, 1] * 50}
-        return prepare(job, 3, events={**columns, **dict.fromkeys(fills, [None, *range(79), *[x] * 20])})
+        return prepare(job, 3, events={**columns, **dict.fromkeys(fills, (None, *range(79), *[x] * 20))})
 
     clean, planted = run("a", 1, ["a"]), run("leak", 10**9, ["leak"] * 9)
     assert planted.encoder.rules == clean.encoder.rules
@@ -113,7 +113,9 @@ def test_vocabulary_limits(prepare):
         "c": {"hash_buckets": 5},
         "d": {"hash_buckets": 5, "max_size": 8},
     }
-    output = prepare(ranking(categorical=limits), events={**dict.fromkeys(limits, list("xxxyyzxxxx")), "y": [0, 1] * 5})
+    output = prepare(
+        ranking(categorical=limits), events={**dict.fromkeys(limits, tuple("xxxyyzxxxx")), "y": [0, 1] * 5}
+    )
     vocabularies = map(output.encoder.vocabulary, limits)
     assert [("".join(v.values.to_pylist()), v.size) for v in vocabularies] == [("xy", 5), ("x", 4), ("", 7), ("x", 8)]
 

@@ -1,7 +1,8 @@
 """Ids to codes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,25 @@ from merlin.dag import ColumnSelector
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.counting import Counts
-from tiercel.encoding.lists import elements_of
+from tiercel.encoding.lists import elements_of, is_list
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
 from tiercel.ops.fitting import Summarising
 from tiercel.ops.frames import shaped_like, to_arrow, with_columns
 from tiercel.sources.values import id_text
 
 Setting = int | Mapping[str, int | None] | None
+_LISTS = "\0lists"  # no column's name
+
+
+@dataclass(frozen=True)
+class _ListColumns:
+    """Pandas cannot tell that a column of nulls alone holds lists, so the fit remembers which do."""
+
+    names: frozenset[str]
+
+    @classmethod
+    def merge(cls, parts: Sequence["_ListColumns"]) -> "_ListColumns":
+        return cls(frozenset().union(*(part.names for part in parts)))
 
 
 class Categorify(Summarising):
@@ -52,6 +65,7 @@ class Categorify(Summarising):
         self.dtype, self.name_sep = dtype, name_sep
         self.shared, self.uncounted = dict(shared or {}), set(uncounted)
         self.vocabularies: dict[str, Vocabulary] = {}
+        self._lists: frozenset[str] = frozenset()
 
     def compute_selector(
         self,
@@ -66,22 +80,28 @@ class Categorify(Summarising):
             self.shared.update(dict.fromkeys(group.names, self.name_sep.join(group.names)))
         return parents_selector
 
-    def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Counts]:
+    def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Any]:
+        columns = {name: _column(frame[name]) for name in selector.names}
         found: dict[str, list[Counts]] = {}
         for name in selector.names:
             if name not in self.uncounted:
-                found.setdefault(self._owner(name), []).append(Counts.of(_ids(_column(frame[name]))))
-        return {owner: parts[0] if len(parts) == 1 else Counts.merge(parts) for owner, parts in found.items()}
+                found.setdefault(self._owner(name), []).append(Counts.of(_ids(columns[name])))
+        counts = {owner: parts[0] if len(parts) == 1 else Counts.merge(parts) for owner, parts in found.items()}
+        return {**counts, _LISTS: _ListColumns(frozenset(name for name in columns if is_list(columns[name])))}
 
-    def fit_finalize(self, dask_stats: Mapping[str, Counts]) -> None:
+    def fit_finalize(self, dask_stats: Mapping[str, Any]) -> None:
+        counts = dict(dask_stats)
+        self._lists = counts.pop(_LISTS).names
         with ThreadPoolExecutor(CPU_COUNT) as pool:
-            vocabularies = pool.map(self._vocabulary, dask_stats, dask_stats.values())
-            self.vocabularies = dict(zip(dask_stats, vocabularies, strict=True))
+            vocabularies = pool.map(self._vocabulary, counts, counts.values())
+            self.vocabularies = dict(zip(counts, vocabularies, strict=True))
 
     def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
         encoded = {}
         for name in col_selector.names:
             column = _column(df[name])
+            if name in self._lists and column.null_count == len(column):
+                column = pa.nulls(len(column), pa.list_(pa.string()))
             codes = self.vocabularies[self._owner(name)].encode(_ids(column))
             encoded[name] = shaped_like(column, codes.astype(self.output_dtype, copy=False))
         return with_columns(df, encoded)

@@ -7,16 +7,17 @@ fitted fills, vectors) stay with ours, in the same workflow.
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import dask.dataframe as dd
+import numpy as np
 import nvtabular as nvt
 import pyarrow as pa
 from merlin.core.utils import device_mem_size, set_dask_client
 from merlin.dag.executors import DaskExecutor
-from merlin.schema import Schema
+from merlin.schema import ColumnSchema, Schema
 
 from tiercel.encoding import numbers
 from tiercel.encoding.encoder import Encoder
@@ -85,12 +86,13 @@ class _StockFitted(Fitted):
 
     @property
     def schema(self) -> Schema:
-        """Stock names a shared vocabulary after all of its columns."""
+        """Stock names a shared vocabulary after all of its columns, and records paths in the scratch folder."""
         schema = self.workflow.output_schema.copy()
         for name, rule in self.encoder.rules.items():
             if rule.vocabulary:
                 domain = domain_properties(rule.vocabulary, self.encoder.vocabulary(name).size)
-                schema[name] = replace(schema[name], properties=domain)
+                dims = (None, rule.length) if rule.length else None
+                schema[name] = ColumnSchema(name, schema[name].tags, domain, np.int32, dims=dims)
         return schema
 
 
