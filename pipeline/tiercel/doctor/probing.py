@@ -72,6 +72,11 @@ def _facts(name: str, module: Any) -> dict[str, Any]:
 def _answer(answers: Path, modules: Sequence[str]) -> None:
     with answers.open("a") as file:
         for name in modules:
+            # Merlin starts Horovod if it finds it. A job in one process hides it, and so is not hurt by a broken one.
+            if name == "merlin.models.tf":
+                sys.modules["horovod"] = None  # type: ignore[assignment]
+            elif name == "horovod.tensorflow":
+                sys.modules.pop("horovod", None)
             print(json.dumps(asdict(_probe(name))), file=file, flush=True)
 
 
