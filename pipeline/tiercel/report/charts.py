@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 340, 220
-LEFT, RIGHT, TOP, BOTTOM = 46, 328, 10, 182
+LEFT, RIGHT, TOP, BOTTOM = 54, 326, 10, 180
 MAX_DOTS = 30
 
 Point = Sequence[float]

@@ -49,8 +49,9 @@ def judge_ranking(section: Figures) -> list[Judged]:
 
 def learning_charts(name: str, section: Figures) -> list[Chart]:
     epochs, best = section.get("epochs", []), section.get("best_epoch")
+    monitor = (section.get("monitor") or "score").removeprefix("valid ").replace("ndcg", "NDCG")
     charts = []
-    for key, title in (("valid", f"validation {_spoken(section.get('monitor', 'score'))}"), ("loss", "training loss")):
+    for key, title in (("valid", f"validation {monitor}"), ("loss", "training loss")):
         points = [(epoch["epoch"], epoch.get(key)) for epoch in epochs]
         mark = next((point for point in points if point[0] == best), None)
         charts.append(line_chart(f"{name}: {title}", "epoch", [Line("", "model", points)], mark=mark, whole_x=True))
@@ -116,7 +117,7 @@ def _ranking_verdict(figures: Figures) -> Verdict:
         return Verdict(
             "unclear", "The ranker orders rows well, but its log loss is no better than a constant's", detail
         )
-    return Verdict("good", f"The ranker beats chance, with an AUC of {figures['auc']:.3f}", detail)
+    return Verdict("good", f"The ranker beats chance: AUC {figures['auc']:.3f}", detail)
 
 
 def _spoken(name: str) -> str:
