@@ -8,23 +8,25 @@ from contextlib import contextmanager
 
 PLAIN_LINE_SECONDS = 10.0
 
-_muted = threading.Event()
+_diversions: list[Callable[[str], object] | None] = []
 
 
-def mute() -> None:
-    """Print nothing more from this process: all but one of many workers do this."""
-    _muted.set()
+def divert(listener: Callable[[str], object] | None) -> None:
+    """Send this process's lines elsewhere, or nowhere: of many workers, only one is heard."""
+    _diversions.append(listener)
 
 
 def say(text: str) -> None:
-    if not _muted.is_set():
+    if not _diversions:
         print(text, file=sys.stderr, flush=True)
+    elif listener := _diversions[-1]:
+        listener(text)
 
 
 @contextmanager
 def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a step of `total` units. Yields a thread-safe function that adds finished units."""
-    if sys.stderr.isatty() and not _muted.is_set():
+    if sys.stderr.isatty() and not _diversions:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 

@@ -40,7 +40,7 @@ def train(
         raise InputError("--ray-workers starts its own workers. Run it without horovodrun.")
     gc.set_threshold(100_000)  # Importing TensorFlow makes so many objects that collecting them is slow.
     if ray_workers:
-        from tiercel.train.ray_launch import train_on_ray
+        from tiercel.train.ray.driver import train_on_ray
 
         train_on_ray(job, folder, ray_workers, ray_address, device.value)
     else:

@@ -29,7 +29,7 @@ def train_here(job: Job, run: RunFolder, workers: Workers, device: str) -> None:
     if workers.size == 1:
         keep_horovod_out()
     if not workers.leads:
-        progress.mute()
+        progress.divert(None)
     with ExitStack() as held:
         try:
             plan = None

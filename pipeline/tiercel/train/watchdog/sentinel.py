@@ -82,7 +82,8 @@ class Sentinel:
             print(report, file=sys.stderr, flush=True)
             if self._folder:
                 with suppress(OSError):
-                    (self._folder / REPORT).write_text(report + "\n")
+                    (self._folder / f".{REPORT}").write_text(report + "\n")
+                    (self._folder / f".{REPORT}").replace(self._folder / REPORT)
         elif self._folder:
             written = self._folder / REPORT
             _wait_until(written.exists)
