@@ -24,9 +24,11 @@ HEADER, BODY = CLEAN.split("\n", 1)
 
 SAME_DATA = {
     "clean": CLEAN,
-    **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in ("\t", ";", "|", "::", ", ")},
+    **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in ("\t", ";", "|", "::", ", ", "\x01")},
     "decimal commas": CLEAN.replace(",", ";").replace("2.5", "2,5").replace("1200", "1.200"),
     "thousands": CLEAN.replace("1200", '"1,200"'),
+    "spaces": CLEAN.replace("Heat,", "Heat,NA").replace(",", " "),
+    "zeros kept from a spreadsheet": CLEAN.replace("007", '="007"'),
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in two members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -104,7 +106,14 @@ def test_a_list_separator_is_not_taken_for_the_delimiter(read, write):
 
 
 def test_one_column(read, write):
-    assert read(write("user_id\n7\n\n008\n"), {"user_id": "id"}) == [("7",), ("008",)]
+    assert read(write("user\n7\n\nAnn Lee\nuser\n"), {"user": "id"}) == [("7",), ("Ann Lee",), ("user",)]
+
+
+def test_stray_quotes_cannot_swallow_rows(read, write):
+    path = write('id\ttitle\n1\t"Weird\n2\tUp\n3\t12"\n')
+    with pytest.raises(InputError, match=r"line 2: .*joins whole rows.*csv\.quote"):
+        read(path, {"title": "text"})
+    assert read(path, {"title": "text"}, csv={"quote": ""}) == [('"Weird',), ("Up",), ('12"',)]
 
 
 def test_a_file_without_a_header_asks_for_its_columns(read, write):

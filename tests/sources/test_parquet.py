@@ -18,7 +18,7 @@ from tiercel.sources.limits import PIECE_ROWS
 
 def save(path, columns, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.table(columns), path, **options)
+    pq.write_table(pa.table(columns) if isinstance(columns, dict) else columns, path, **options)
     return path
 
 

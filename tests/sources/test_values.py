@@ -86,6 +86,9 @@ def test_numbers(texts, numbers):
 def test_a_lone_comma_before_three_digits_is_refused_until_it_is_settled():
     with pytest.raises(InputError, match=r"row 2: '1,234'.*csv\.decimal"):
         typed(["5", "1,234"], "number")
+    with pytest.raises(InputError, match=r"row 2: '2\.500'.*csv\.decimal"):
+        typed(["12", "2.500"], "number")
+    assert typed(["12", "2.500", "0.5"], "number") == [12, 2.5, 0.5]
     assert typed(["1,234"], "number", decimal=",") == [1.234]
     assert typed(["1,234"], "number", decimal=".") == [1234]
 
@@ -137,6 +140,7 @@ def test_one_instant_in_every_spelling(stored):
 
 
 def test_dates_midnight_and_fractions():
+    assert typed([0, 0, SECONDS * 1000], "time") == [0, 0, SECONDS * 10**6]
     assert typed([date(2024, 1, 31)], "time") == typed([20240131], "time") == [micros(2024, 1, 31)]
     assert typed(["1/31/2024 12:05 AM", "2024-01-31 00:05:00,25", "NaT"], "time") == [
         micros(2024, 1, 31, 0, 5),
@@ -157,6 +161,7 @@ def test_the_job_settles_what_the_values_cannot():
     [
         (["01/02/2024"], "time.day_first"),
         (["31/01/2024", "01/31/2024"], "time.day_first"),
+        (["24-01-31"], "time.format"),
         (["2023-02-29"], "is not a time"),
         (["2024-01-31 25:00"], "is not a time"),
         (["2024-01-31 10:00 EST"], "is not a time"),
@@ -212,5 +217,5 @@ def test_limits_and_wrong_kinds():
         typed(pa.ListArray.from_arrays([0, 1_000_001], np.zeros(1_000_001, np.int8)), "id_list")
     with pytest.raises(InputError, match="multi_hot"):
         typed([[1, 2]], "id")
-    with pytest.raises(InputError, match="which is no number"):
+    with pytest.raises(InputError, match="cannot be read as numbers"):
         typed([datetime(2024, 1, 1)], "number")

@@ -39,9 +39,10 @@ def find_name(wanted: str, names: Sequence[str], where: str) -> str | None:
     return matches[0] if matches else None
 
 
-def missing_column(wanted: str, names: Sequence[str], where: str) -> InputError:
+def missing_column(wanted: str, names: Sequence[str], where: str, may_lack_header: bool = False) -> InputError:
     shown = ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN])
     more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
     nearest = difflib.get_close_matches(wanted, [name[:200] for name in names], n=1)
-    remedy = f"Did you mean {nearest[0]!r}?" if nearest else "Name one of those in the job."
+    otherwise = ", or set `csv.columns` if the file has no header" if may_lack_header else ""
+    remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Name one of those in the job{otherwise}."
     return InputError(f"{where} has no column {wanted!r}; it has {shown}{more}. {remedy}")

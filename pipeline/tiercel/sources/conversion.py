@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tiercel.sources.arrays import may_contain
 from tiercel.sources.bad_rows import BadRows
 from tiercel.sources.columns import Column
 from tiercel.sources.files import SourceFile
 from tiercel.sources.limits import PIECE_ROWS, PIECE_VALUES
-from tiercel.sources.numbers import decimal_marks
+from tiercel.sources.numbers import decimal_marks, raises_doubt
 from tiercel.sources.parquet import Piece
 from tiercel.sources.raw import BadRow, RawBatch
 from tiercel.sources.source import Source
@@ -66,7 +65,7 @@ class Converter:
             for name, array in batch.columns.items()
             if self._columns[name].kind == "number" and array.type == pa.string()
         ]
-        if not any(may_contain(text, b",") for text in texts):
+        if not any(raises_doubt(text) for text in texts):
             return None
         marks = set().union(*(decimal_marks(text) for text in texts))
         return marks.pop() if len(marks) == 1 else None

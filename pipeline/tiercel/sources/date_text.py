@@ -16,6 +16,7 @@ _ZONE = r" *(?:z|utc|gmt)? *(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minu
 _CLOCK = rf"(?:(?:[t_:]|,? +(?:at )?){_TIME}{_ZONE})?"
 _COMPACT_CLOCK = rf"(?:[t _]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?{_ZONE})?"
 _DAY_OR_MONTH_FIRST = rf"^{_WEEKDAY}(?P<month>\d\d?)[-/.] ?(?P<day>\d\d?)[-/.] ?{_YEAR}{_CLOCK}$"
+_YEAR_AT_EITHER_END = r"^\d\d-\d\d-\d\d(\D|$)"  # 24-01-31
 _SPELLINGS = (
     rf"^(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_CLOCK}$",
     _DAY_OR_MONTH_FIRST,
@@ -29,7 +30,7 @@ _SPELLINGS = (
 
 def day_orders(text: pa.Array) -> set[bool] | None:
     """The values of `day_first` that some date proves, as 31/01/2024 does. None if no date raises the question."""
-    found = pc.extract_regex(_lower(text), _DAY_OR_MONTH_FIRST).drop_null()
+    found = pc.extract_regex(_candidates(text), _DAY_OR_MONTH_FIRST).drop_null()
     if len(found) == 0:
         return None
     fields = _fields(found)
@@ -39,12 +40,12 @@ def day_orders(text: pa.Array) -> set[bool] | None:
 
 
 def needs_day_order(text: pa.Array) -> np.ndarray:
-    return matches(_lower(text), _DAY_OR_MONTH_FIRST)
+    return matches(_candidates(text), _DAY_OR_MONTH_FIRST)
 
 
 def read_dates(text: pa.Array, day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
     """Microseconds since 1970 in UTC, and which values were read."""
-    text = _lower(text)
+    text = _candidates(text)
     micros, read = np.zeros(len(text), np.int64), np.zeros(len(text), bool)
     left = np.flatnonzero(as_mask(text.is_valid()))
     for spelling in _SPELLINGS:
@@ -61,7 +62,8 @@ def read_dates(text: pa.Array, day_first: bool | None) -> tuple[np.ndarray, np.n
     return micros, read
 
 
-def _lower(text: pa.Array) -> pa.Array:
+def _candidates(text: pa.Array) -> pa.Array:
+    text = null_where(text, matches(text, _YEAR_AT_EITHER_END))
     return pc.utf8_lower(pc.replace_substring_regex(text, r"[\x{a0}\x{202f}]", " "))
 
 

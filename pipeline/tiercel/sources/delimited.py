@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from tiercel.errors import InputError
 from tiercel.job.schema import Csv, Table
-from tiercel.sources.arrays import NULL_IDS, matches, one_array
+from tiercel.sources.arrays import NULL_IDS, matches, may_contain, one_array
 from tiercel.sources.columns import plain_name
 from tiercel.sources.dialect import Dialect, detect_dialect
 from tiercel.sources.files import SourceFile
@@ -128,7 +128,10 @@ class _BlockReader:
             if fields is None:
                 problem = "a quote is not closed. Correct it, or set `csv.quote: ''` if quotes are plain text"
                 malformed.append(BadRow(line + first, problem, lines[first]))
-            elif is_blank(fields) or self._is_header(fields):
+            elif end - first > 1 and self._are_rows(lines[first:end]):
+                problem = "a quote here joins whole rows into one. Set `csv.quote: ''` if quotes are plain text"
+                malformed.append(BadRow(line + first, problem, "\n".join(lines[first:end])))
+            elif is_blank(fields) or (self._is_header(fields) and (width > 1 or line + first == 1)):
                 continue
             elif len(fields) == width or (len(fields) > width and is_blank(fields[width:])):
                 rows.append(fields)
@@ -142,6 +145,11 @@ class _BlockReader:
         }
         return RawBatch(columns, numbers, malformed), held
 
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Writers of these dialects seldom quote, and real text seldom holds their delimiter."""
+        delimiter, width = self._dialect.delimiter, self._dialect.width
+        return delimiter in ("\t", "::") and width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
+
     def _is_header(self, fields: list[str]) -> bool:
         if fields[0].strip()[:1].isdigit():
             return False
@@ -150,5 +158,7 @@ class _BlockReader:
 
     def _tidy(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim_whitespace(text)
+        if may_contain(text, b"="):  # `="007"` keeps a spreadsheet from dropping the zeros
+            text = pc.replace_substring_regex(text, '^="(.*)"$', r"\1")
         null = pc.is_in(text, value_set=self._nulls)
         return pc.if_else(null, None, text) if null.true_count else text

@@ -14,6 +14,7 @@ from tiercel.sources.records import is_blank, split_records
 from tiercel.sources.streams import text_blocks
 
 DELIMITERS = ("::", "\t", ";", ",", "|")  # a tie goes to the one that is least likely inside a value
+LAST_RESORTS = ("\x01", " ")  # Hive's, and that of many research data sets
 SAMPLE_LINES = 200
 SAMPLE_BYTES = 2**18
 TITLE_ROWS = 30
@@ -40,7 +41,7 @@ def detect_dialect(file: SourceFile, csv: Csv, expected: Collection[str] = ()) -
     skipped = csv.skip_rows or 0
     quote = '"' if csv.quote is None else csv.quote
     lines = _first_lines(file, csv.encoding, skipped)
-    delimiters = [csv.delimiter.replace("\\t", "\t")] if csv.delimiter else DELIMITERS
+    delimiters = [csv.delimiter.replace("\\t", "\t")] if csv.delimiter else _possible_delimiters(lines)
     readings = {delimiter: list(_rows(lines, delimiter, quote, file.name)) for delimiter in delimiters}
     readings = {delimiter: rows for delimiter, rows in readings.items() if rows}
     if csv.columns:
@@ -59,6 +60,12 @@ def detect_dialect(file: SourceFile, csv: Csv, expected: Collection[str] = ()) -
         names += [""] * (len(header.fields) - len(names))
     names[0] = names[0] if plain_name(names[0]) in wanted else names[0].removeprefix("#").strip() or names[0]
     return Dialect(delimiter, quote, names, len(names), skipped + header.end + 1)
+
+
+def _possible_delimiters(lines: list[str]) -> tuple[str, ...]:
+    filled = [line for line in lines if line.strip()]
+    has_one = sum(any(delimiter in line for delimiter in DELIMITERS) for line in filled)
+    return DELIMITERS if 2 * has_one >= len(filled) else DELIMITERS + LAST_RESORTS
 
 
 def _first_lines(file: SourceFile, encoding: str | None, skipped: int) -> list[str]:

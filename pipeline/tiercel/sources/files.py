@@ -15,6 +15,7 @@ import numpy as np
 from tiercel.errors import InputError
 from tiercel.job.redaction import redact
 
+READ_AHEAD_BYTES = 2**21  # s3fs would fetch 50 MB for a look at a header
 _NOT_DATA = re.compile(r"(?i)(readme|license)(\..*)?|schema\.pbtxt|manifest(\.json)?|.*(\.crc|\.md|\$folder\$)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -30,7 +31,11 @@ class SourceFile:
     deleted_rows: np.ndarray | None = None  # from 0, where a Delta table has marked some
 
     def open(self) -> IO[bytes]:
-        return self.remote.open(self.path, "rb") if self.remote else Path(self.path).open("rb")
+        return (
+            self.remote.open(self.path, "rb", block_size=READ_AHEAD_BYTES)
+            if self.remote
+            else Path(self.path).open("rb")
+        )
 
 
 def is_url(path: str) -> bool:

@@ -66,7 +66,7 @@ def _from_text(text: bytes) -> dict[str, Any]:
 
 def _column(feature: dict[str, Any]) -> MerlinColumn:
     annotation, domain, count = feature.get("annotation", {}), feature.get("intDomain"), feature.get("valueCount")
-    extra = next(iter(annotation.get("extraMetadata", ())), {})
+    extra: dict[str, Any] = next(iter(annotation.get("extraMetadata", ())), {})
     extra = extra.get("value", {}) if "@type" in extra else extra
     tags = frozenset(tag.lower().removeprefix("tags.") for tag in annotation.get("tag", ()))
     shortest, longest = (int((count or {}).get(end, 0)) for end in ("min", "max"))

@@ -5,10 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.sources.arrays import Parsed, as_mask, is_text, matches, may_contain, null_where, without_null_words
+from tiercel.sources.ids import as_text
 
 TRUE_WORDS = ("true", "t", "yes", "y")
 FALSE_WORDS = ("false", "f", "no", "n")
 
+_VALUES_GLANCED_AT = 1000
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _WITH_POINT = r"^[-+]?(([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d+)(\.\d*)?|\.\d+)(e[-+]?\d+)?$"
 _WITH_COMMA = r"^[-+]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?|,\d+)(e[-+]?\d+)?$"
@@ -28,11 +30,11 @@ def parse_numbers(array: pa.Array, decimal: str | None = None) -> Parsed:
         return Parsed(array)
     if pa.types.is_decimal(array.type):
         # Through text, because Arrow's own cast can miss the nearest float, and 4.1 must pass `at_least: 4.1`.
-        return Parsed(array.cast(pa.string()).cast(pa.float64()))
+        return Parsed(as_text(array).cast(pa.float64()))
     if not is_text(array.type):
         return Parsed(array.cast(pa.float64(), safe=False))
     text = array.cast(pa.string())
-    if decimal != "," and not may_contain(text, b","):
+    if decimal != "," and not raises_doubt(text):
         try:
             return Parsed(text.cast(pa.float64()))
         except pa.ArrowInvalid:
@@ -58,6 +60,12 @@ def parse_flags(array: pa.Array, decimal: str | None = None) -> Parsed:
     return Parsed(pa.array((numbers == 1).astype(np.int8), mask=null | bad), bad if bad.any() else None, problem)
 
 
+def raises_doubt(text: pa.Array) -> bool:
+    """There is a comma; or `12` stands beside `2.500`, as where points mark thousands."""
+    start = text.slice(0, _VALUES_GLANCED_AT)
+    return may_contain(text, b",") or all(matches(start, sign).any() for sign in (r"^-?[1-9]\d*\.\d\d0$", r"^-?\d+$"))
+
+
 def decimal_marks(text: pa.Array) -> set[str]:
     """The decimal marks that some value proves: `1,5` and `1.234,5` prove a comma, and `1,234` nothing."""
     text = _tidy(pc.unique(text))
@@ -81,8 +89,8 @@ def _from_text(original: pa.Array, decimal: str | None) -> Parsed:
     point, comma = matches(text, _WITH_POINT), matches(text, _WITH_COMMA)
     marks = decimal_marks(text)
     mark = decimal or (min(marks) if len(marks) == 1 else None)
-    either = point & comma & matches(text, "," if mark is None and not marks else "[.,]")
-    unsure = either if mark is None else np.zeros(len(text), bool)
+    doubtful = mark is None and raises_doubt(text)
+    unsure = point & comma & matches(text, "[.,]") & doubtful
     by_comma = comma & (~point | (mark == ","))
 
     without_commas = pc.replace_substring(text, ",", "")

@@ -46,7 +46,9 @@ class Source:
             if column.optional or not lacking:
                 continue
             if not any(output in names for names in stored.values()):
-                raise missing_column(column.name, self.names, self.name)
+                raise missing_column(
+                    column.name, self.names, self.name, self.format == "csv" and not self.options.csv.columns
+                )
             # Typed formats gain columns over time. Among text files, one with other columns is another table.
             if self.format == "csv":
                 raise missing_column(column.name, self._names[lacking[0].path], lacking[0].name)

@@ -81,7 +81,7 @@ def _with_unit(rule: TimeRule, text: pa.Array) -> TimeRule:
     sizes = np.abs(counts.cast(pa.float64()).to_numpy())
     if _SPREADSHEET_DAYS[0] <= sizes.min() and sizes.max() < _SPREADSHEET_DAYS[1]:
         return replace(rule, unit="s", spreadsheet_days=True)
-    typical = np.median(sizes)
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0  # 0 often stands for "unknown"
     return replace(rule, unit=next((unit for unit, n in _PER_SECOND.items() if typical < _LAST_SECOND * n), "ns"))
 
 

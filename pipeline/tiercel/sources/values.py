@@ -49,12 +49,12 @@ def parse(array: pa.Array, column: Column, where: str, rule: TimeRule | None = N
         return Parsed(pa.nulls(len(array), PLAIN_TYPES[column.kind]))
     try:
         return _parse(array, column, rule)
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError) as error:
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError, UnicodeError) as error:
         remedy = "Declare a list under `multi_hot` or `vector`, and name a nested field as `outer.inner`"
         remedy = remedy if pa.types.is_nested(array.type) else "Declare it as another kind of feature"
         kind = column.kind.replace("_", " ")
         raise InputError(
-            f"{where}: the column {column.name!r} holds {array.type}, which is no {kind}. {remedy}."
+            f"{where}: the column {column.name!r} holds {array.type}, which cannot be read as {kind}s. {remedy}."
         ) from error
 
 

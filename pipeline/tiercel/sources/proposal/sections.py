@@ -110,7 +110,7 @@ class _OneLineDumper(yaml.SafeDumper):
     """A line break in a column's name must not end a comment."""
 
     def choose_scalar_style(self) -> str:
-        return super().choose_scalar_style() if self.event.value.isprintable() else '"'
+        return super().choose_scalar_style() if getattr(self.event, "value", "").isprintable() else '"'
 
 
 def _flow(value: list[Any]) -> str:
