@@ -46,7 +46,7 @@ def test_the_stock_graph_on_pandas_matches_the_fast_path(shop, run_job, monkeypa
 @pytest.mark.gpu
 def test_a_gpu_matches_the_fast_path(shop, run_job):
     if problem := gpu_problem():
-        pytest.skip(problem)
+        pytest.skip(f"needs a GPU: {problem}")
     assert_same_meaning(run_job(shop, "cpu"), run_job(shop, "gpu", device="gpu"))
 
 

@@ -12,7 +12,7 @@ from tiercel.encoding.hashing import mix
 from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.scheduling import Threads
 
-BLOCK_EVENTS = 1 << 19
+BLOCK_EVENTS = 1 << 21
 
 
 @dataclass(frozen=True)

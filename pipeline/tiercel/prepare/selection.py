@@ -15,6 +15,7 @@ from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.rows import EventRows
 from tiercel.prepare.screening import screen
 from tiercel.prepare.side_tables import read_side_table
+from tiercel.sources.headers import check_headers
 from tiercel.sources.tables import OpenTable
 
 
@@ -32,6 +33,7 @@ class Account:
 def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByUser | None, Account]:
     account = Account()
     checks.check_vocabulary_limits(job)
+    check_headers(job)
     pieces, sources = open_events(job, scratch)
     ledger = Ledger(scratch / "ledger", sum(source.rows for source in sources))
     account.dropped += Counter({"malformed row": _set_aside(sources, "events", output, account)})
