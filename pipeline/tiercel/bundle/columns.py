@@ -33,7 +33,7 @@ def row_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, C
     Rows of ids alone ask about a user and an item in no particular context. Otherwise every context feature must be
     there, so that a misspelt one is not scored as a null.
     """
-    features = [feature for feature in bundle.features if feature.role != "history"]
+    features = [feature for feature in bundle.features if feature.role in ("feature", "id")]
     found = {f.name: column for f in features if (column := _find(f, spellings(bundle, f), names, where))}
     required = list(bundle.ids.values())
     context = bundle.features_in("events")

@@ -19,7 +19,12 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     from tiercel.sources.headers import check_headers
 
     files = [
-        (owner, source.format, f"{len(source.files):,} file{'s' * (len(source.files) > 1)}", source.name)
+        (
+            owner,
+            source.options.format or source.format,
+            f"{len(source.files):,} file{'s' * (len(source.files) > 1)}",
+            source.name,
+        )
         for owner, source in check_headers(job)
     ]
     features = [(f.name, f.table, _kind(f), ", ".join(_readers(job, f))) for f in features_of(job)]
@@ -38,7 +43,7 @@ def _kind(feature: "Feature") -> str:
 
 def _readers(job: "Job", feature: "Feature") -> list[str]:
     readers = []
-    if job.retrieval and feature.table != "events":
+    if job.retrieval and feature.table != "events" and feature.role != "streak":
         readers.append(f"retrieval ({'user' if feature.table == 'users' else 'item'} tower)")
     return [*readers, "ranking"] if job.ranking else readers
 

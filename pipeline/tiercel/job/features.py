@@ -10,6 +10,9 @@ Kind = Literal["categorical", "numeric", "multi_hot", "vector"]
 Owner = Literal["events", "users", "items"]
 KINDS: tuple[Kind, ...] = ("categorical", "numeric", "multi_hot", "vector")
 DEFAULT_HISTORY = 50
+# A streak says how a user's last so many events went: their labels as +1 and -1, averaged.
+STREAK_SPANS = (2, 8, 40)
+STREAK_TAG = "streak"
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Feature:
     table: Owner
     kind: Kind
     options: Categorical | Numeric | MultiHot | Vector
-    role: Literal["feature", "id", "history"] = "feature"
+    role: Literal["feature", "id", "history", "streak"] = "feature"
 
     @property
     def vocabulary(self) -> str | None:
@@ -56,6 +59,9 @@ def features_of(job: Job) -> list[Feature]:
         name = f"{item_id}_history"
         options = MultiHot(vocabulary=item_id, max_length=length, keep="last")
         features.append(Feature(name, name, "users", "multi_hot", options, "history"))
+        if job.ranking and job.events.time and job.positive_label:
+            name = f"{job.positive_label.output}_streak"
+            features.append(Feature(name, name, "users", "vector", Vector(), "streak"))
     return features
 
 

@@ -208,4 +208,4 @@ class Job(Section):
     def data_settings(self) -> dict[str, Any]:
         """All that preprocessing depends on, so that a new learning rate reuses its output."""
         settings = self.model_dump(mode="json", exclude={"retrieval", "ranking", "training"})
-        return {**settings, "retrieval": self.retrieval is not None}
+        return {**settings, "retrieval": self.retrieval is not None, "ranking": self.ranking is not None}

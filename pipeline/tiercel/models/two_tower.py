@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from merlin.schema import Schema, Tags
 
+from tiercel.job.features import STREAK_TAG
 from tiercel.models.embeddings import EmbeddingTable, vocabulary_of, vocabulary_sizes
 from tiercel.models.heads import Target, heads_for, label_loss, predictions
 from tiercel.models.learner import Concat, Learner, Tensors, only, sample_batch
@@ -39,7 +40,7 @@ class TwoTower(Learner):
         targets: Sequence[Target] = (),
     ) -> None:
         self.settings, self._targets = settings, targets
-        features = schema.excluding_by_tag(Tags.TARGET)
+        features = schema.excluding_by_tag([Tags.TARGET, STREAK_TAG])
         self.user_features, self.item_features = features.select_by_tag(Tags.USER), features.select_by_tag(Tags.ITEM)
         self.features = self.user_features + self.item_features
         item_id = self.item_features.select_by_tag(Tags.ITEM_ID)

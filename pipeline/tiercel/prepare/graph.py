@@ -12,7 +12,7 @@ from merlin.schema import ColumnSchema, Schema, Tags
 from tiercel import ops
 from tiercel.encoding.encoder import Encoder, Rule
 from tiercel.encoding.vocabulary import UNKNOWN
-from tiercel.job.features import Feature, features_of
+from tiercel.job.features import STREAK_TAG, Feature, features_of
 from tiercel.job.schema import Categorical, Job, MultiHot, Numeric
 
 _TABLE_TAGS = {"users": Tags.USER, "items": Tags.ITEM, "events": Tags.CONTEXT}
@@ -28,6 +28,8 @@ def raw_schema(job: Job) -> Schema:
             tags += [_ID_TAGS[feature.table], Tags.ID]
         if getattr(feature.options, "keep", None) == "last" and (feature.role != "history" or job.events.time):
             tags.append(Tags.SEQUENCE)
+        if feature.role == "streak":
+            tags.append(STREAK_TAG)
         dims = (None, None) if feature.kind in ("multi_hot", "vector") else None
         columns.append(ColumnSchema(feature.name, tags, dtype=str if feature.vocabulary else np.float64, dims=dims))
     for label in job.events.label:

@@ -23,6 +23,7 @@ _TYPES = {
     "history_count": np.int32,
     "history_offset": np.int32,
     "history_length": np.int16,
+    "streak": np.float32,  # "streak 2", "streak 8", ... by span
 }
 
 

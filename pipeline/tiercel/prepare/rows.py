@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from tiercel.encoding.lists import as_lists, whole
+from tiercel.encoding.lists import as_column, as_lists, whole
 from tiercel.job.features import Feature, features_of
 from tiercel.job.schema import Job
 from tiercel.prepare.entities import StoredRoster
@@ -14,6 +14,7 @@ from tiercel.prepare.events import EventPiece
 from tiercel.prepare.history import read_histories
 from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.parts import Span, sizes_within
+from tiercel.prepare.streaks import read_streaks
 from tiercel.sources.events import features_in_events, label_values
 from tiercel.store.processed import ID, PERIOD, REPEAT
 
@@ -61,7 +62,7 @@ class EventRows:
         return Selection(places + piece.rows.start, table)
 
     def widen(self, selection: Selection, names: list[str], *, histories: bool) -> pa.Table:
-        """Without `histories`, that column is empty."""
+        """Without `histories`, the history is empty and the streak is zero."""
         columns = {name: whole(selection.table[name]) for name in selection.table.column_names}
         for name in self.labels.keys() & columns.keys():
             columns[name] = pa.array(label_values(self.labels[name], columns[name]))
@@ -74,6 +75,8 @@ class EventRows:
                 empty = np.zeros(0, np.int32), np.zeros(len(selection.rows), np.int32)
                 items, lengths = read_histories(self.ledger, selection.rows) if histories else empty
                 columns[feature.name] = as_lists(as_ids(items, rosters["items"]), lengths)
+            elif feature.role == "streak":
+                columns[feature.name] = as_column(read_streaks(self.ledger, selection.rows, recorded=histories))
             elif feature.role == "id":
                 columns[feature.name] = as_ids(numbers[feature.table], rosters[feature.table])
             else:
@@ -93,6 +96,10 @@ class EventRows:
     @property
     def history(self) -> Feature | None:
         return next((feature for feature in self.features if feature.role == "history"), None)
+
+    @property
+    def streak(self) -> Feature | None:
+        return next((feature for feature in self.features if feature.role == "streak"), None)
 
 
 def as_ids(numbers: np.ndarray | pa.Array, roster: pa.Table) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.lists import as_column, as_lists
-from tiercel.prepare import history
+from tiercel.prepare import history, streaks
 from tiercel.prepare.by_user import Block, ByUser
 from tiercel.prepare.ledger import TEST, TRAIN, VALID
 from tiercel.prepare.parts import open_writer
@@ -28,6 +28,8 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
     ledger, truncated = rows.ledger, 0
     if rows.history:
         history.start_histories(ledger)
+    if rows.streak:
+        streaks.start_streaks(ledger)
     ledger.create("repeat")
     with ExitStack() as stack:
         files = [
@@ -37,6 +39,8 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
         for block in by_user.blocks("Following users"):
             if rows.history:
                 truncated += history.record_histories(ledger, block, encoder.rules[rows.history.name].length)
+            if rows.streak:
+                streaks.record_streaks(ledger, block)
             if rows.job.retrieval:
                 ledger["repeat"][block.rows] = history.repeats(block)
             for file in files:
@@ -56,6 +60,7 @@ class _UserFile(ExitStack):
     def __init__(self, path: Path, split: int | None, profiles: Profiles, rows: EventRows) -> None:
         super().__init__()
         self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
+        self._streak = rows.streak
         self._items = rows.rosters["items"].read() if "items" in rows.rosters else None
         self._group = min(GROUP_USERS, rows.slice_rows(4 * sum(r.length for r in profiles.encoder.rules.values())))
         self._writer: pq.ParquetWriter | None = None
@@ -70,9 +75,12 @@ class _UserFile(ExitStack):
             lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
             users = np.flatnonzero(np.diff(lists[TRUTH].bounds))
         liked = history.liked(block, up_to)
+        latest_streaks = streaks.latest(block, up_to) if self._streak else np.empty(0)
         for start in range(0, max(len(users), self._writer is None), self._group):
             group = users[start : start + self._group]
             columns = self._profiles.columns(block.first_user + group) | self._encoded_history(liked, group)
+            if self._streak:
+                columns[self._streak.name] = as_column(latest_streaks[group])
             self._write(pa.table(columns | {name: as_lists(*found.last(group)) for name, found in lists.items()}))
 
     def _encoded_history(self, liked: history.ItemLists, users: np.ndarray) -> dict[str, pa.Array]:

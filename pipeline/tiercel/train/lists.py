@@ -125,7 +125,7 @@ class Judge:
 
     def _ranker_scores(self, ranker: LabelModel, users: pa.Table, nums: np.ndarray) -> np.ndarray:
         """No event has happened yet, so the features of events are null."""
-        user_features = to_batch(users.select(self._retriever.learner.user_features.column_names))
+        user_features = to_batch(users.select(ranker.learner.features.select_by_tag(Tags.USER).column_names))
         rows = {name: values.repeat(nums.shape[1], axis=0) for name, values in user_features.items()}
         rows |= {name: values[nums.ravel()] for name, values in self._data.catalogue.items()}
         context = {name: pa.nulls(1) for name in ranker.learner.features.column_names if name not in rows}
