@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -73,7 +75,15 @@ def test_new_users_are_described_in_the_file(bundle, recommender, tmp_path):
     pd.testing.assert_frame_equal(read(tmp_path / "out.csv"), recommender.recommend(users, 80, exclude=[1, 2, 3]))
 
 
-@pytest.mark.parametrize("write", [lambda path: path.write_text(EVENTS), ROWS.to_csv, ROWS.to_parquet])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: path.write_text(EVENTS),
+        lambda path: path.write_text(re.sub(r"::\d(?=::10)", "", EVENTS)),
+        ROWS.to_csv,
+        ROWS.to_parquet,
+    ],
+)
 def test_score_reads_the_events_layout_and_ordinary_files(bundle, recommender, tmp_path, monkeypatch, write):
     monkeypatch.setattr(batch, "SCORED_AT_ONCE", 3)
     write(tmp_path / "rows")

@@ -21,6 +21,11 @@ def test_the_query_tower_gives_the_stored_vectors(trained):
     np.testing.assert_allclose(bundle.query_tower(users)["vector"], bundle.retrieval.user_vectors, atol=1e-4)
 
 
+def test_scoring_is_quiet(tiercel, trained, trained_job, tmp_path):
+    done = tiercel("score", trained.bundle, trained_job.parent / "events.csv", "--output", tmp_path / "scores.csv")
+    assert [line for line in done.stderr.splitlines() if not line.startswith(("Scoring", "Scored 8,000 rows"))] == []
+
+
 def test_no_list_holds_an_item_from_the_users_raw_events(trained, trained_job):
     events = pd.read_csv(trained_job.parent / "events.csv")
     lists = Recommender.load(trained.bundle).recommend(k=30)
@@ -30,7 +35,7 @@ def test_no_list_holds_an_item_from_the_users_raw_events(trained, trained_job):
 
 def test_a_new_user_gets_items_like_their_recent_ones(trained, trained_job):
     items = pd.read_csv(trained_job.parent / "items.csv")
-    recent = items.groupby("department")["item_id"].agg(lambda ids: list(ids[:4])).rename("recent_items")
+    recent = items.groupby("department")["item_id"].agg(lambda ids: list(ids)[:4]).rename("recent_items")
     lists = Recommender.load(trained.bundle).recommend(recent.rename_axis("user_id").reset_index(), k=3).merge(items)
     assert set(lists["source"]) == {"personal"}
     assert (lists["department"] == lists["user_id"]).mean() > 4 / len(recent)

@@ -15,7 +15,7 @@ from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
 from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
-from tiercel.job.schema import Csv, Table
+from tiercel.job.schema import Csv, Events, Table
 from tiercel.sources.columns import Column, find_name, plain_name
 from tiercel.sources.merlin_decoding import for_scoring
 from tiercel.sources.source import Source
@@ -30,7 +30,7 @@ def open_input(
     bundle: Bundle, path: str, match: Matcher, scratch: Path, layouts: Sequence[Csv] = ()
 ) -> tuple[OpenTable, list[str]]:
     """The table and its columns' names. `layouts` are tried besides that of the job's events."""
-    layouts = [bundle.job.events.csv, *layouts]
+    layouts = [*_event_layouts(bundle.job.events), *layouts]
     expected = [name for feature in bundle.features for name in spellings(bundle, feature)]
     header_words = {plain_name(name) for name in expected if not name.isdigit()}
     for csv in [*(csv.model_copy(update={"columns": None}) for csv in layouts), Csv(nulls=layouts[0].nulls)]:
@@ -55,6 +55,15 @@ def open_input(
     if names and without_header and str(without_header[0]) != str(with_header):
         raise InputError(f"{with_header} Nor is it laid out as the job's files are: {without_header[0]}")
     raise [*without_header, with_header][0]
+
+
+def _event_layouts(events: Events) -> list[Csv]:
+    """Rows that wait for a score often lack the label's column."""
+    labels = {label.column for label in events.label}
+    if not (events.csv.columns and labels):
+        return [events.csv]
+    unlabelled = [name for name in events.csv.columns if name not in labels]
+    return [events.csv, events.csv.model_copy(update={"columns": unlabelled})]
 
 
 def _open(path: str, columns: dict[str, Column], csv: Csv, scratch: Path) -> tuple[OpenTable, list[str]]:

@@ -1,6 +1,7 @@
 """One of a bundle's SavedModels. Only opening one imports TensorFlow."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 class Network:
     def __init__(self, folder: Path) -> None:
         self._tf = _import_tensorflow()
+        logging.getLogger("absl").addFilter(_is_not_about_gradients)
         self._model = self._tf.saved_model.load(str(folder))  # owns the variables that the signature uses
         self._signature = self._model.signatures["serving_default"]
         self._inputs: dict[str, str] = json.loads((folder / "inputs.json").read_text())
@@ -35,6 +37,11 @@ class Network:
             arguments = {key: self._tf.constant(features[name][padded]) for name, key in self._inputs.items()}
             parts.append({key: value.numpy()[:count] for key, value in self._signature(**arguments).items()})
         return {name: np.concatenate([part[key] for part in parts]) for name, key in self.outputs.items()}
+
+
+def _is_not_about_gradients(record: logging.LogRecord) -> bool:
+    """Loading warns that these models cannot be trained further, which nobody asks of them."""
+    return "unsaved custom gradients" not in str(record.msg)
 
 
 def _import_tensorflow() -> ModuleType:

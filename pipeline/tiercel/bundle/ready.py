@@ -12,14 +12,16 @@ from tiercel.progress import step
 
 READY_K = 20
 # Past these, the lists would add minutes to an export; every request is then scanned.
-MAX_PAIRS = 2 * 10**10
+MAX_MULTIPLICATIONS = 2 * 10**12
 MAX_RERANKED_USERS = 200_000
 
 
 def write_ready_lists(bundle: Bundle, folder: Path) -> None:
     model = bundle.retrieval
     users = len(model.users)
-    too_costly = users * len(model.items) > MAX_PAIRS or (model.rerank_weight and users > MAX_RERANKED_USERS)
+    too_costly = users * model.item_vectors.size > MAX_MULTIPLICATIONS or (
+        model.rerank_weight and users > MAX_RERANKED_USERS
+    )
     if too_costly or model.index_record:  # an index's shorter list need not begin as its longer one does
         return
     shape = users, min(READY_K, len(model.items))

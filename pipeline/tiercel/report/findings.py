@@ -41,10 +41,11 @@ def judge_retrieval(section: Figures) -> Judged | None:
 
 def judge_ranking(section: Figures) -> list[Judged]:
     split = next((split for split in SPLIT_NAMES if section.get(split, {}).get("rows")), None)
-    labels = {} if split is None else section[split].get("labels") or {"": section[split]}
-    return [
-        Judged(name, SPLIT_NAMES[str(split)], figures, _ranking_verdict(figures)) for name, figures in labels.items()
-    ]
+    if split is None:
+        return []
+    first, *others = section[split].get("labels") or [""]
+    labels = {first: section[split]} | {name: section[split]["labels"][name] for name in others}
+    return [Judged(name, SPLIT_NAMES[split], figures, _ranking_verdict(figures)) for name, figures in labels.items()]
 
 
 def learning_charts(name: str, section: Figures) -> list[Chart]:
