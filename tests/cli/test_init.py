@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +10,6 @@ from tiercel.job.loading import load_job
 from tiercel.sample.writing import write_sample
 from tiercel.sources.headers import check_headers
 
-SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 ROWS = 400
 
 
@@ -101,7 +98,6 @@ def test_data_with_nothing_to_learn_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data is absent")
 @pytest.mark.parametrize(
     ("files", "ids", "rows", "dropped"),
     [
@@ -112,12 +108,12 @@ def test_data_with_nothing_to_learn_is_refused(tmp_path):
     ],
     ids=lambda value: value[0].split("/")[0] if isinstance(value, list) and value and "/" in value[0] else "",
 )
-def test_its_job_for_real_data_preprocesses_as_it_is(files, ids, rows, dropped, tmp_path):
+def test_its_job_for_real_data_preprocesses_as_it_is(files, ids, rows, dropped, shared_data, tmp_path):
     from tiercel.prepare.stage import preprocess
     from tiercel.store.processed import Processed
     from tiercel.store.run_folder import RunFolder
 
-    job, _ = propose(tmp_path, SHARED / files[0], *(f"--items={SHARED / name}" for name in files[1:]))
+    job, _ = propose(tmp_path, shared_data / files[0], *(f"--items={shared_data / name}" for name in files[1:]))
     assert [feature.name for feature in features_of(job) if feature.role == "id"] == ids
     run = RunFolder(tmp_path / "run")
     preprocess(job, run, device="cpu")

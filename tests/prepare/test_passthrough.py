@@ -166,3 +166,15 @@ def test_a_job_that_cannot_pass_through_says_why(folder):
         opened(folder, RANKING, "path: train, format: merlin, categorical: {shop: {min_count: 5}}")
     with pytest.raises(InputError, match="no Merlin schema"):
         opened(folder, RANKING, "path: workflow/categories, format: merlin")
+
+
+@pytest.mark.slow
+def test_the_bundle_recommends_and_scores_in_the_user_s_own_ids(folder, tiercel):
+    opened(folder, "retrieval: {model: two_tower, epochs: 1}\nranking: {model: dlrm, epochs: 1}\n", "path: train")
+    bundle, raw = folder / "run/bundle", raw_events(0, 20)
+    tiercel("run", folder / "job.yaml", "--run-dir", folder / "run")
+    tiercel("recommend", bundle, "--output", folder / "top.parquet", "--include-seen")
+    tiercel("score", bundle, folder / "train", "--output", folder / "scores.parquet")
+    top, scores = pd.read_parquet(folder / "top.parquet"), pd.read_parquet(folder / "scores.parquet")
+    assert set(top["user_id"]) == set(raw["user"].astype(str)) and set(top["item_id"]) <= set(raw["item"])
+    assert scores["item_id"].tolist() == raw["item"].tolist() and scores["score"].between(0, 1).all()

@@ -31,14 +31,6 @@ class Parsed(NamedTuple):
     problem: str = ""
 
 
-def one_array(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    if array.num_chunks == 0:
-        return pa.nulls(0, array.type)
-    return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
-
-
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tiercel.encoding.lists import whole
 from tiercel.errors import InputError
 from tiercel.job.schema import Csv, Table
-from tiercel.sources.arrays import NULL_IDS, matches, may_contain, one_array
+from tiercel.sources.arrays import NULL_IDS, matches, may_contain
 from tiercel.sources.columns import plain_name
 from tiercel.sources.dialect import Dialect, detect_dialect
 from tiercel.sources.files import SourceFile
@@ -95,8 +96,8 @@ class _BlockReader:
             if has_quotes:
                 return None
             block = block.replace(dialect.delimiter.encode(), self._mark.encode())
-        whole = pa.array([block], pa.binary())
-        if matches(whole, self._odd_line)[0] or (has_quotes and not matches(whole, self._simple_quotes)[0]):
+        one_value = pa.array([block], pa.binary())
+        if matches(one_value, self._odd_line)[0] or (has_quotes and not matches(one_value, self._simple_quotes)[0]):
             return None
         first = block[: block.find(b"\n")].decode()
         fields = next(split_records([first], self._mark, dialect.quote)).fields or []
@@ -114,7 +115,7 @@ class _BlockReader:
             return None
         if any(pc.max(pc.binary_length(table[label])).as_py() for label in trailing):
             return None
-        columns = {name: self._tidy(one_array(table[labels[position]])) for name, position in self._positions.items()}
+        columns = {name: self._tidy(whole(table[labels[position]])) for name, position in self._positions.items()}
         return RawBatch(columns, range(line, line + table.num_rows))
 
     def _read_by_line(self, block: bytes, line: int, more: bool) -> tuple[RawBatch, bytes]:

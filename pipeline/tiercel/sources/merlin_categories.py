@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tiercel.encoding.lists import whole
 from tiercel.errors import InputError
-from tiercel.sources.arrays import as_mask, one_array
+from tiercel.sources.arrays import as_mask
 from tiercel.sources.codes import UNKNOWN, Codebook
 from tiercel.sources.files import SourceFile, reading
 from tiercel.sources.merlin_schema import MerlinColumn, data_folder, storage_of
@@ -51,7 +52,7 @@ def codebook_for(files: Sequence[SourceFile], column: MerlinColumn) -> tuple[Cod
 def _distinct_ids(values: pa.ChunkedArray, codes: pa.Array, path: str) -> pa.Array:
     """Hash buckets have no id, and `7.0` beside `7` has none of its own: such codes are named by their number."""
     try:
-        ids = pa.concat_arrays([pa.nulls(len(codes) - len(values), pa.string()), id_text(one_array(values))])
+        ids = pa.concat_arrays([pa.nulls(len(codes) - len(values), pa.string()), id_text(whole(values))])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     is_first = as_mask(pc.equal(pc.index_in(ids, value_set=ids), pa.array(np.arange(len(ids), dtype=np.int32))))

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tiercel.encoding.lists import whole
 from tiercel.job.schema import Table
-from tiercel.sources.arrays import one_array
 from tiercel.sources.columns import Column
 from tiercel.sources.files import SourceFile, reading
 from tiercel.sources.limits import PIECE_ROWS, PIECE_VALUES
@@ -137,4 +137,4 @@ def _flat_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
 def _flat_columns(table: pa.Table, wanted: Collection[str]) -> dict[str, pa.Array]:
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    return {name: one_array(table[name]) for name in wanted}
+    return {name: whole(table[name]) for name in wanted}

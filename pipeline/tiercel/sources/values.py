@@ -2,8 +2,9 @@
 
 import pyarrow as pa
 
+from tiercel.encoding.lists import whole
 from tiercel.errors import InputError
-from tiercel.sources.arrays import Parsed, decoded, is_list, is_text, list_lengths, null_where, one_array
+from tiercel.sources.arrays import Parsed, decoded, is_list, is_text, list_lengths, null_where
 from tiercel.sources.codes import without_padding
 from tiercel.sources.columns import Column
 from tiercel.sources.ids import as_text, parse_ids
@@ -25,7 +26,7 @@ SHOWN_CHARACTERS = 60
 
 def id_text(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Ids as strings in their one spelling: 7, "7" and 7.0 all give "7"."""
-    array = one_array(array)
+    array = whole(array)
     parsed = parse_ids(array)
     if parsed.bad is not None:
         raise InputError(f"{shown(array, int(parsed.bad.argmax()))} {parsed.problem}.")
@@ -36,7 +37,7 @@ def convert(
     array: pa.Array | pa.ChunkedArray, column: Column, where: str, first_row: int = 1, rule: TimeRule | None = None
 ) -> pa.Array:
     """`array` as the column's kind. The first value that breaks a rule is an error, which begins with `where`."""
-    array = one_array(array)
+    array = whole(array)
     parsed = parse(array, column, where, rule)
     if parsed.bad is not None:
         row = int(parsed.bad.argmax())

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tiercel.encoding.lists import whole
 from tiercel.errors import InputError
 from tiercel.job.schema import Csv, Table, Time
-from tiercel.sources.arrays import decoded, is_list, list_lengths, matches, one_array
+from tiercel.sources.arrays import decoded, is_list, list_lengths, matches
 from tiercel.sources.columns import Column, Kind
 from tiercel.sources.date_text import needs_day_order
 from tiercel.sources.dialect import detect_dialect
@@ -90,7 +91,7 @@ def _sample(source: Source, names: list[str], stored: dict[str, dict[str, str]])
 def _joined(arrays: list[pa.Array]) -> pa.Array:
     """Files may store one column in different types; those that differ from the fullest count as null."""
     kind = max(arrays, key=lambda array: (is_list(array.type), len(array) - array.null_count)).type
-    return one_array(pa.chunked_array([a if a.type == kind else pa.nulls(len(a), kind) for a in arrays], kind))
+    return whole(pa.chunked_array([a if a.type == kind else pa.nulls(len(a), kind) for a in arrays], kind))
 
 
 def _read(array: pa.Array, kind: Kind, time: Time | None = None) -> pa.Array | None:
