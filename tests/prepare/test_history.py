@@ -1,4 +1,4 @@
-"""Histories, users, queries and popularity against plain Python, over logs full of ties and repeats."""
+"""Histories, streaks, users, queries and popularity against plain Python, over logs full of ties and repeats."""
 
 from collections import Counter
 
@@ -36,7 +36,15 @@ def job_for(by, timed=True):
     events = {"label": ["liked", {"column": "row", "kind": "regression"}], **({"time": "time"} if timed else {})}
     users = {"id": "user", **({"history": {"last": LAST}} if timed else {})}
     split = {"by": by, "valid": 0.2, "test": 0.2}
-    return {"events": events, "users": users, "items": {"id": "item"}, "split": split, "retrieval": {}, "refit": True}
+    return {
+        "events": events,
+        "users": users,
+        "items": {"id": "item"},
+        "split": split,
+        "retrieval": {},
+        "ranking": {},
+        "refit": True,
+    }
 
 
 def in_time_order(raw, output):
@@ -52,7 +60,12 @@ def padded(codes):
     return [*codes[-LAST:], *[0] * LAST][:LAST]
 
 
-@pytest.mark.parametrize(("seed", "by"), enumerate(["time", "user_time", "row_order", "random"]))
+def streak(events):
+    labels = [1 if event.liked else -1 for event in events]
+    return pytest.approx([sum(labels[-span:]) / (len(labels[-span:]) + 1) for span in (2, 8, 40)], abs=1e-6)
+
+
+@pytest.mark.parametrize(("seed", "by"), list(enumerate(["time", "user_time", "row_order", "random"])))
 def test_all_that_is_built_from_events_matches_plain_python(prepare, seed, by):
     raw = log(seed)
     output = prepare(job_for(by), 3, events=raw)
@@ -62,6 +75,7 @@ def test_all_that_is_built_from_events_matches_plain_python(prepare, seed, by):
         for event in events:
             earlier = [e for e in events if e.user == event.user and e.time < event.time and e.split <= event.split]
             assert list(event.item_history) == padded([e.code for e in earlier if e.liked])
+            assert list(event.liked_streak) == streak(earlier)
             truncated += sum(e.liked for e in earlier) > LAST
         check_users(view.users, view, events, before=3)
         if view is output:
@@ -86,6 +100,7 @@ def check_users(path, view, events, before):
         known = [e for e in own if e.split < before]
         assert user["item_history"] == padded([e.code for e in known if e.liked])
         assert [catalogue[n] for n in reversed(user["_seen"])] == list(dict.fromkeys(e.item for e in reversed(known)))
+        assert user["liked_streak"] == streak(known)
         assert (user["user"] == 2) == all(e.split > 0 for e in own)
         if before < 3:
             assert sorted(catalogue[n] for n in user["_truth"]) == sorted(

@@ -42,7 +42,7 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(shop, run_jo
 
 
 def test_a_cluster_with_no_worker_is_an_error_not_a_wait(shop, run_job, monkeypatch):
-    monkeypatch.setattr(scheduling, "WAIT_FOR_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(scheduling, "WAIT_FOR_WORKER_SECONDS", 2)
     with cluster_of(0) as cluster, pytest.raises(TiercelError, match="has had no worker"):
         run_job(shop, scheduler=cluster.scheduler_address)
 

@@ -37,11 +37,11 @@ def test_parts_are_balanced_finite_and_open_in_stock_merlin(shop, run_job):
     expected = {
         Tags.USER_ID: "user",
         Tags.ITEM_ID: "item",
-        Tags.USER: "age item_history likes user",
+        Tags.USER: "age item_history likes rating_streak user",
         Tags.CONTEXT: "change clock device page query wait",
         Tags.CONTINUOUS: "age change clock price",
         Tags.SEQUENCE: "item_history likes",
-        Tags.EMBEDDING: "image",
+        Tags.EMBEDDING: "image rating_streak",
         Tags.BINARY_CLASSIFICATION: "rating",
     }
     assert {tag: " ".join(sorted(schema.select_by_tag(tag).column_names)) for tag in expected} == expected
@@ -53,17 +53,18 @@ def test_the_parts_the_moved_workflow_and_the_encoder_agree(shop, run_job, tmp_p
     events, users, items = (pq.read_table(shop.parent / name) for name in ("events", "users", "items"))
     users, items = users.take(events["user"]), items.take([int(item[1:]) for item in events["item"].to_pylist()])
     columns = {name: table[name] for table in (users, items, events) for name in table.column_names}
-    raw = pa.table({**columns, "item_history": [["i1", "new", "i2", "i3", "i4"]] * len(events)})
+    built = {"item_history": ["i1", "new", "i2", "i3", "i4"], "rating_streak": [0.5, 0.0, -0.25]}
+    raw = pa.table({**columns, **{name: [row] * len(events) for name, row in built.items()}})
     written, encoded = output.events(), output.encoder.encode(raw)
     moved = shutil.move(output.workflow, tmp_path / "moved")
     shutil.rmtree(output.root)
     workflow = nvt.Workflow.load(moved)
-    assert len(encoded) == 14
+    assert len(encoded) == 15
     for frame in (to_frame(raw), raw.to_pandas()):
         transformed = pa.Table.from_pandas(workflow.transform(frame))
         for name, values in encoded.items():
             assert transformed[name].to_pylist() == as_column(values).to_pylist(), name
-            assert name == "item_history" or (np.stack(written[name]) == values).all(), name
+            assert name in built or (np.stack(written[name]) == values).all(), name
 
 
 def test_numbers_are_filled_and_then_scaled_as_numpy_would(shop, run_job):

@@ -28,9 +28,13 @@ def is_present(values: np.ndarray) -> np.ndarray:
     return np.abs(values) <= _LARGEST
 
 
+def all_present(values: np.ndarray) -> bool:
+    """Makes no temporary array. A NaN fails both comparisons."""
+    return bool(values.max(initial=0) <= _LARGEST and values.min(initial=0) >= -_LARGEST)
+
+
 def fill_missing(values: np.ndarray, fill: float) -> np.ndarray:
-    present = is_present(values)
-    return values if present.all() else np.where(present, values, fill)
+    return values if all_present(values) else np.where(is_present(values), values, fill)
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiercel.encoding.numbers import is_present
+from tiercel.encoding.numbers import all_present, is_present
 
 _MAX_POINTS = 8192
 
 
 def _present(values: np.ndarray) -> np.ndarray:
-    present = is_present(values)
-    return values if present.all() else values[present]
+    return values if all_present(values) else values[is_present(values)]
 
 
 @dataclass(frozen=True)

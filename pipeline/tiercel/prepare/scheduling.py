@@ -1,11 +1,13 @@
 """Where Dask tasks run: on this machine's threads, as Arrow and NumPy release the GIL, or on a cluster."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,7 +49,7 @@ class Threads:
     remote = False
 
     def check_shared(self, folder: Path) -> None:
-        """Raise unless every worker can see the folder."""
+        """Raise unless every worker has Tiercel and can see the folder."""
 
     def compute(self, title: str, result: Delayed, steps: Sequence[Delayed], rows: Sequence[int]) -> Any:
         """Compute `result`, showing each of `steps` as so many rows done."""
@@ -85,6 +87,12 @@ class Cluster(Threads):
         self.client = client
 
     def check_shared(self, folder: Path) -> None:
+        installed = self.client.run(lambda: bool(find_spec("tiercel")), on_error="ignore")
+        installed["its scheduler"] = self.client.run_on_scheduler(lambda: bool(find_spec("tiercel")))
+        if lacking := [name for name, found in installed.items() if not found]:
+            raise InputError(
+                f"The Dask cluster lacks Tiercel on {lacking[0]}. Start it from an environment like this one."
+            )
         seen = self.client.run(os.path.isdir, str(folder), on_error="ignore")
         if blind := [worker for worker, found in seen.items() if not found]:
             raise InputError(
@@ -122,8 +130,8 @@ class Cluster(Threads):
         if self.client.status != "running":
             raise _scheduler_lost()
         try:
-            return bool(self.client.nthreads())
-        except OSError:
+            return bool(self.client.sync(self.client.scheduler.ncores, callback_timeout=WAIT_FOR_WORKER_SECONDS))
+        except (OSError, asyncio.TimeoutError):
             raise _scheduler_lost() from None
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -35,9 +36,14 @@ def write_splits(
 ) -> tuple[dict[str, list[int]], Tally]:
     """Returns the rows of each part, by split, and the columns' tally."""
     planned = _plan(rows, view)
-    first, *others = dict.fromkeys(part.path.parent for part in planned)
-    parts.write_merlin_schema(first, fitted.schema.select_by_name(_names(rows)), others)
-    tallies = scheduler.map("Encoding", partial(_write, rows, fitted, scratch), planned, [p.rows for p in planned])
+    folders = list(dict.fromkeys(part.path.parent for part in planned))
+    for folder in folders:
+        folder.mkdir()
+    with ThreadPoolExecutor(1) as meanwhile:
+        schema = fitted.schema.select_by_name(_names(rows))
+        described = meanwhile.submit(parts.write_merlin_schema, folders[0], schema, folders[1:])
+        tallies = scheduler.map("Encoding", partial(_write, rows, fitted, scratch), planned, [p.rows for p in planned])
+        described.result()
     sizes = {name: [part.rows for part in planned if part.split == split] for split, name in enumerate(SPLITS)}
     return {name: sizes[name] for name in sizes if sizes[name]}, sum(tallies, Counter())
 
