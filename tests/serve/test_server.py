@@ -10,6 +10,7 @@ import pytest
 from tiercel import InputError
 from tiercel.bundle import layout
 from tiercel.cli.serve import serve
+from tiercel.serve.messages import RecommendRequest, ScoreRequest
 from tiercel.serve.swapping import LiveBundle
 from tiercel.store.manifest import checksums
 from tiercel.store.publishing import publish_folder
@@ -85,6 +86,19 @@ def test_turning_a_link_swaps(folder, tmp_path):
     link.symlink_to(other)
     live.refresh()
     assert np.array_equal(live.answers.bundle.files.array(layout.POPULARITY), np.load(other / layout.POPULARITY))
+
+
+def test_a_route_whose_model_is_absent_says_so(folder):
+    job = json.loads((folder / layout.JOB).read_text())
+    (folder / layout.JOB).write_text(json.dumps(job | {"events": job["events"] | {"label": []}}))
+    shutil.rmtree(folder / layout.RANKER_MODEL)
+    shutil.rmtree((folder / layout.RETRIEVAL).parent)
+    seal(folder)
+    answers, request = LiveBundle(folder).answers, RecommendRequest(**REQUEST)
+    with pytest.raises(InputError, match="no ranker"):
+        answers.score(ScoreRequest(rows=[]))
+    with pytest.raises(InputError, match="no retrieval model"):
+        answers.recommend_at_once(request) or answers.recommend(request)
 
 
 def test_what_stops_a_start_is_explained(folder, monkeypatch):

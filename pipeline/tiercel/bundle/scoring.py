@@ -15,7 +15,8 @@ Encoded = dict[str, np.ndarray]
 
 def score_names(bundle: Bundle) -> dict[str, str]:
     """The result column of each label that the ranker predicts: `score`, then `score_NAME`."""
-    outputs = [label.output for label in bundle.job.events.label if label.output in bundle.ranker.outputs]
+    predicted = bundle.ranker.outputs
+    outputs = [label.output for label in bundle.job.events.label if label.output in predicted]
     return {output: f"score_{output}" if position else "score" for position, output in enumerate(outputs)}
 
 
