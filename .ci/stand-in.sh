@@ -6,7 +6,7 @@ venv=$(realpath -m "$1")
 uv=.tools/bin/uv
 
 find_python() {
-    "$uv" python find --system --no-project 3.10 && return
+    "$uv" python find --system --no-project 3.10 2>/dev/null && return
     for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python; do
         [[ -x $python ]] && echo "$python" && return
     done
