@@ -9,6 +9,17 @@ from contextlib import contextmanager
 PLAIN_LINE_SECONDS = 10.0
 
 _diversions: list[Callable[[str], object] | None] = []
+_observers: list[Callable[[], None]] = []
+
+
+@contextmanager
+def observed(observer: Callable[[], None]) -> Iterator[None]:
+    """Call `observer` whenever a step gets on, so that whatever shows progress is also known not to have stalled."""
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
 
 
 def divert(listener: Callable[[str], object] | None) -> None:
@@ -26,6 +37,18 @@ def say(text: str) -> None:
 @contextmanager
 def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a step of `total` units. Yields a thread-safe function that adds finished units."""
+    with _display(title, total, unit, done) as show:
+
+        def advance(units: int) -> None:
+            show(units)
+            for observer in _observers:
+                observer()
+
+        yield advance
+
+
+@contextmanager
+def _display(title: str, total: int, unit: str, done: int) -> Iterator[Callable[[int], None]]:
     if sys.stderr.isatty() and not _diversions:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn

@@ -1,7 +1,7 @@
 """All categorical features in one table, so that a step makes one look-up and one sparse update."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import merlin.models.tf as mm
 import numpy as np
@@ -27,6 +27,12 @@ def vocabulary_sizes(schema: Schema) -> dict[str, int]:
     return sizes
 
 
+def is_history(column: ColumnSchema) -> bool:
+    """A list of what a user did, as against one that describes a user or an item."""
+    borrows = Tags.USER in column.tags and vocabulary_of(column) != column.name
+    return column.is_list and (Tags.SEQUENCE in column.tags or borrows)
+
+
 class EmbeddingTable(mm.Block):
     """`sizes` gives each vocabulary's rows, which lie one after another."""
 
@@ -44,83 +50,82 @@ class EmbeddingTable(mm.Block):
         return slice(first, first + int(self._sizes[position]))
 
 
+class LookUp(NamedTuple):
+    ids: tf.Tensor  # [distinct], rows of the table
+    vectors: tf.Tensor  # [distinct, dim]
+    slots: tf.Tensor  # [codes], each code's place among those
+    scalar_slots: tf.Tensor  # [rows, scalar features]
+    pooled: dict[str, tf.Tensor]  # by list feature, [rows, spans, dim]
+
+    def fields(self) -> list[tf.Tensor]:
+        """Pieces of [rows, fields, dim], in the order of `field_names`."""
+        scalars = [tf.gather(self.vectors, self.scalar_slots)] if self.scalar_slots.shape[1] else []
+        return [*scalars, *self.pooled.values()]
+
+
 class FieldEmbeddings(mm.Block):
     """Codes to [rows, fields, dim]: a field for each scalar and each list, and several for a sequence.
 
-    In training, each code stands in for an unknown one at its column's rate, which trains the unknown embedding.
+    Lists are averaged. With `histories_add_up` a history's weights have unit length instead, so that more evidence
+    counts for more. In training, a code stands in for an unknown one at its column's rate, which trains that embedding.
     """
 
-    def __init__(self, schema: Schema, table: EmbeddingTable, unknown_rates: Mapping[str, float]) -> None:
+    def __init__(
+        self, schema: Schema, table: EmbeddingTable, unknown_rates: Mapping[str, float], histories_add_up: bool = False
+    ) -> None:
         super().__init__()
-        self.table = table
-        self.set_schema(schema.select_by_tag(Tags.CATEGORICAL))
-        self._scalars = tuple(column.name for column in self.schema if not column.is_list)
-        self._lists = tuple(column.name for column in self.schema if column.is_list)
-        self._rates = np.array([unknown_rates.get(name, 0.0) for name in self._scalars], np.float32)
-        self.field_names = self._scalars + tuple(name for name in self._lists for _ in self._spans(name))
+        self.table, self._histories_add_up = table, histories_add_up
+        self.columns = schema.select_by_tag(Tags.CATEGORICAL)
+        self.scalars = tuple(column.name for column in self.columns if not column.is_list)
+        self._lists = tuple(column.name for column in self.columns if column.is_list)
+        self._rates = np.array([unknown_rates.get(name, 0.0) for name in self.scalars], np.float32)
+        self.field_names = self.scalars + tuple(name for name in self._lists for _ in self._spans(name))
 
     def call(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None = None) -> tf.Tensor:
-        return self.look_up(inputs, noise)[0]
+        return tf.concat(self.look_up(inputs, noise).fields(), 1)
 
-    def look_up(
-        self, inputs: Mapping[str, tf.Tensor], noise: Noise | None, summed_columns: int = 0
-    ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """The fields, and their first `summed_columns` summed over fields, which is cheaper to do here."""
-        count = tf.shape(inputs[self.field_names[0]])[0]
-        places = [tf.where(tf.not_equal(inputs[name], PADDING)) for name in self._lists]
-        ids = [tf.gather_nd(inputs[n], at) + self._first_row(n) for n, at in zip(self._lists, places, strict=True)]
-        if self._scalars:
-            ids.append(tf.reshape(self._scalar_ids(inputs, noise), [-1]))
-        distinct, slots = tf.unique(tf.concat(ids, 0))
-        vectors = tf.gather(self.table.rows, distinct)
-        slots = tf.split(slots, [tf.size(part) for part in ids]) if len(ids) > 1 else [slots]
-
-        fields = [
-            self._pool(vectors, name, inputs[name], at, slot)
-            for name, at, slot in zip(self._lists, places, slots, strict=False)
-        ]
-        sums = [tf.reduce_sum(field[:, :, :summed_columns], 1) for field in fields]
-        if self._scalars:
-            slot = tf.reshape(slots[-1], [count, len(self._scalars)])
-            fields.insert(0, tf.gather(vectors, slot))
-            sums.append(tf.reduce_sum(tf.gather(vectors[:, :summed_columns], slot), 1))
-        return tf.concat(fields, 1), tf.add_n(sums) if summed_columns else None
+    def look_up(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None) -> LookUp:
+        rows = tf.shape(inputs[self.field_names[0]])[0]
+        places = {name: tf.where(tf.not_equal(inputs[name], PADDING)) for name in self._lists}
+        wanted = [tf.reshape(self._scalar_ids(inputs, noise), [-1]) if self.scalars else tf.zeros(0, tf.int32)]
+        wanted += [tf.gather_nd(inputs[name], at) + self._first_row(name) for name, at in places.items()]
+        ids, slots = tf.unique(tf.concat(wanted, 0))
+        vectors = tf.gather(self.table.rows, ids)
+        scalar_slots, *list_slots = tf.split(slots, [tf.size(part) for part in wanted])
+        pooled = {
+            name: self._pool(vectors, name, inputs[name], places[name][:, 0], own)
+            for name, own in zip(self._lists, list_slots, strict=True)
+        }
+        return LookUp(ids, vectors, slots, tf.reshape(scalar_slots, [rows, len(self.scalars)]), pooled)
 
     def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
         return tf.TensorShape([None, len(self.field_names), self.table.dim])
 
     def _scalar_ids(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None) -> tf.Tensor:
-        codes = tf.transpose(tf.stack([tf.reshape(inputs[name], [-1]) for name in self._scalars]))
+        codes = tf.transpose(tf.stack([inputs[name] for name in self.scalars]))
         if noise is not None and self._rates.any():
             codes = tf.where(noise.chance(codes, self._rates), UNKNOWN, codes)
-        return codes + [self._first_row(name) for name in self._scalars]
+        return codes + [self._first_row(name) for name in self.scalars]
 
-    def _pool(self, vectors: tf.Tensor, name: str, codes: tf.Tensor, places: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """[rows, spans, dim], as a sparse product that never touches padding.
-
-        A plain list is averaged. A history's weights have unit length instead, so that more evidence counts for more.
-        """
-        count, spans = tf.shape(codes, tf.int64)[0], self._spans(name)
-        rows = places[:, 0]
-        lengths = tf.gather(tf.math.count_nonzero(codes, 1, dtype=tf.int32), rows)
-        # Entries come row by row, so the number of later ones in a row is the distance to that row's last.
-        ages = tf.gather(tf.cumsum(tf.math.count_nonzero(codes, 1, dtype=tf.int32)), rows) - 1 - tf.range(tf.size(rows))
+    def _pool(self, vectors: tf.Tensor, name: str, codes: tf.Tensor, rows: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+        """[rows, spans, dim], as sparse products that never touch padding. `rows` and `slots` place each entry."""
+        lengths = tf.math.count_nonzero(codes, 1, dtype=tf.int32)
+        # Entries come row by row, so an entry's age is its distance from the last of its row.
+        ages = tf.gather(tf.cumsum(lengths), rows) - 1 - tf.range(tf.size(rows))
+        last_ages = tf.gather(lengths, rows) - 1
         indices = tf.stack([rows, tf.cast(slots, tf.int64)], 1)
+        shape = [tf.shape(codes, tf.int64)[0], tf.shape(vectors, tf.int64)[0]]
+        adds_up = self._histories_add_up and is_history(self.columns[name])
         pooled = []
-        for span in spans:
-            decay = np.exp(-np.arange(codes.shape[1]) / span)
-            norms = np.sqrt(np.cumsum(decay**2)) if self._is_history(name) else np.cumsum(decay)
-            weights = tf.gather(decay.astype(np.float32), ages) / tf.gather(norms.astype(np.float32), lengths - 1)
-            matrix = tf.SparseTensor(indices, weights, [count, tf.shape(vectors, tf.int64)[0]])
-            pooled.append(tf.sparse.sparse_dense_matmul(matrix, vectors))
-        return tf.ensure_shape(tf.stack(pooled, 1), [None, len(spans), self.table.dim])
+        for span in self._spans(name):
+            decay = np.exp(-np.arange(codes.shape[1]) / span).astype(np.float32)
+            norms = np.sqrt(np.cumsum(decay**2)) if adds_up else np.cumsum(decay)
+            weights = tf.gather(decay, ages) / tf.gather(norms, last_ages)
+            pooled.append(tf.sparse.sparse_dense_matmul(tf.SparseTensor(indices, weights, shape), vectors))
+        return tf.ensure_shape(tf.stack(pooled, 1), [None, len(pooled), self.table.dim])
 
     def _spans(self, name: str) -> tuple[float, ...]:
-        return RECENCY_SPANS if Tags.SEQUENCE in self.schema[name].tags else (np.inf,)
-
-    def _is_history(self, name: str) -> bool:
-        column = self.schema[name]
-        return Tags.SEQUENCE in column.tags or (Tags.USER in column.tags and vocabulary_of(column) != name)
+        return RECENCY_SPANS if Tags.SEQUENCE in self.columns[name].tags else (np.inf,)
 
     def _first_row(self, name: str) -> int:
-        return self.table.rows_of(vocabulary_of(self.schema[name])).start
+        return self.table.rows_of(vocabulary_of(self.columns[name])).start

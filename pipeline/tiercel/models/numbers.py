@@ -14,6 +14,6 @@ def numeric_columns(schema: Schema) -> Schema:
 
 def numbers(inputs: Mapping[str, tf.Tensor], columns: Schema) -> tf.Tensor:
     """[rows, width]. A long vector is scaled down, so that it cannot swamp the other features."""
-    scalars = [tf.reshape(inputs[column.name], [-1]) for column in columns if not column.is_list]
+    scalars = [inputs[column.name] for column in columns if not column.is_list]
     vectors = [tf.clip_by_norm(inputs[column.name], LONGEST_VECTOR, [1]) for column in columns if column.is_list]
     return tf.concat(([tf.transpose(tf.stack(scalars))] if scalars else []) + vectors, 1)

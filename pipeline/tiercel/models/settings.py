@@ -4,8 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from merlin.schema import Schema, Tags
 
 from tiercel.job.schema import Learner, Ranking, Retrieval
+from tiercel.models.embeddings import is_history
+
+SMALL_DATA_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Settings:
     patience: int
     learning_rate: float
     dropout: float
+    averaged_epochs: int  # about how many epochs' weights are averaged into those that are judged and kept
 
 
 @dataclass(frozen=True)
@@ -46,22 +51,26 @@ def retrieval_settings(section: Retrieval, rows: int, items: int, validated: boo
         patience=2,
         learning_rate=0.1,
         dropout=0.2,
+        averaged_epochs=1,
         temperature=0.15,
         negatives=min(256, items),
     )
     return _with_choices(derived, section, loss_weights=section.loss_weights.model_dump())
 
 
-def ranking_settings(section: Ranking, rows: int, validated: bool) -> RankingSettings:
+def ranking_settings(section: Ranking, schema: Schema, rows: int, validated: bool) -> RankingSettings:
     dim = section.embedding_dim or (section.bottom[-1] if section.bottom else 16)
+    fields = sum(not is_history(column) for column in schema.select_by_tag(Tags.CATEGORICAL))
     derived = RankingSettings(
         model=section.model,
         embedding_dim=dim,
         batch_size=_batch_size(rows, steps=150, least=64, most=4096),
         epochs=_epochs(rows, budget=20_000_000, most=30 if validated else 3),
         patience=3,
-        learning_rate=0.05,
-        dropout=0.1,
+        # Every field moves the logit at each step, so with more of them each has to move less.
+        learning_rate=round(float(np.clip(0.35 / np.sqrt(max(fields, 1)), 0.05, 0.2)), 3),
+        dropout=0.02,
+        averaged_epochs=3 if rows < SMALL_DATA_ROWS else 1,
         bottom=[64, dim],
         top=[64, 32],
         cross_layers=2,

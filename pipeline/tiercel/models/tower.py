@@ -25,7 +25,7 @@ class Tower(mm.Block):
         super().__init__()
         self.set_schema(schema)
         self._dropout = dropout
-        self.fields = FieldEmbeddings(schema, table, unknown_rates)
+        self.fields = FieldEmbeddings(schema, table, unknown_rates, histories_add_up=True)
         names = self.fields.field_names
         self.mix = tf.Variable(np.array([1 / names.count(name) for name in names], np.float32), name="mix")
         self.offset = tf.Variable(tf.zeros(table.dim), name="offset")

@@ -11,11 +11,13 @@ from merlin.io import Dataset
 from merlin.schema import Schema, Tags
 
 from tiercel.encoding.encoder import Encoder
+from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.evaluate.ranking_metrics import RegressionMetrics, merged
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.loader.merlin_loader import Loader, open_dataset
 from tiercel.loader.parts import parquet_files
+from tiercel.models.embeddings import vocabulary_of, vocabulary_sizes
 from tiercel.models.heads import Target
 from tiercel.store.processed import Processed
 from tiercel.train.session import Session
@@ -59,6 +61,17 @@ class TrainingData:
             Target(label.output, label.kind, label.weight, state.mean, state.deviation or 1.0)
             for label, state in zip(labels, totals, strict=True)
         ]
+
+    @cached_property
+    def code_counts(self) -> np.ndarray:
+        """How often training rows use each code, vocabulary after vocabulary. Reserved codes are not counted."""
+        columns = self.schema.excluding_by_tag(Tags.TARGET).select_by_tag(Tags.CATEGORICAL)
+        counts = {name: np.zeros(size, np.float32) for name, size in vocabulary_sizes(columns).items()}
+        for batch in self.scan("train", columns.column_names) if counts else ():
+            for column in columns:
+                codes, uses = np.unique(batch[column.name], return_counts=True)
+                counts[vocabulary_of(column)][codes] += uses * (codes > UNKNOWN)
+        return np.sum(self._session.workers.gather(np.concatenate([np.zeros(0, np.float32), *counts.values()])), axis=0)
 
     def training_loader(self, columns: Schema, batch_size: int, where: Mapping[str, int] | None = None) -> Loader:
         size = self._session.workers.size

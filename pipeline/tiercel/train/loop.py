@@ -63,7 +63,8 @@ class Training:
         self._checkpoints = Checkpoints(session.run.checkpoints / name, key)
         self._step = Step(learner, self._workers, settings.learning_rate, settings.batch_size, session.job.seed)
         self._state = State(self._workers.size)
-        self._best: list[np.ndarray] = []  # held by the leader alone
+        self._best: list[np.ndarray] = []  # held by the leader alone, as is the average
+        self._average: list[np.ndarray] = []
         self._steps_here = 0
         self._saved_at = time.monotonic()
 
@@ -122,24 +123,37 @@ class Training:
             state.timed_seconds += seconds
 
     def _close_epoch(self, monitor: Monitor | None) -> None:
-        state = self._state
+        state, settings = self._state, self._settings
         number, loss = len(state.epochs) + 1, state.loss_sum / max(state.loss_rows, 1)
+        averages = settings.averaged_epochs > 1 and settings.epochs > 1
+        latest = self._copy_weights() if averages else []
+        if averages:
+            share = 1 / min(number, settings.averaged_epochs)
+            self._average = [
+                old + share * (new - old) for old, new in zip(self._average or latest, latest, strict=True)
+            ]
+            self._share(self._learner.variables, self._average)
         valid = monitor.measure() if monitor else None
         state.epochs.append({"epoch": number, "loss": loss, "valid": valid})
         state.step, state.loss_sum, state.loss_rows = 0, 0.0, 0
-        progress.say(
-            f"{self._name}, epoch {number}: loss {loss:.4f}" + (f", {monitor.name} {valid:.4f}" if monitor else "")
-        )
+        verdict = f", {monitor.name} {valid:.4f}" if monitor else ""
+        progress.say(f"{self._name}, epoch {number}: loss {loss:.4f}{verdict}")
+
         best = state.epochs[state.best_epoch - 1]["valid"]
         if monitor is None or number == 1 or (valid > best if monitor.higher_is_better else valid < best):
             state.best_epoch = number
-        state.finished = number >= self._settings.epochs or number - state.best_epoch >= self._settings.patience
-        if state.finished and state.best_epoch < number:
-            self._share(self._learner.variables, self._best)
-        if state.finished or monitor is None:
-            self._best = []
-        elif state.best_epoch == number and self._workers.leads:
-            self._best = [variable.numpy() for variable in self._learner.variables]
+        state.finished = number >= settings.epochs or number - state.best_epoch >= settings.patience
+        if state.finished:
+            if state.best_epoch < number:
+                self._share(self._learner.variables, self._best)
+            return
+        if monitor and state.best_epoch == number:
+            self._best = self._copy_weights()
+        if averages:
+            self._share(self._learner.variables, latest)
+
+    def _copy_weights(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._learner.variables] if self._workers.leads else []
 
     def _resume(self) -> None:
         """The leader's weights go to all before the first step, whether they are new or from a checkpoint."""
@@ -156,7 +170,7 @@ class Training:
             progress.say(f"{self._name}: already trained")
             return
         self._share(self._step.accumulators, arrays.get("accumulators"))
-        self._best = arrays.get("best", [])
+        self._best, self._average = arrays.get("best", []), arrays.get("average", [])
         if state.workers != self._workers.size:
             # Another number of ranks deals a window's rows differently, so the window starts again and none is missed.
             schedule = self._loader.schedule
@@ -178,7 +192,8 @@ class Training:
         if self._workers.leads:
             arrays = {"weights": [np.asarray(variable.value()) for variable in self._learner.variables]}
             if not self._state.finished:
-                arrays |= {"accumulators": [np.asarray(a.value()) for a in self._step.accumulators], "best": self._best}
+                accumulators = [np.asarray(accumulator.value()) for accumulator in self._step.accumulators]
+                arrays |= {"accumulators": accumulators, "best": self._best, "average": self._average}
             self._checkpoints.save(asdict(self._state), arrays, self._heartbeat.beat)
         self._workers.gather(None)
         self._saved_at = time.monotonic()

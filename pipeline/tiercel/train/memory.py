@@ -11,8 +11,6 @@ from tiercel.errors import InputError
 from tiercel.models.embeddings import vocabulary_sizes
 from tiercel.models.settings import RetrievalSettings, Settings
 
-# Weights and Adagrad's accumulators; on the host also the best epoch's copy.
-_TABLE_COPIES = {"GPU": 2, "CPU": 3}
 _ACTIVATION_COPIES = 3
 _CGROUP_FILES = (("memory.max", "memory.stat"), ("memory/memory.limit_in_bytes", "memory/memory.stat"))
 
@@ -29,7 +27,9 @@ class MemoryEstimate:
         else:
             products = len(features) ** 2
         self._rows = vocabulary_sizes(features)
-        self._bytes_per_id = 4 * settings.embedding_dim * _TABLE_COPIES["GPU" if _gpus() else "CPU"]
+        # Weights and Adagrad's accumulators; on the host also the best epoch's copy, and two to make an average.
+        copies = 2 if _gpus() else 3 + 2 * (settings.averaged_epochs > 1)
+        self._bytes_per_id = 4 * settings.embedding_dim * copies
         per_row = len(features) * settings.embedding_dim + products
         self.batch_bytes = 4 * _ACTIVATION_COPIES * per_row * -(-settings.batch_size // workers)
         self.table_bytes = self._bytes_per_id * sum(self._rows.values())

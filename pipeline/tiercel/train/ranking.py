@@ -81,7 +81,7 @@ class LabelModel:
 def train_ranker(session: Session, data: TrainingData) -> tuple[LabelModel, RankingSettings, dict[str, Any]]:
     """The model, the settings that repeat its best epoch, and how the learning went."""
     assert session.job.ranking is not None
-    settings = ranking_settings(session.job.ranking, data.rows("train"), data.has("valid"))
+    settings = ranking_settings(session.job.ranking, data.schema, data.rows("train"), data.has("valid"))
     model, results = fit_ranker(session, "ranking", data, settings)
     return model, replace(settings, epochs=results["best_epoch"]), results
 
@@ -90,7 +90,9 @@ def fit_ranker(
     session: Session, name: str, data: TrainingData, settings: RankingSettings
 ) -> tuple[LabelModel, dict[str, Any]]:
     with guarded(session, name, data.schema, settings):
-        learner = Ranker(data.schema, settings, data.targets, session.job.seed)
+        # A single pass meets each row once and cannot memorise it, so it needs no decay.
+        counts = None if session.job.ranking and session.job.ranking.epochs == 1 else data.code_counts
+        learner = Ranker(data.schema, settings, data.targets, session.job.seed, counts)
         model = LabelModel(session, data, learner)
         monitor = Monitor("valid loss", model.validation_loss, higher_is_better=False) if data.has("valid") else None
         state = fit(session, name, data, learner, settings, monitor)

@@ -14,7 +14,7 @@ from tiercel.train.workers.group import Workers
 # Adagrad's first steps are as large as the learning rate allows unless its accumulators start above zero. An embedding
 # row's gradient comes from a few rows and a dense weight's from the whole batch, so the latter start in proportion.
 EMBEDDING_ACCUMULATOR = 0.1
-DENSE_ACCUMULATOR_PER_ROW = 1.0
+DENSE_ACCUMULATOR_PER_ROW = 10.0
 _EPSILON = 1e-7
 
 

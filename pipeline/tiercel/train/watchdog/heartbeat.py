@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tiercel import progress
 from tiercel.train.watchdog import sentinel
 
 # Importing TensorFlow and tracing a graph show no progress, and are slow on a busy machine.
@@ -60,7 +61,8 @@ def watched(rank: int, size: int, stall_seconds: float) -> Iterator[Heartbeat]:
         try:
             heartbeat = Heartbeat(watcher.stdin.fileno(), stall_seconds)
             heartbeat.enter("starting", patient=True)
-            yield heartbeat
+            with progress.observed(heartbeat.beat):
+                yield heartbeat
         finally:
             watcher.kill()
             watcher.wait()

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+from tiercel.errors import InputError
+from tiercel.job.features import features_of
+from tiercel.job.loading import load_job
+from tiercel.job.redaction import public_job
+from tiercel.job.schema import Job
+
+JOB = """\
+version: 1
+events:
+  path: data/ratings.csv
+  time: timestamp
+  label: {column: rating, at_least: 4}
+users:
+  id: user
+items:
+  id: item
+  path: data/items.csv
+  multi_hot: {genres: {separator: "|"}}
+split: {by: time}
+retrieval: {model: two_tower}
+ranking: {model: dlrm}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*overrides, text=JOB):
+        (tmp_path / "job.yaml").write_text(text)
+        return load_job(tmp_path / "job.yaml", overrides)
+
+    return load
+
+
+def test_paths_are_relative_to_the_job_file(load, tmp_path):
+    assert load().events.path == str(tmp_path / "data" / "ratings.csv")
+    assert load("events.path={train: a, test: s3://bucket/b}", "split={}").events.path.test == "s3://bucket/b"
+
+
+def test_ranges_expand_in_lists_maps_and_headers(load):
+    job = load(
+        "events.numeric={I1..I3: {transform: log}}", "events.categorical=[f08..f10, x]", "events.csv.columns=[a1..a2]"
+    )
+    assert {name: options.transform for name, options in job.events.numeric.items()} == dict.fromkeys(
+        ["I1", "I2", "I3"], "log"
+    )
+    assert list(job.events.categorical) == ["f08", "f09", "f10", "x"]
+    assert job.events.csv.columns == ["a1", "a2"]
+
+
+def test_scalars_are_read_as_written(load):
+    job = load("ranking.learning_rate=1e-3", "events.where={column: no, one_of: [007, NO, 7]}")
+    assert job.ranking.learning_rate == 0.001
+    assert (job.events.where[0].column, job.events.where[0].one_of) == ("no", ["007", "NO", 7])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  time:", "  tmie:", r"line 4: unknown key `events.tmie`. Did you mean `time`\?"),
+        (
+            "separator",
+            "seperator",
+            r"line 11: unknown key `items.multi_hot.genres.seperator`. Did you mean `separator`",
+        ),
+        ("at_least", "atleast", r"line 5: unknown key .*atleast`. Did you mean `at_least`"),
+        ("  id: user", "  idd: user", r"line 7: unknown key `users.idd`. Did you mean `id`"),
+        ("path: data/ratings.csv", "path: {train: a, vaild: b}", r"line 3: .*Did you mean `valid`"),
+        ("split:", "ranking: {}\nsplit:", r"line 15: `ranking` repeats line 12"),
+        ("dlrm", "dlmr", r"line 14: `ranking.model` should be 'dlrm' or 'dcn', got 'dlmr'"),
+        ("dlrm", "dlrm, epochs: 0", r"line 14: `ranking.epochs` should be greater than 0"),
+        ("dlrm", "dlrm, deep: [8]", r"line 14: `deep` is unused by dlrm"),
+        ("dlrm", "dlrm, bottom: [8], embedding_dim: 4", r"line 14: `bottom` must end with"),
+        ("  time: timestamp\n", "", r"line 11: a split by time needs `time"),
+        ("  id: user", "  id: user\n  numeric: [rating]", r"line 8: rating is the label's column"),
+        ("  id: user", "  id: user\n  categorical: [a]\n  numeric: [a]", r"line 9: a is declared twice"),
+        ('{separator: "|"}', "{vocabulary: itme}", r"line 11: no id .* itme. Did you mean `item`"),
+        ("{by: time}", "{valid: 0.5, test: 0.5}", r"line 12: .*no rows to train on"),
+        ("{by: time}", "{by: time", r"line 13: not valid YAML"),
+        ("version: 1\n", "", r"`version` is missing"),
+    ],
+)
+def test_a_mistake_is_given_with_its_line_and_remedy(load, old, new, message):
+    with pytest.raises(InputError, match=r"job\.yaml.*" + message):
+        load(text=JOB.replace(old, new))
+
+
+def test_a_mistake_in_an_override_names_the_override(load):
+    with pytest.raises(InputError, match=r"--set ranking.epoch: .*Did you mean `epochs`"):
+        load("ranking.epoch=3")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: " + "[" * 100_000,
+        "# " + "x" * 1_000_001,
+        "a: &a [*a]",
+        "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 12)),
+        JOB.replace("  time:", "  numeric: [C1..C999999999]\n  time:"),
+    ],
+    ids=["nesting", "size", "cycle", "aliases", "range"],
+)
+def test_a_job_past_the_limits_is_refused(load, text):
+    with pytest.raises(InputError, match="over|at most"):
+        load(text=text)
+
+
+def test_a_column_of_two_tables_gets_two_names(load):
+    job = load("users.categorical=[country]", "items.categorical=[country]")
+    assert {"users_country", "items_country"} < {feature.name for feature in features_of(job)}
+
+
+def test_only_data_settings_decide_whether_processed_data_is_reused(load):
+    assert load("ranking.learning_rate=0.5").data_settings() == load().data_settings()
+    assert load("split.valid=0.2").data_settings() != load().data_settings()
+
+
+def test_the_stored_job_has_no_credentials_and_loads_again(load):
+    stored = public_job(load("events.path=s3://KEY:se/cret@bucket/events?token=abc"))
+    assert stored["events"]["path"] == "s3://bucket/events"
+    assert features_of(Job.model_validate(json.loads(json.dumps(stored)))) == features_of(load())
