@@ -9,8 +9,10 @@ import pytest
 
 from tiercel.sample.writing import write_sample
 from tiercel.store.run_folder import RunFolder
+from tiercel.train.devices import use_fast_cpu_kernels
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+use_fast_cpu_kernels()
 # Importing Merlin's models would start MPI in the test process, and launchers refuse to run inside an MPI process.
 sys.modules.setdefault("horovod", None)
 

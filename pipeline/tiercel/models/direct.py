@@ -35,9 +35,8 @@ class DirectTerms(mm.Block):
         """[rows, labels]"""
         terms = [] if values is None else [self.numeric(values)]
         if found:
-            # Slicing the few distinct vectors is far cheaper than slicing every row's.
-            terms.append(tf.reduce_sum(tf.gather(found.vectors[:, : self._labels], found.scalar_slots), 1))
-            terms += [found.pooled[name][:, 0, : self._labels] for name in self._lists]
+            terms.append(_summed(found.vectors[:, : self._labels], found.scalar_slots))
+            terms += [found.pooled[name][0][:, : self._labels] for name in self._lists]
             if all(self._sides):
                 users, items = (tf.add_n([self._field(found, name) for name in side]) for side in self._sides)
                 terms.append(self.factors(users * items))
@@ -45,8 +44,22 @@ class DirectTerms(mm.Block):
 
     def _field(self, found: LookUp, name: str) -> tf.Tensor:
         if name in found.pooled:
-            return found.pooled[name][:, 0]
+            return found.pooled[name][0]
         return tf.gather(found.vectors, found.scalar_slots[:, self._scalars.index(name)])
+
+
+@tf.custom_gradient
+def _summed(weights: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
+    """Each row's sum of `weights` [distinct, labels] at `slots` [rows, fields]. Counting beats a segment sum here."""
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
+        flat, size = tf.reshape(slots, [-1]), tf.shape(weights)[0]
+        spread = (
+            tf.reshape(tf.broadcast_to(own[:, None], tf.shape(slots)), [-1]) for own in tf.unstack(upstream, axis=1)
+        )
+        return tf.stack([tf.raw_ops.Bincount(arr=flat, size=size, weights=values) for values in spread], 1), None
+
+    return tf.reduce_sum(tf.gather(weights, slots), 1), gradient
 
 
 def weight_decay(fields: FieldEmbeddings, labels: int, counts: np.ndarray) -> Callable[[LookUp], tf.Tensor]:

@@ -55,12 +55,30 @@ class LookUp(NamedTuple):
     vectors: tf.Tensor  # [distinct, dim]
     slots: tf.Tensor  # [codes], each code's place among those
     scalar_slots: tf.Tensor  # [rows, scalar features]
-    pooled: dict[str, tf.Tensor]  # by list feature, [rows, spans, dim]
+    pooled: dict[str, list[tf.Tensor]]  # by list feature, [rows, dim] for each span
 
-    def fields(self) -> list[tf.Tensor]:
-        """Pieces of [rows, fields, dim], in the order of `field_names`."""
-        scalars = [tf.gather(self.vectors, self.scalar_slots)] if self.scalar_slots.shape[1] else []
-        return [*scalars, *self.pooled.values()]
+    def fields(self, last: tf.Tensor | None = None) -> tf.Tensor:
+        """[rows, fields, dim] in the order of `field_names`, and then `last` [rows, dim].
+
+        The other fields join the distinct vectors before one gather, which is cheaper than joining after it.
+        """
+        others = [span for spans in self.pooled.values() for span in spans] + ([] if last is None else [last])
+        rows = tf.shape(self.scalar_slots)[0]
+        slots = tf.size(self.ids) + tf.range(rows)[:, None] + rows * tf.range(len(others))
+        return _gather(tf.concat([self.vectors, *others], 0), tf.concat([self.scalar_slots, slots], 1))
+
+    def mixed(self, weights: tf.Tensor) -> tf.Tensor:
+        """[rows, dim]: the sum of the fields, times `weights` [fields]."""
+        fields = [_gather(self.vectors, slots) for slots in tf.unstack(self.scalar_slots, axis=1)]
+        fields += [span for spans in self.pooled.values() for span in spans]
+        return tf.add_n([field * weight for field, weight in zip(fields, tf.unstack(weights), strict=True)])
+
+
+@tf.custom_gradient
+def _gather(vectors: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
+    """With a dense gradient: every vector is used, and a sparse one is slow to pass back through a join."""
+    count = tf.shape(vectors)[0]
+    return tf.gather(vectors, slots), lambda upstream: (tf.math.unsorted_segment_sum(upstream, slots, count), None)
 
 
 class FieldEmbeddings(mm.Block):
@@ -82,7 +100,7 @@ class FieldEmbeddings(mm.Block):
         self.field_names = self.scalars + tuple(name for name in self._lists for _ in self._spans(name))
 
     def call(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None = None) -> tf.Tensor:
-        return tf.concat(self.look_up(inputs, noise).fields(), 1)
+        return self.look_up(inputs, noise).fields()
 
     def look_up(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None) -> LookUp:
         rows = tf.shape(inputs[self.field_names[0]])[0]
@@ -107,8 +125,10 @@ class FieldEmbeddings(mm.Block):
             codes = tf.where(noise.chance(codes, self._rates), UNKNOWN, codes)
         return codes + [self._first_row(name) for name in self.scalars]
 
-    def _pool(self, vectors: tf.Tensor, name: str, codes: tf.Tensor, rows: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-        """[rows, spans, dim], as sparse products that never touch padding. `rows` and `slots` place each entry."""
+    def _pool(
+        self, vectors: tf.Tensor, name: str, codes: tf.Tensor, rows: tf.Tensor, slots: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """[rows, dim] for each span, as sparse products that never touch padding. `rows` and `slots` place each entry."""
         lengths = tf.math.count_nonzero(codes, 1, dtype=tf.int32)
         # Entries come row by row, so an entry's age is its distance from the last of its row.
         ages = tf.gather(tf.cumsum(lengths), rows) - 1 - tf.range(tf.size(rows))
@@ -122,7 +142,7 @@ class FieldEmbeddings(mm.Block):
             norms = np.sqrt(np.cumsum(decay**2)) if adds_up else np.cumsum(decay)
             weights = tf.gather(decay, ages) / tf.gather(norms, last_ages)
             pooled.append(tf.sparse.sparse_dense_matmul(tf.SparseTensor(indices, weights, shape), vectors))
-        return tf.ensure_shape(tf.stack(pooled, 1), [None, len(pooled), self.table.dim])
+        return [tf.ensure_shape(span, [None, self.table.dim]) for span in pooled]
 
     def _spans(self, name: str) -> tuple[float, ...]:
         return RECENCY_SPANS if Tags.SEQUENCE in self.columns[name].tags else (np.inf,)

@@ -23,14 +23,20 @@ class DenseInteraction(mm.Block):
         self.kernel = self.add_weight("kernel", [len(left), units], initializer="glorot_uniform")
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        square = tf.gather(tf.pad(self.kernel / 2, [[0, 1], [0, 0]]), self._slots)
-        return tf.matmul(tf.reshape(_products(inputs), [-1, len(self._slots)]), square)
+        return _interact(inputs, tf.gather(tf.pad(self.kernel / 2, [[0, 1], [0, 0]]), self._slots))
 
     def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
         return tf.TensorShape([None, self.kernel.shape[1]])
 
 
 @tf.custom_gradient
-def _products(fields: tf.Tensor) -> tuple[tf.Tensor, object]:
-    """The kernel is symmetric, and so is the gradient that comes back: one product serves for both factors."""
-    return tf.matmul(fields, fields, transpose_b=True), lambda upstream: 2 * tf.matmul(upstream, fields)
+def _interact(fields: tf.Tensor, square: tf.Tensor) -> tuple[tf.Tensor, object]:
+    """`square` [fields * fields, units] is symmetric, so one product gives the gradient of both factors."""
+    count = fields.shape[1]
+    products = tf.reshape(tf.matmul(fields, fields, transpose_b=True), [-1, count * count])
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        slopes = tf.reshape(tf.matmul(upstream, 2 * tf.transpose(square)), [-1, count, count])
+        return tf.matmul(slopes, fields, transpose_a=True), tf.matmul(products, upstream, transpose_a=True)
+
+    return tf.matmul(products, square), gradient

@@ -9,7 +9,7 @@ import tensorflow as tf
 from merlin.schema import Schema, Tags
 
 from tiercel.models.direct import DirectTerms, weight_decay
-from tiercel.models.embeddings import EmbeddingTable, FieldEmbeddings, vocabulary_sizes
+from tiercel.models.embeddings import EmbeddingTable, FieldEmbeddings, LookUp, vocabulary_sizes
 from tiercel.models.heads import Target, heads_for, label_loss, predictions
 from tiercel.models.interaction import DenseInteraction
 from tiercel.models.learner import Concat, Learner, Tensors, only, sample_batch
@@ -39,15 +39,13 @@ class RankerBody(mm.Block):
         found = self.fields.look_up(inputs, noise) if self.fields.field_names else None
         if found and noise and self._decay:
             self.add_loss(self._decay(found))
-        return tf.concat(
-            [self.direct.terms(found, values), self.deep_units(found.fields() if found else [], values)], 1
-        )
+        return tf.concat([self.direct.terms(found, values), self.deep_units(found, values)], 1)
 
     def make_deep_layers(self, settings: RankingSettings) -> None:
         raise NotImplementedError
 
-    def deep_units(self, fields: list[tf.Tensor], values: tf.Tensor | None) -> tf.Tensor:
-        """From embeddings, in pieces of [rows, fields, dim], and numbers [rows, width]. Either may be absent."""
+    def deep_units(self, found: LookUp | None, values: tf.Tensor | None) -> tf.Tensor:
+        """From embeddings and numbers [rows, width]. Either may be absent."""
         raise NotImplementedError
 
 
@@ -59,10 +57,10 @@ class DLRMBody(RankerBody):
         self.shortcut = tf.keras.layers.Dense(settings.top[0])
         self.top = mm.MLPBlock(settings.top[1:]) if settings.top[1:] else tf.identity
 
-    def deep_units(self, fields: list[tf.Tensor], values: tf.Tensor | None) -> tf.Tensor:
+    def deep_units(self, found: LookUp | None, values: tf.Tensor | None) -> tf.Tensor:
         """Without numbers, the sum of the embeddings takes the bottom network's way around the interaction."""
         bottom = None if self.bottom is None else self.bottom(values)
-        stacked = tf.concat(fields if bottom is None else [*fields, tf.expand_dims(bottom, 1)], 1)
+        stacked = found.fields(bottom) if found else None
         first = self.shortcut(tf.reduce_sum(stacked, 1) if bottom is None else bottom)
         if self.interaction is not None:
             first += self.interaction(stacked)
@@ -74,8 +72,8 @@ class DCNBody(RankerBody):
         self.cross = mm.CrossBlock(settings.cross_layers)
         self.deep = mm.MLPBlock(settings.deep)
 
-    def deep_units(self, fields: list[tf.Tensor], values: tf.Tensor | None) -> tf.Tensor:
-        flat = [tf.reshape(piece, [-1, piece.shape[1] * piece.shape[2]]) for piece in fields]
+    def deep_units(self, found: LookUp | None, values: tf.Tensor | None) -> tf.Tensor:
+        flat = [tf.reshape(found.fields(), [-1, len(self.fields.field_names) * self.fields.table.dim])] if found else []
         return self.deep(self.cross(tf.concat(flat if values is None else [*flat, values], 1)))
 
 

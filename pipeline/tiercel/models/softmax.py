@@ -3,6 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+_LEAST_CHANCE = 1e-30
+
 
 def log_inclusion(frequencies: np.ndarray, batch_rows: float, sampled: int) -> np.ndarray:
     """The log of each item's chance to be a candidate in a step: the logQ correction.
@@ -27,21 +29,21 @@ def sampled_softmax_loss(
     items]. Candidates are distinct, so no row has its own item as a negative. The correction is not scaled by the
     temperature.
     """
-    # The correction rides along as one more dimension, which saves two passes over the logits.
-    left = tf.concat([queries / temperature, tf.ones_like(queries[:, :1])], 1)
-    right = tf.concat([candidates, -log_q[:, None]], 1)
-    return _cross_entropy(left, right, chosen)
+    return _cross_entropy(queries / temperature, candidates, chosen, log_q)
 
 
 @tf.custom_gradient
-def _cross_entropy(left: tf.Tensor, right: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, object]:
-    """Softmax cross-entropy of `left @ right.T`. Row weights are applied to the thin factors, not to the logits."""
-    losses, slopes = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(
-        features=tf.matmul(left, right, transpose_b=True), labels=chosen
-    )
+def _cross_entropy(left: tf.Tensor, right: tf.Tensor, chosen: tf.Tensor, log_q: tf.Tensor) -> tuple[tf.Tensor, object]:
+    """The logits are passed over once: the correction rides in the product, and the rest is done on its factors."""
+    ones = tf.ones_like(left[:, :1])
+    logits = tf.matmul(tf.concat([left, ones], 1), tf.concat([right, -log_q[:, None]], 1), transpose_b=True)
+    chances = tf.nn.softmax(logits)
 
-    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None]:
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None, None]:
         weights = upstream[:, None]
-        return tf.matmul(slopes, right) * weights, tf.matmul(slopes, left * weights, transpose_a=True), None
+        weighted = left * weights
+        pulled = tf.math.unsorted_segment_sum(weighted, chosen, tf.shape(right)[0])
+        for_left = (tf.matmul(chances, right) - tf.gather(right, chosen)) * weights
+        return for_left, tf.matmul(chances, weighted, transpose_a=True) - pulled, None, None
 
-    return losses, gradient
+    return -tf.math.log(tf.gather(chances, chosen, batch_dims=1) + _LEAST_CHANCE), gradient

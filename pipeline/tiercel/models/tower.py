@@ -36,7 +36,7 @@ class Tower(mm.Block):
             self.projection = mm.MLPBlock([table.dim], activation="linear", kernel_initializer=small)
 
     def call(self, inputs: Mapping[str, tf.Tensor], noise: Noise | None = None) -> tf.Tensor:
-        vectors = self.offset + tf.reduce_sum(self.fields(inputs, noise=noise) * self.mix[:, None], 1)
+        vectors = self.offset + self.fields.look_up(inputs, noise).mixed(self.mix)
         if len(self._numeric):
             vectors += self.projection(self.hidden(numbers(inputs, self._numeric)))
         if noise is not None:

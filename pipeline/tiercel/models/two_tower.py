@@ -17,6 +17,7 @@ from tiercel.models.softmax import log_inclusion, sampled_softmax_loss
 from tiercel.models.tower import Tower
 
 INITIAL_DEVIATION = 0.05
+CANDIDATE_MULTIPLE = 32
 UNKNOWN_RATE = 0.05
 # A user's id is hidden far more often where a history can stand in, since it only memorises what was already seen.
 UNKNOWN_USER_RATE = 0.5
@@ -25,7 +26,7 @@ UNKNOWN_USER_RATE = 0.5
 class TwoTower(Learner):
     """`catalogue` holds every item's features and `counts` its positive training rows.
 
-    With `targets` the model is joint: it sees all rows, and retrieval learns from those where the first binary label is 1.
+    With `targets` the model is joint: it sees all rows, and retrieval learns from the positive ones.
     """
 
     look_ups = 2
@@ -96,12 +97,14 @@ class TwoTower(Learner):
         known = self._trained_items
         sampled = tf.gather(known, noise.integers(self.settings.negatives, known.shape[0]))
         everyones = concat(item_nums, "item_nums")
-        # One known item is always there, so that a batch with no positives still has a candidate.
-        nums, places = tf.unique(tf.concat([everyones, sampled, item_nums, known[:1]], 0))
-        chosen = places[tf.size(everyones) + tf.size(sampled) : -1]
+        nums, places = tf.unique(tf.concat([everyones, sampled, item_nums], 0))
+        chosen = places[tf.size(everyones) + tf.size(sampled) :]
+        # Fillers that no row can choose round the count up, since the CPU's kernels are compiled for each shape.
+        fillers = [[0, CANDIDATE_MULTIPLE - tf.size(nums) % CANDIDATE_MULTIPLE]]
+        log_q = tf.pad(tf.gather(self._log_q, nums), fillers, constant_values=1e4)
+        nums = tf.pad(nums, fillers)
         features = {name: tf.gather(column, nums) for name, column in self._catalogue.items()}
         candidates = self.items(features, noise.for_shared_rows(tf.size(nums)))
-        log_q = tf.gather(self._log_q, nums)
         return tf.reduce_sum(sampled_softmax_loss(queries, candidates, chosen, log_q, self.settings.temperature))
 
     def _label_outputs(self, queries: tf.Tensor, items: tf.Tensor) -> Tensors:

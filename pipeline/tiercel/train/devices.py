@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import warnings
 from collections.abc import MutableMapping
 
@@ -38,6 +39,7 @@ def start_tensorflow(device: str, workers: Workers, mixed_precision: bool) -> No
     cards = _count_cards()
     claim_device(os.environ, device, workers, cards, os.cpu_count() or 1)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    use_fast_cpu_kernels()
     for noise in (
         ".* dtype mappings did not load",
         "Initializing an NVTabular Dataset in CPU mode",
@@ -61,6 +63,12 @@ def start_tensorflow(device: str, workers: Workers, mixed_precision: bool) -> No
     elif mixed_precision:
         say("warning: `mixed_precision` needs a GPU, so training runs in float32.")
     workers.connect()
+
+
+def use_fast_cpu_kernels() -> None:
+    """TensorFlow 2.12 turns oneDNN on by itself only for some Intel processors; it is faster on others too."""
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def _count_cards() -> int:

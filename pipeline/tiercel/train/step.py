@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tiercel.loader.arrays import Batch
-from tiercel.models.learner import Learner, Tensors, signature
+from tiercel.models.learner import Learner, signature
 from tiercel.models.noise import Noise
 from tiercel.train.workers.group import Workers
 
@@ -34,19 +34,26 @@ class Step:
             tf.Variable(tf.fill(variable.shape, start), trainable=False)
             for variable, start in zip(learner.variables, starts, strict=True)
         ]
-        self._specs = signature(learner.inputs)
-        control = tf.TensorSpec([5], tf.int64)
-        self._graph = tf.function(self._run, autograph=False).get_concrete_function(control, *self._specs.values())
+        # Handing over a tensor costs more than copying it, so columns of one shape and type go in as one stack.
+        self._stacks: dict[tf.TensorSpec, list[str]] = {}
+        for name, spec in signature(learner.inputs).items():
+            self._stacks.setdefault(spec, []).append(name)
+        stacks = [tf.TensorSpec([len(names), *spec.shape], spec.dtype) for spec, names in self._stacks.items()]
+        self._graph = tf.function(self._run, autograph=False).get_concrete_function(
+            tf.TensorSpec([5], tf.int64), *stacks
+        )
 
     def __call__(self, batch: Batch, step: int, first_row: int, global_rows: int, flags: Sequence[bool]) -> StepResult:
         """`step` counts from the start of training; there are two `flags`."""
         control = tf.constant(np.array([step, first_row, global_rows, *flags], np.int64))
-        columns = [tf.constant(batch[name], spec.dtype) for name, spec in self._specs.items()]
-        loss, *raised, exchanged = self._graph(control, *columns).numpy().tolist()
+        stacks = [tf.constant(np.stack([batch[n] for n in names]), spec.dtype) for spec, names in self._stacks.items()]
+        loss, *raised, exchanged = self._graph(control, *stacks).numpy().tolist()
         return StepResult(loss, [count > 0 for count in raised], int(exchanged))
 
-    def _run(self, control: tf.Tensor, *columns: tf.Tensor) -> tf.Tensor:
-        batch: Tensors = dict(zip(self._specs, columns, strict=True))
+    def _run(self, control: tf.Tensor, *stacks: tf.Tensor) -> tf.Tensor:
+        batch: dict[str, tf.Tensor] = {}
+        for names, stack in zip(self._stacks.values(), stacks, strict=True):
+            batch.update(zip(names, tf.unstack(stack), strict=True))
         noise = Noise(self._seed, control[0], tf.cast(control[1], tf.int32), tf.cast(control[2], tf.int32))
         variables = self._learner.variables
         with tf.GradientTape() as tape:

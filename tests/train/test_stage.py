@@ -1,0 +1,156 @@
+"""Whole trainings in this process, on data made for one question each."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tiercel import Recommender
+from tiercel.errors import InputError, TiercelError
+from tiercel.train.launch import begin
+
+GROUPS, PER_GROUP = 6, 20
+
+
+def tastes(users=300, each=8, seed=0):
+    """A user chooses only among the items of their own group."""
+    rng = np.random.default_rng(seed)
+    user = np.arange(users).repeat(each)
+    item = user % GROUPS * PER_GROUP + np.concatenate(
+        [rng.choice(PER_GROUP, each, replace=False) for _ in range(users)]
+    )
+    return pd.DataFrame({"user": user, "item": item, "time": 1_700_000_000 + rng.permutation(len(user))})
+
+
+@pytest.fixture
+def run_on(tmp_path, run_of):
+    def run_on(job, **tables):
+        for name, table in tables.items():
+            table.to_parquet(tmp_path / f"{name}.parquet")
+        (tmp_path / "job.yaml").write_text("version: 1\n" + "\n".join(line.strip() for line in job.splitlines()))
+        return run_of(tmp_path / "job.yaml").preprocessed().trained_here()
+
+    return run_on
+
+
+def test_an_item_with_only_a_vector_and_a_user_with_only_items_get_fitting_recommendations(run_on):
+    groups = np.r_[np.arange(GROUPS).repeat(PER_GROUP), np.arange(GROUPS)]
+    items = pd.DataFrame({"item": np.arange(len(groups)), "look": list(np.eye(GROUPS)[groups] * 100)})
+    job = """
+        events: {path: events.parquet, time: time}
+        users: {id: user}
+        items: {id: item, path: items.parquet, vector: [look]}
+        retrieval: {epochs: 6}
+        refit: true"""
+    recommender = Recommender.load(run_on(job, events=tastes(), items=items).folder.bundle)
+    never_chosen = [str(GROUPS * PER_GROUP + group) for group in range(GROUPS)]
+    assert recommender.recommend(list(range(GROUPS)), k=1, allow=never_chosen)["item_id"].tolist() == never_chosen
+    newcomer = recommender.recommend(pd.DataFrame({"user_id": ["new"], "recent_items": [["41", "42"]]}), k=5)
+    assert set(groups[newcomer["item_id"].astype(int)]) == {2}
+
+
+def test_without_times_the_item_to_item_term_is_fitted_and_shipped(run_on):
+    job = """
+        events: {path: events.parquet}
+        users: {id: user}
+        items: {id: item}
+        split: {valid: 0, test: 0.1}
+        retrieval: {epochs: 1}"""
+    run = run_on(job, events=tastes())
+    assert run.metrics["retrieval"]["blend"]["item_item"] > 0
+    assert list(run.metrics["retrieval"]["test"]["baselines"]) == ["popularity"]
+    users = pd.DataFrame({"user_id": ["3", "new"], "recent_items": [None, ["61", "62", "63"]]})
+    found = Recommender.load(run.folder.bundle).recommend(users, k=5)
+    assert (found["item_id"].astype(int) // PER_GROUP).tolist() == [3] * 10
+
+
+def test_repeat_purchases_count_in_evaluation_and_in_recommendations(run_on):
+    first = tastes(users=120, each=2)
+    events = pd.concat([first.assign(time=first["time"] + 1000 * week) for week in range(8)])
+    job = """
+        events: {path: events.parquet, time: time}
+        users: {id: user}
+        items: {id: item}
+        retrieval: {include_seen: true, epochs: 4}"""
+    run = run_on(job, events=events)
+    assert run.metrics["retrieval"]["test"]["recall@10"] > 0.95
+    found = Recommender.load(run.folder.bundle).recommend([5], k=4)
+    assert set(first.query("user == 5")["item"]) <= set(found["item_id"].astype(int))
+
+
+def test_random_events_and_labels_score_at_chance_and_the_run_says_so(run_on):
+    rng = np.random.default_rng(1)
+    events = pd.DataFrame(
+        {name: rng.integers(0, size, 6000) for name, size in {"user": 400, "item": 400, "y": 2}.items()}
+    )
+    job = """
+        events: {path: events.parquet, time: time, label: y}
+        users: {id: user}
+        items: {id: item}
+        split: {by: random, test: 0.3}
+        retrieval: {batch_size: 16, epochs: 2}
+        ranking: {epochs: 2}"""
+    metrics = run_on(job, events=events.assign(time=1_700_000_000 + rng.integers(0, 50, 6000))).metrics
+    assert metrics["retrieval"]["test"]["recall@10"] < 0.05
+    assert metrics["ranking"]["test"]["auc"] == pytest.approx(0.5, abs=0.04)
+    assert any("does not clearly beat popularity" in warning for warning in metrics["warnings"])
+
+
+def test_several_labels_from_numbers_alone_with_a_last_batch_of_one(run_on):
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=2001)
+    events = pd.DataFrame({"x": x, "seconds": 5000 + 300 * x + rng.normal(0, 30, 2001), "click": x > 0.5})
+    job = """
+        events: {path: events.parquet, numeric: [x], label: [{column: seconds, kind: regression}, click]}
+        split: {by: row_order}
+        ranking: {batch_size: 32, epochs: 6}"""
+    run = run_on(job, events=events)
+    labels = run.metrics["ranking"]["test"]["labels"]
+    assert run.metrics["rows"]["train"] % 32 == 1
+    assert labels["seconds"]["rmse"] < 50 < 250 < labels["seconds"]["baseline_rmse"]
+    assert labels["click"]["auc"] > 0.99
+    scores = Recommender.load(run.folder.bundle).score(pd.DataFrame({"x": [1.5]}))
+    assert scores["score"].item() == pytest.approx(5450, abs=80)
+    assert scores["score_click"].item() > 0.8
+
+
+def test_a_warm_start_keeps_known_ids_embeddings_and_adds_rows_for_new_ones(run_on):
+    job = """
+        events: {path: events.parquet, time: time}
+        users: {id: user}
+        items: {id: item}
+        retrieval: {epochs: 2}"""
+    earlier = run_on(job, events=tastes())
+    later_events = tastes(seed=1).replace({"item": {0: 500}})
+    still = job.replace("epochs: 2", "epochs: 1, learning_rate: 1e-9")
+    later = run_on(f"{still}\ntraining: {{warm_start: {earlier.folder.bundle}}}", events=later_events)
+    before, after = (Recommender.load(run.folder.bundle).item_embeddings().iloc[:, :64] for run in (earlier, later))
+    kept = before.index.drop("0")
+    np.testing.assert_allclose(after.loc[kept], before.loc[kept], atol=1e-5)
+    assert (before @ after.loc["500"]).max() < 0.9
+
+
+def test_divergence_stops_the_run_with_its_cause_and_writes_no_bundle(ranking):
+    with pytest.raises(TiercelError, match=r"diverged in ranking, epoch 1.*lower `learning_rate` \(now 1e\+30\)"):
+        ranking.but("ranking.learning_rate=1e30").trained_here()
+    assert not ranking.folder.bundle.exists()
+
+
+def test_tables_that_cannot_fit_are_refused_before_training(ranking):
+    with pytest.raises(InputError, match=r"largest tables are user_id \(\d+ ids.*`ranking.embedding_dim`"):
+        ranking.but("ranking.embedding_dim=2000000000").trained_here()
+
+
+def test_training_needs_processed_data_that_matches_the_job(ranking, run_of, small_job):
+    for run, message in (
+        (run_of(small_job), "no processed data"),
+        (ranking.but("split.valid=0.2"), "other data settings"),
+    ):
+        with pytest.raises(InputError, match=message):
+            begin(run.job, run.folder, 1)
+    assert not begin(ranking.but("ranking.learning_rate=0.5").job, ranking.folder, 1).up_to_date
+
+
+def test_a_finished_run_is_skipped(tiercel, trained, trained_job):
+    written = trained.metrics.stat().st_mtime_ns
+    assert tiercel("run", trained_job, "--run-dir", trained.root).stderr.count("is up to date") == 2
+    assert trained.metrics.stat().st_mtime_ns == written
