@@ -105,7 +105,7 @@ def test_a_mistake_in_an_override_names_the_override(load):
     ids=["nesting", "size", "cycle", "aliases", "range"],
 )
 def test_a_job_past_the_limits_is_refused(load, text):
-    with pytest.raises(InputError, match="over|at most"):
+    with pytest.raises(InputError, match=r"over|at most"):
         load(text=text)
 
 

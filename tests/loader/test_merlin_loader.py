@@ -131,7 +131,7 @@ def test_short_lists_under_a_fixed_schema_are_padded_not_shifted(tmp_path):
 
 
 def test_a_list_longer_than_its_schema_is_refused(tmp_path):
-    with pytest.raises(InputError, match="part.parquet: the column tags has a list of 3"):
+    with pytest.raises(InputError, match=r"part\.parquet: the column tags has a list of 3"):
         list(Loader(lists(tmp_path, [[1, 1], [2], [3, 3, 3]], (None, 2)), 3))
 
 

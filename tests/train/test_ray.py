@@ -16,7 +16,8 @@ import ray
 from tiercel.train.ray.cluster import no_cloud_probe
 
 with no_cloud_probe(pathlib.Path(sys.argv[1])):
-    print("address", ray.init(num_cpus=2, include_dashboard=False, object_store_memory=1 << 27)["gcs_address"], flush=True)
+    cluster = ray.init(num_cpus=2, include_dashboard=False, object_store_memory=1 << 27)
+print("address", cluster["gcs_address"], flush=True)
 time.sleep(280)
 """
 

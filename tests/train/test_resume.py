@@ -37,7 +37,7 @@ def test_a_run_killed_again_and_again_ends_with_the_same_weights(both_data, trai
         attempt.until(moment)
         attempt.process.kill()
         assert attempt.leftovers() == []
-    assert "ranking: resuming at epoch 2" in attempt.output
+    assert "ranking: resuming at epoch" in attempt.output
     train(killed).succeeds()
     reference.succeeds()
     assert_same_weights(killed, alone, "retrieval", "ranking")

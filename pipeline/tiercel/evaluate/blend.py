@@ -13,7 +13,7 @@ import numpy as np
 from tiercel.evaluate.popularity import Popularity
 
 CHOICES = {
-    "item_item": (0.0, 0.5, 1.0, 2.0, 4.0, 8.0),
+    "item_item": (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0),
     "trend": (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 5.0),
     "popularity": (-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 1.0, 2.0, 4.0),
     "half_life": (0.005, 0.01, 0.02, 0.05, 0.15),

@@ -8,6 +8,7 @@ import tensorflow as tf
 from merlin.schema import Tags
 
 from tiercel.models.embeddings import FieldEmbeddings, LookUp, is_history
+from tiercel.models.sums import added
 
 # Precisions of normal priors. The first is for each field, so that the sum over fields has one prior however many.
 LINEAR_PRECISION = 0.4
@@ -35,31 +36,41 @@ class DirectTerms(mm.Block):
         """[rows, labels]"""
         terms = [] if values is None else [self.numeric(values)]
         if found:
-            terms.append(_summed(found.vectors[:, : self._labels], found.scalar_slots))
+            summed = _summed if _on_gpu() else _summed_on_cpu
+            terms.append(summed(found.vectors[:, : self._labels], found.scalar_slots))
             terms += [found.pooled[name][0][:, : self._labels] for name in self._lists]
             if all(self._sides):
-                users, items = (tf.add_n([self._field(found, name) for name in side]) for side in self._sides)
+                users, items = (added([self._field(found, name) for name in side]) for side in self._sides)
                 terms.append(self.factors(users * items))
-        return tf.add_n(terms)
+        return added(terms)
 
     def _field(self, found: LookUp, name: str) -> tf.Tensor:
         if name in found.pooled:
             return found.pooled[name][0]
-        return tf.gather(found.vectors, found.scalar_slots[:, self._scalars.index(name)])
+        return found.scalar(self._scalars.index(name))
+
+
+def _on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def _summed(weights: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+    """Each row's sum of `weights` [distinct, labels] at `slots` [rows, fields]."""
+    return tf.reduce_sum(tf.gather(weights, slots), 1)
 
 
 @tf.custom_gradient
-def _summed(weights: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
-    """Each row's sum of `weights` [distinct, labels] at `slots` [rows, fields]. Counting beats a segment sum here."""
+def _summed_on_cpu(weights: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
+    """A weighted count gives the gradient much faster than a segment sum, but its GPU kernel refuses weights."""
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
-        flat, size = tf.reshape(slots, [-1]), tf.shape(weights)[0]
-        spread = (
-            tf.reshape(tf.broadcast_to(own[:, None], tf.shape(slots)), [-1]) for own in tf.unstack(upstream, axis=1)
-        )
-        return tf.stack([tf.raw_ops.Bincount(arr=flat, size=size, weights=values) for values in spread], 1), None
+        # One row of input for each label: a flat input is counted by several threads, in an order that varies.
+        labels = upstream.shape[1]
+        places = tf.tile(tf.reshape(slots, [1, -1]), [labels, 1])
+        spread = tf.reshape(tf.tile(tf.transpose(upstream)[:, :, None], [1, 1, slots.shape[1]]), [labels, -1])
+        return tf.transpose(tf.raw_ops.DenseBincount(input=places, size=tf.shape(weights)[0], weights=spread)), None
 
-    return tf.reduce_sum(tf.gather(weights, slots), 1), gradient
+    return _summed(weights, slots), gradient
 
 
 def weight_decay(fields: FieldEmbeddings, labels: int, counts: np.ndarray) -> Callable[[LookUp], tf.Tensor]:

@@ -10,6 +10,7 @@ from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.vocabulary import PADDING, UNKNOWN
 from tiercel.models.noise import Noise
+from tiercel.models.sums import added
 
 # A sequence is pooled once for each span, with weights that fall by e over that many entries.
 RECENCY_SPANS = (3.0, 12.0, np.inf)
@@ -67,16 +68,20 @@ class LookUp(NamedTuple):
         slots = tf.size(self.ids) + tf.range(rows)[:, None] + rows * tf.range(len(others))
         return _gather(tf.concat([self.vectors, *others], 0), tf.concat([self.scalar_slots, slots], 1))
 
+    def scalar(self, position: int) -> tf.Tensor:
+        """[rows, dim] of one scalar feature."""
+        return _gather(self.vectors, self.scalar_slots[:, position])
+
     def mixed(self, weights: tf.Tensor) -> tf.Tensor:
         """[rows, dim]: the sum of the fields, times `weights` [fields]."""
-        fields = [_gather(self.vectors, slots) for slots in tf.unstack(self.scalar_slots, axis=1)]
+        fields = [self.scalar(position) for position in range(self.scalar_slots.shape[1])]
         fields += [span for spans in self.pooled.values() for span in spans]
-        return tf.add_n([field * weight for field, weight in zip(fields, tf.unstack(weights), strict=True)])
+        return added([field * weight for field, weight in zip(fields, tf.unstack(weights), strict=True)])
 
 
 @tf.custom_gradient
 def _gather(vectors: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
-    """With a dense gradient: every vector is used, and a sparse one is slow to pass back through a join."""
+    """With a dense gradient: a sparse one is slow to pass back through a join."""
     count = tf.shape(vectors)[0]
     return tf.gather(vectors, slots), lambda upstream: (tf.math.unsorted_segment_sum(upstream, slots, count), None)
 
@@ -128,7 +133,7 @@ class FieldEmbeddings(mm.Block):
     def _pool(
         self, vectors: tf.Tensor, name: str, codes: tf.Tensor, rows: tf.Tensor, slots: tf.Tensor
     ) -> list[tf.Tensor]:
-        """[rows, dim] for each span, as sparse products that never touch padding. `rows` and `slots` place each entry."""
+        """[rows, dim] for each span, by sparse products that skip padding. `rows` and `slots` place each entry."""
         lengths = tf.math.count_nonzero(codes, 1, dtype=tf.int32)
         # Entries come row by row, so an entry's age is its distance from the last of its row.
         ages = tf.gather(tf.cumsum(lengths), rows) - 1 - tf.range(tf.size(rows))

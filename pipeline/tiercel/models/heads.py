@@ -7,6 +7,8 @@ import merlin.models.tf as mm
 import numpy as np
 import tensorflow as tf
 
+from tiercel.models.sums import added
+
 
 @dataclass(frozen=True)
 class Target:
@@ -48,7 +50,7 @@ def label_loss(
 ) -> tf.Tensor:
     """Summed over rows and labels."""
     losses = [t.weight * t.loss(outputs[f"label_{n}"][:, 0], batch[t.name]) for n, t in enumerate(targets)]
-    return tf.reduce_sum(tf.add_n(losses))
+    return tf.reduce_sum(added(losses))
 
 
 class _Readout(tf.keras.layers.Dense):

@@ -21,6 +21,7 @@ class Learner(ABC):
     table: EmbeddingTable
     features: Schema
     inputs: Schema
+    dense_damping: float  # where the dense weights' accumulators start, for each row of a batch
     look_ups: int  # in the table, a step: with one, the gradient's ids are already distinct
 
     @abstractmethod

@@ -16,6 +16,7 @@ from tiercel.models.learner import Concat, Learner, Tensors, only, sample_batch
 from tiercel.models.noise import Noise
 from tiercel.models.numbers import numbers, numeric_columns
 from tiercel.models.settings import RankingSettings
+from tiercel.models.sums import added
 
 INITIAL_DEVIATION = 0.05
 
@@ -83,11 +84,12 @@ class RankingModel(mm.Model):
     def build(self, input_shape: Any = None) -> None:
         self.built = True
 
-    def call(self, inputs: Tensors, noise: Noise | None = None, **kwargs: Any) -> Tensors:
+    def call(self, inputs: Tensors, noise: Noise | None = None, **kwargs: Any) -> Tensors:  # type: ignore[override]
         return self.last(self.first(inputs, noise=noise))
 
 
 class Ranker(Learner):
+    dense_damping = 10.0  # The deep part has to learn more slowly than the shallow one, or it memorises.
     look_ups = 1
 
     def __init__(
@@ -110,7 +112,7 @@ class Ranker(Learner):
 
     def loss(self, batch: Tensors, noise: Noise, concat: Concat) -> tf.Tensor:
         outputs = self.model(only(batch, self.features), noise=noise)
-        return tf.add_n([label_loss(self._targets, outputs, batch), *self.model.losses])
+        return added([label_loss(self._targets, outputs, batch), *self.model.losses])
 
     def predict(self, features: Tensors) -> dict[str, tf.Tensor]:
         return predictions(self._targets, self.model(only(features, self.features)))

@@ -9,7 +9,7 @@ from merlin.schema import Schema, Tags
 from tiercel.job.schema import Learner, Ranking, Retrieval
 from tiercel.models.embeddings import is_history
 
-SMALL_DATA_ROWS = 2_000_000
+SMALL_DATA_ROWS = 500_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ def retrieval_settings(section: Retrieval, rows: int, items: int, validated: boo
         model=section.model,
         embedding_dim=64,
         batch_size=_batch_size(rows, steps=150, least=64, most=1024),
-        epochs=_epochs(rows, budget=8_000_000, most=30 if validated else 5),
+        epochs=_epochs(rows, budget=5_500_000, most=30 if validated else 5),
         patience=2,
         learning_rate=0.1,
         dropout=0.2,
-        averaged_epochs=1,
-        temperature=0.15,
+        averaged_epochs=_averaged_epochs(rows),
+        temperature=0.12,
         negatives=min(256, items),
     )
     return _with_choices(derived, section, loss_weights=section.loss_weights.model_dump())
@@ -70,7 +70,7 @@ def ranking_settings(section: Ranking, schema: Schema, rows: int, validated: boo
         # Every field moves the logit at each step, so with more of them each has to move less.
         learning_rate=round(float(np.clip(0.35 / np.sqrt(max(fields, 1)), 0.05, 0.2)), 3),
         dropout=0.02,
-        averaged_epochs=3 if rows < SMALL_DATA_ROWS else 1,
+        averaged_epochs=_averaged_epochs(rows),
         bottom=[64, dim],
         top=[64, 32],
         cross_layers=2,
@@ -92,3 +92,8 @@ def _batch_size(rows: int, steps: int, least: int, most: int) -> int:
 def _epochs(rows: int, budget: int, most: int) -> int:
     """A budget of rows, not of seconds, so that a run repeats."""
     return int(np.clip(budget // max(rows, 1), 3, most))
+
+
+def _averaged_epochs(rows: int) -> int:
+    """Averaging steadies the many epochs of small data. Large data has few, and the average would only lag."""
+    return 3 if rows < SMALL_DATA_ROWS else 1

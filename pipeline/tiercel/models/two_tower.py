@@ -29,6 +29,7 @@ class TwoTower(Learner):
     With `targets` the model is joint: it sees all rows, and retrieval learns from the positive ones.
     """
 
+    dense_damping = 0.1
     look_ups = 2
 
     def __init__(

@@ -102,8 +102,16 @@ class TrainingData:
         where: Mapping[str, int] | None = None,
     ) -> Loader:
         workers, seed = self._session.workers, self._session.job.seed
-        position = {"global_size": workers.size, "global_rank": workers.rank}
-        return Loader(self._dataset(split), batch_size, shuffle, seed=seed, schema=columns, _where=where, **position)
+        return Loader(
+            self._dataset(split),
+            batch_size,
+            shuffle,
+            seed=seed,
+            schema=columns,
+            _where=where,
+            global_size=workers.size,
+            global_rank=workers.rank,
+        )
 
     def _dataset(self, split: str) -> Dataset:
         if split not in self._datasets:

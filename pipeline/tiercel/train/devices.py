@@ -58,6 +58,8 @@ def start_tensorflow(device: str, workers: Workers, mixed_precision: bool) -> No
             raise InputError("TensorFlow cannot use the GPU. See `tiercel doctor`, or use --device cpu.")
         say("warning: TensorFlow cannot use the GPU, so training runs on the CPU. See `tiercel doctor`.")
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # This rewrite would turn sums of a fixed order back into ones whose rounding varies from run to run.
+    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
     if mixed_precision and on_gpu:
         tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})
     elif mixed_precision:

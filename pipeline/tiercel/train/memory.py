@@ -42,7 +42,8 @@ class MemoryEstimate:
         largest = sorted(self._rows.items(), key=lambda entry: -entry[1])[:3]
         tables = ", ".join(f"{name} ({rows:,} ids, {_size(rows * self._bytes_per_id)})" for name, rows in largest)
         return (
-            f"Embeddings and their optimizer take {_size(self.table_bytes)}; the largest tables are {tables or 'none'}. "
+            f"Embeddings and their optimizer take {_size(self.table_bytes)}; "
+            f"the largest tables are {tables or 'none'}. "
             f"Shrink them with `min_count`, `max_size` or `hash_buckets` on a feature, `min_events` on users or items, "
             f"or a lower `{self._section}.embedding_dim` (now {self._settings.embedding_dim}). A batch takes "
             f"{_size(self.batch_bytes)}: lower `{self._section}.batch_size` (now {self._settings.batch_size})."

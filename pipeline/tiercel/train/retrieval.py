@@ -62,7 +62,7 @@ class RetrievalTask:
             terms += ["trend", "half_life"]
         if retriever.takes_item_item:
             retriever.prepare_item_item()
-            starts, terms = [Blend(item_item=1.0), *starts], [*terms, "item_item"]
+            starts, terms = [Blend(item_item=4.0), *starts], [*terms, "item_item"]
         forced = self._section.rerank is True
         if (judge := self._judge) is None:
             return Choices(starts[0], rerank_weight=float(forced))

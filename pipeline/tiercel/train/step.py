@@ -14,7 +14,6 @@ from tiercel.train.workers.group import Workers
 # Adagrad's first steps are as large as the learning rate allows unless its accumulators start above zero. An embedding
 # row's gradient comes from a few rows and a dense weight's from the whole batch, so the latter start in proportion.
 EMBEDDING_ACCUMULATOR = 0.1
-DENSE_ACCUMULATOR_PER_ROW = 10.0
 _EPSILON = 1e-7
 
 
@@ -29,7 +28,7 @@ class StepResult(NamedTuple):
 class Step:
     def __init__(self, learner: Learner, workers: Workers, learning_rate: float, batch_size: int, seed: int) -> None:
         self._learner, self._workers, self._rate, self._seed = learner, workers, learning_rate, seed
-        starts = [EMBEDDING_ACCUMULATOR] + [DENSE_ACCUMULATOR_PER_ROW * batch_size] * len(learner.dense_variables)
+        starts = [EMBEDDING_ACCUMULATOR] + [learner.dense_damping * batch_size] * len(learner.dense_variables)
         self.accumulators = [
             tf.Variable(tf.fill(variable.shape, start), trainable=False)
             for variable, start in zip(learner.variables, starts, strict=True)
@@ -56,9 +55,9 @@ class Step:
             batch.update(zip(names, tf.unstack(stack), strict=True))
         noise = Noise(self._seed, control[0], tf.cast(control[1], tf.int32), tf.cast(control[2], tf.int32))
         variables = self._learner.variables
-        with tf.GradientTape() as tape:
-            loss = self._learner.loss(batch, noise, self._workers.concat)
-        sparse, *dense = tape.gradient(loss, variables)
+        loss = self._learner.loss(batch, noise, self._workers.concat)
+        # Gradients are added two at a time, for the reason that `models.sums` gives.
+        sparse, *dense = tf.gradients(loss, variables, aggregation_method=tf.AggregationMethod.EXPERIMENTAL_TREE)
         dense = [
             tf.zeros_like(v) if g is None else tf.convert_to_tensor(g)
             for g, v in zip(dense, variables[1:], strict=True)

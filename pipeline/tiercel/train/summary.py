@@ -25,7 +25,8 @@ def summary_lines(metrics: Results) -> Iterator[str]:
             yield f"  {result['users_with_nothing_new']:,} more users chose only items that they had seen"
         if rerank := metrics["retrieval"].get("rerank"):
             outcome = "on" if rerank["weight"] else "off"
-            yield f"  reranking is {outcome}: valid ndcg {rerank['valid_with']:.4f} with, {rerank['valid_without']:.4f} without"
+            figures = f"valid ndcg {rerank['valid_with']:.4f} with, {rerank['valid_without']:.4f} without"
+            yield f"  reranking is {outcome}: {figures}"
     split, result = _judged(metrics, "ranking")
     if result:
         yield f"Ranking on {split}, {result['rows']:,} rows:"

@@ -28,7 +28,7 @@ class EarlierModel:
         self._bundle = bundle
 
     def load_into(self, learner: Learner, section: str, encoder: Encoder, warn: Callable[[str], None]) -> None:
-        """Known ids keep their embeddings and new ids their fresh rows. Other weights carry over if the model is alike."""
+        """Known ids keep their embeddings. Other weights carry over if the model is alike."""
         stem = self._bundle / "weights" / section
         if not stem.with_suffix(".npz").exists():
             warn(f"{self._bundle} has no {section} model, so {section} starts from scratch.")
