@@ -113,7 +113,8 @@ class TwoTower(Learner):
             return {}
         hidden, heads = self._label_head
         scale = np.sqrt(self.table.dim)  # Gives the entries of a unit vector a deviation of about 1.
-        units = hidden(tf.concat([queries * scale, items * scale, queries * items * scale], 1))
+        scaled = queries * scale
+        units = hidden(tf.concat([scaled, items * scale, scaled * items], 1))
         return heads(tf.pad(units, [[0, 0], [len(self._targets), 0]]))
 
     def _unknown_rates(self, item_vocabulary: str) -> dict[str, float]:
