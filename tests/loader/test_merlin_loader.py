@@ -49,7 +49,7 @@ def test_batches_equal_the_stock_loaders():
 
 
 def test_shuffling_mixes_partitions_and_keeps_lists_with_their_rows(tmp_path):
-    batches = list(Loader(write(tmp_path, [200] * 10), 64))
+    batches = list(Loader(write(tmp_path, [200] * 10), 13))
     assert abs(np.corrcoef(rows_of(batches), np.arange(2000))[0, 1]) < 0.1
     for features, _ in batches:
         found = tf.RaggedTensor.from_row_splits(features["tags__values"], features["tags__offsets"]).to_list()

@@ -1,7 +1,9 @@
 """Arrow columns as the arrays that Merlin models take, checked against the schema on the way."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +11,10 @@ import pyarrow as pa
 from tiercel.errors import InputError
 
 Batch = dict[str, np.ndarray]
+Cut = Callable[[np.ndarray, np.ndarray], Sequence[Any]]  # an array's pieces between consecutive edges
 
 RAGGED = -1
+_BATCHES_CUT_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -64,22 +68,31 @@ def join(pieces: list[Column], order: np.ndarray | None) -> Column:
         lists = Ragged(np.concatenate([p.values for p in ragged]), np.concatenate([p.lengths for p in ragged]))
         return lists if order is None else lists.take(order)
     rows = np.concatenate([piece for piece in pieces if isinstance(piece, np.ndarray)])
-    return rows if order is None else rows.take(order, axis=0, mode="clip")
+    if order is None:
+        return rows
+    return rows[order] if rows.ndim == 1 else rows.take(order, axis=0)  # Each is the faster by far in its case.
 
 
-def split(columns: Mapping[str, Column], sizes: list[int]) -> list[Batch]:
+def views(array: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    return [array[start:stop] for start, stop in pairwise(edges.tolist())]
+
+
+def split(columns: Mapping[str, Column], sizes: list[int], cut: Cut) -> Iterator[Batch]:
     """Consecutive batches. A ragged column becomes Merlin's pair of `__values` and `__offsets`."""
-    ends = np.cumsum(sizes).tolist()
-    batches: list[Batch] = [{} for _ in sizes]
-    for name, column in columns.items():
-        offsets = np.r_[0, np.cumsum(column.lengths)] if isinstance(column, Ragged) else np.empty(0)
-        for batch, size, end in zip(batches, sizes, ends, strict=True):
+    bounds = np.r_[0, np.cumsum(sizes)]
+    offsets = {name: np.r_[0, np.cumsum(c.lengths)] for name, c in columns.items() if isinstance(c, Ragged)}
+    for first in range(0, len(sizes), _BATCHES_CUT_AT_ONCE):
+        edges, pieces = bounds[first : first + _BATCHES_CUT_AT_ONCE + 1], {}
+        for name, column in columns.items():
             if isinstance(column, Ragged):
-                batch[f"{name}__values"] = column.values[offsets[end - size] : offsets[end]]
-                batch[f"{name}__offsets"] = (offsets[end - size : end + 1] - offsets[end - size]).astype(np.int32)
+                own = offsets[name]
+                from_zero = np.concatenate([own[start : stop + 1] - own[start] for start, stop in pairwise(edges)])
+                pieces[f"{name}__values"] = cut(column.values, own[edges])
+                pieces[f"{name}__offsets"] = cut(from_zero.astype(np.int32), edges - edges[0] + np.arange(len(edges)))
             else:
-                batch[name] = column[end - size : end]
-    return batches
+                pieces[name] = cut(column, edges)
+        for batch in zip(*pieces.values(), strict=True):
+            yield dict(zip(pieces, batch, strict=True))
 
 
 def _finite(array: pa.Array, where: str) -> np.ndarray:

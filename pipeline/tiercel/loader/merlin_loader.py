@@ -7,13 +7,14 @@ from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from merlin.dataloader.tensorflow import Loader as StockLoader
 from merlin.io import Dataset
 from merlin.io.parquet import ParquetDatasetEngine
 from merlin.schema import ColumnSchema, Schema
 
-from tiercel.loader.arrays import RAGGED, Batch
+from tiercel.loader.arrays import RAGGED, Batch, Cut, views
 from tiercel.loader.parts import Parts, parquet_files
 from tiercel.loader.stream import plan, stream
 
@@ -58,8 +59,7 @@ class Loader(StockLoader):
 
     def arrays(self, epoch: int = 0, first_step: int = 0) -> Generator[Batch, None, None]:
         """This rank's batches of any epoch, from any step on, as dicts of NumPy arrays."""
-        seed = (self._seed, epoch) if self.shuffle else None
-        return stream(self._parts, self.schedule, self.global_rank, seed, first_step)
+        return self._stream(epoch, first_step, views)
 
     def __len__(self) -> int:
         return self.schedule.steps
@@ -108,11 +108,14 @@ class Loader(StockLoader):
             raise ValueError("a Loader covers one epoch and then ends; loop over it, or pass `epochs` to `fit`")
         return self
 
+    def _stream(self, epoch: int, first_step: int, cut: Cut) -> Generator[Batch, None, None]:
+        seed = (self._seed, epoch) if self.shuffle else None
+        return stream(self._parts, self.schedule, self.global_rank, seed, first_step, cut)
+
     def _tensors(self, epoch: int) -> Iterator[Any]:
-        for arrays in self.arrays(epoch):
-            if not arrays:
+        for features in self._stream(epoch, 0, _tensors_between):
+            if not features:
                 raise ValueError(f"{self.schedule.rows} rows are too few for {self.global_size} ranks; use fewer ranks")
-            features = {name: tf.constant(array) for name, array in arrays.items()}
             labels = {name: features.pop(name) for name in self.label_names}
             batch = features, (labels if len(labels) > 1 else next(iter(labels.values()), None))
             for function in self._map_fns:
@@ -136,6 +139,11 @@ class Loader(StockLoader):
 def open_dataset(path: Path) -> Dataset:
     """Naming the partitions' size keeps Merlin from turning a whole row group into Python objects to measure it."""
     return Dataset(str(path), engine="parquet", cpu=True, row_groups_per_part=1)
+
+
+def _tensors_between(array: np.ndarray, edges: np.ndarray) -> list[tf.Tensor]:
+    """Handing TensorFlow one array to split costs a fifth of handing it each piece."""
+    return tf.split(tf.constant(array[edges[0] : edges[-1]]), np.diff(edges).tolist())
 
 
 def _width(column: ColumnSchema) -> int | None:

@@ -1,11 +1,12 @@
-"""An epoch of NumPy batches, read one window ahead."""
+"""An epoch of batches, read one window ahead."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 
-from tiercel.loader.arrays import Batch, join, split
+from tiercel.loader.arrays import Batch, Cut, join, split
 from tiercel.loader.parts import Parts
 from tiercel.loader.schedule import Schedule, Window
 
@@ -19,18 +20,18 @@ def plan(parts: Parts, batch_size: int, ranks: int, drop_last: bool) -> Schedule
 
 
 def stream(
-    parts: Parts, schedule: Schedule, rank: int, seed: tuple[int, ...] | None, first_step: int = 0
+    parts: Parts, schedule: Schedule, rank: int, seed: tuple[int, ...] | None, first_step: int, cut: Cut
 ) -> Generator[Batch, None, None]:
     """A rank's batches from `first_step` on, shuffled if there is a seed. A step with no rows gives an empty dict."""
 
-    def load(window: Window) -> list[Batch]:
+    def load(window: Window) -> Iterable[Batch]:
         if not window.spans:
             return [{} for _ in window.batch_sizes]
         rows = sum(window.batch_sizes)
         order = None if seed is None else np.random.default_rng([*seed, window.first_step, rank, 1]).permutation(rows)
         pieces = parts.read(window.spans)
         columns = {name: join(pieces.pop(name), order) for name in parts.widths}
-        return split(columns, window.batch_sizes)[max(0, first_step - window.first_step) :]
+        return islice(split(columns, window.batch_sizes, cut), max(0, first_step - window.first_step), None)
 
     windows = schedule.windows(rank, None if seed is None else np.random.default_rng(seed))
     windows = [window for window in windows if window.first_step + len(window.batch_sizes) > first_step]
