@@ -47,7 +47,7 @@ $(BIN)/python: | $(UV)
 		echo "Install one, then run: make setup PYTHON=/path/to/python3.11" >&2; exit 1; }
 
 $(VENV)/.has-base: pyproject.toml $(LOCK) | $(BIN)/python $(UV)
-	@echo "Installing into $(VENV) (about 2 GB the first time)"
+	@echo "Installing into $(VENV) (about 3 GB the first time)"
 	@$(INSTALL) --editable '.[serve]' --group test
 	@touch $@
 

@@ -118,7 +118,7 @@ def check_popularity(output, events):
             (e.user, e.item) == (event.user, event.item) and e.time < event.time and e.split <= event.split
             for e in events
         )
-        assert (written["_period"][event.row], written["_repeat"][event.row]) == (period, repeat)
+        assert written["_repeat"][event.row] == repeat
         cell = event.split, period, catalogue.index(event.item)
         positives[cell] += event.liked
         firsts[cell] += event.liked and not repeat

@@ -9,7 +9,7 @@ from tiercel.job.features import declared_features, features_of
 from tiercel.job.schema import Categorical, Job, SplitPaths
 
 Broken = Iterator[tuple[KeyPath, str]]
-RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_period", "_repeat"}
+RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat"}
 
 
 def broken_rules(job: Job) -> Broken:

@@ -16,7 +16,7 @@ from tiercel.prepare.ledger import Ledger
 from tiercel.prepare.parts import Span, sizes_within
 from tiercel.prepare.streaks import read_streaks
 from tiercel.sources.events import features_in_events, label_values
-from tiercel.store.processed import ID, PERIOD, REPEAT
+from tiercel.store.processed import ID, REPEAT
 
 SLICE_BYTES = 16 << 20
 
@@ -85,7 +85,7 @@ class EventRows:
 
     def bookkeeping(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         if self.job.retrieval and self.job.events.time:
-            return {PERIOD: self.periods(rows), REPEAT: self.ledger["repeat"][rows].astype(np.int8)}
+            return {REPEAT: self.ledger["repeat"][rows].astype(np.int8)}
         return {}
 
     def periods(self, rows: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ SPLITS = ("train", "valid", "test")
 PERIODS = 400
 
 # Bookkeeping columns, which no Merlin schema lists.
-ID, TITLE, SEEN, TRUTH, PERIOD, REPEAT = "_id", "_title", "_seen", "_truth", "_period", "_repeat"
+ID, TITLE, SEEN, TRUTH, REPEAT = "_id", "_title", "_seen", "_truth", "_repeat"
 
 
 class Processed:
