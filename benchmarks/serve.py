@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from embeddings import write_synthetic_bundle
-from tiercel.bundle.ready import READY_K
+from tiercel.bundle.layout import READY_K
 
 USERS = 20_000
 WARM_UP = 200

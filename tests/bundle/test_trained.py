@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from tiercel import Recommender, run
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.ready import ReadyLists
+from tiercel.bundle.recommending import Choice, ready_lists
 from tiercel.bundle.scoring import stored
 from tiercel.cli.evaluate import evaluate
 from tiercel.cli.score import score
@@ -61,4 +61,6 @@ def test_raw_test_rows_score_as_they_did_in_training_and_reranked_lists_are_stor
     bundle, recommender = Bundle(result.bundle), Recommender.load(result.bundle)
     assert bundle.retrieval.rerank_weight > 0
     for num, user in enumerate(bundle.retrieval.users.ids[:20].to_pylist()):
-        assert ReadyLists(bundle).get(num, 10, None).scores[0].tolist() == recommender.recommend(user)["score"].tolist()
+        ready = ready_lists(bundle, np.array([num]), Choice(10)).scores[0].tolist()
+        assert ready == recommender.recommend(["stranger", user])["score"][10:].tolist()
+        assert ready == pytest.approx(recommender.recommend(user, k=30)["score"][:10].tolist(), abs=1e-5)

@@ -32,6 +32,7 @@ class Retrieval:
     index_record: dict[str, Any] | None
     personal: ExactSearch | IndexSearch
     popular: ExactSearch
+    ready: tuple[np.ndarray, np.ndarray] | None  # each user's top item_nums and their scores, if they are stored
 
 
 class Bundle:
@@ -68,6 +69,9 @@ class Bundle:
             if settings["index"]
             else exact,
             popular=ExactSearch(array(layout.POPULARITY)[:, None], for_requests=True),
+            ready=(array(layout.READY_ITEMS), array(layout.READY_SCORES))
+            if self.files.has(layout.READY_ITEMS)
+            else None,
         )
 
     @cached_property

@@ -15,6 +15,8 @@ ITEM_VECTORS = "retrieval/item_vectors.npy"
 POPULARITY = "retrieval/popularity.npy"
 BASELINES = "retrieval/baselines.npy"
 INDEX = "retrieval/index.faiss"
+# Each known user's usual list, worked out at export, so that the commonest request is a look-up and not a scan.
+READY_K = 20
 READY_ITEMS = "retrieval/ready_items.npy"
 READY_SCORES = "retrieval/ready_scores.npy"
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tiercel.bundle.audience import Audience, encode_users, recent_pairs
 from tiercel.bundle.contents import Bundle
+from tiercel.bundle.layout import READY_K
 from tiercel.bundle.scoring import Encoded, blank, score_names, stored
 from tiercel.errors import InputError
 from tiercel.evaluate.reranking import CANDIDATES, rerank
@@ -47,18 +48,31 @@ def recommend_in_parts(bundle: Bundle, audience: Audience, choice: Choice) -> It
         yield start, recommend(bundle, audience.slice(start, step), choice)
 
 
+def ready_lists(bundle: Bundle, user_nums: np.ndarray, choice: Choice) -> Lists | None:
+    """The stored lists of known users, if they are what `choice` asks for."""
+    model = bundle.retrieval
+    restricted = choice.allow is not None or (choice.exclude is not None and len(choice.exclude) > 0)
+    if model.ready is None or restricted or choice.k > READY_K or choice.include_seen not in (None, model.include_seen):
+        return None
+    item_nums, scores = model.ready
+    return Lists(item_nums[user_nums, : choice.k], scores[user_nums, : choice.k], np.ones(len(user_nums), bool))
+
+
 def recommend(bundle: Bundle, audience: Audience, choice: Choice) -> Lists:
     model = bundle.retrieval
     k = min(choice.k, len(model.items))
     vectors, personal = model.user_vectors[audience.nums], audience.nums >= 0
     users: Encoded = {}
+    usual = personal.copy()  # nothing is known of these that the bundle does not hold
     if audience.details is not None or model.rerank_weight > 0:
         users, described = encode_users(bundle, audience)
         if described.any():
             vectors[described] = bundle.query_tower({name: users[name][described] for name in users})["vector"]
             personal |= described
+            usual &= ~described
     include_seen = model.include_seen if choice.include_seen is None else choice.include_seen
-    seen = [] if include_seen else [model.users.seen(audience.nums), recent_pairs(bundle, audience)]
+    recent = recent_pairs(bundle, audience)
+    seen = [] if include_seen else [model.users.seen(audience.nums), recent]
     barred, allowed = _restrictions(choice, seen, len(vectors), len(model.items))
 
     depth = max(k, CANDIDATES) if model.rerank_weight > 0 else k
@@ -70,7 +84,14 @@ def recommend(bundle: Bundle, audience: Audience, choice: Choice) -> Lists:
         for search, queries, part in ((model.personal, vectors, personal), (model.popular, ones, ~personal)):
             nums[part], scores[part] = search.search(queries[part], depth, pairs_among(barred, part), allowed)
     if model.rerank_weight > 0:
-        rows = np.flatnonzero(personal & (nums[:, 0] >= 0))
+        waiting = personal & (nums[:, 0] >= 0)
+        if recent is not None:
+            usual[recent[0]] = False
+        # A ranker's last bits depend on the kernels that a process picks, so a stored list is never made again.
+        if ready := ready_lists(bundle, audience.nums[usual], choice):
+            nums[usual, :k], scores[usual, :k] = ready.item_nums, ready.scores
+            waiting &= ~usual
+        rows = np.flatnonzero(waiting)
         for start in range(0, len(rows), RERANKED_USERS_AT_ONCE):
             some = rows[start : start + RERANKED_USERS_AT_ONCE]
             nums[some], scores[some] = _reranked(bundle, {n: users[n][some] for n in users}, nums[some], scores[some])

@@ -11,16 +11,21 @@ from typing import Any
 import numpy as np
 
 from tiercel.bundle import layout
+from tiercel.bundle.audience import Audience
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import write_entities
 from tiercel.bundle.index import build_index
-from tiercel.bundle.ready import write_ready_lists
+from tiercel.bundle.recommending import Choice, recommend_in_parts
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
-from tiercel.progress import say
+from tiercel.progress import say, step
 from tiercel.store.manifest import checksums, write_manifest
 from tiercel.store.processed import Processed
+
+# Past these, listing every user's top items would add minutes to an export; every request is then scanned.
+MAX_MULTIPLICATIONS = 2 * 10**12
+MAX_RERANKED_USERS = 200_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ def write_bundle(
     details = {"tiercel": version("tiercel"), **counts}
     write_manifest(folder, layout.KIND, layout.VERSION, key, {**details, "checksums": checksums(folder)})
     if retrieval is not None:
-        write_ready_lists(Bundle(folder), folder)
+        _write_ready_lists(Bundle(folder), folder)
         write_manifest(folder, layout.KIND, layout.VERSION, key, {**details, "checksums": checksums(folder)})
 
 
@@ -84,6 +89,25 @@ def _write_retrieval(
         "index": index,
     }
     _write_json(folder / layout.RETRIEVAL, settings)
+
+
+def _write_ready_lists(bundle: Bundle, folder: Path) -> None:
+    model = bundle.retrieval
+    users = len(model.users)
+    too_costly = users * model.item_vectors.size > MAX_MULTIPLICATIONS or (
+        model.rerank_weight and users > MAX_RERANKED_USERS
+    )
+    if too_costly or model.index_record:  # an index's shorter list need not begin as its longer one does
+        return
+    shape = users, min(layout.READY_K, len(model.items))
+    item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    with step("Listing each user's top items", users, "users") as advance:
+        for start, lists in recommend_in_parts(bundle, Audience(np.arange(users)), Choice(layout.READY_K)):
+            rows = slice(start, start + len(lists.personal))
+            item_nums[rows], scores[rows] = lists.item_nums, lists.scores
+            advance(len(lists.personal))
+    np.save(folder / layout.READY_ITEMS, item_nums)
+    np.save(folder / layout.READY_SCORES, scores)
 
 
 def _write_json(path: Path, value: Any) -> None:

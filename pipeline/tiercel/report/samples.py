@@ -7,7 +7,6 @@ import numpy as np
 from tiercel.bundle.audience import Audience
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
-from tiercel.bundle.ready import ReadyLists
 from tiercel.bundle.recommending import Choice, recommend
 
 ITEMS_SHOWN = 6
@@ -24,13 +23,13 @@ class SampleUser:
 
 def sample_users(bundle: Bundle) -> list[SampleUser]:
     """From very active to barely so. They are not picked for how their lists look."""
-    users, items, ready = bundle.retrieval.users, bundle.retrieval.items, ReadyLists(bundle)
+    users, items = bundle.retrieval.users, bundle.retrieval.items
     activity = users.activity()
     active = activity.argsort(kind="stable")[(activity == 0).sum() :]
     samples = []
     for num in dict.fromkeys(active[int(q * len(active))] for q in ACTIVITY_QUANTILES if len(active)):
         nums = np.array([num])
-        lists = ready.get(num, ITEMS_SHOWN, None) or recommend(bundle, Audience(nums), Choice(ITEMS_SHOWN))
+        lists = recommend(bundle, Audience(nums), Choice(ITEMS_SHOWN))
         history, recommended = _names(items, users.seen(nums)[1][::-1]), _names(items, lists.item_nums[0])
         samples.append(SampleUser(users.ids[num].as_py(), int(activity[num]), history, recommended))
     return samples

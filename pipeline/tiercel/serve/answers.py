@@ -10,8 +10,8 @@ import pyarrow as pa
 from tiercel.bundle.audience import RECENT_ITEMS, Audience
 from tiercel.bundle.columns import detail_columns, row_columns, typed_ids, typed_table
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.ready import ReadyLists
-from tiercel.bundle.recommending import Choice, Lists, recommend, similar
+from tiercel.bundle.layout import READY_K
+from tiercel.bundle.recommending import Choice, Lists, ready_lists, recommend, similar
 from tiercel.bundle.results import SOURCES, choice_of, known_nums
 from tiercel.bundle.scoring import blank, score_names, score_rows, stored
 from tiercel.errors import InputError
@@ -28,15 +28,14 @@ class Answers:
             model = self.bundle.retrieval
             self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
             self._item_ids = model.items.ids.to_numpy(False)
-            self._ready = ReadyLists(self.bundle)
             self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not model.rerank_weight
 
     def warm_up(self, models: bool) -> None:
         """Do now what the first requests would wait for. Without `models`, only what every request needs."""
         bundle = self.bundle
         if bundle.can_recommend:
-            if models or not self._ready.get(0, 1, None):
-                recommend(bundle, Audience(np.zeros(1, int)), Choice(1))
+            if models or bundle.retrieval.ready is None:
+                recommend(bundle, Audience(np.zeros(1, int)), Choice(READY_K + 1))
             if models:
                 bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
         if bundle.can_score and (models or not bundle.can_recommend):
@@ -47,7 +46,8 @@ class Answers:
         plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
         if not plain or request.user_id is None or not self.bundle.can_recommend:
             return None
-        if lists := self._ready.get(self._user_nums.get(str(request.user_id), -1), request.k, request.include_seen):
+        num, choice = self._user_nums.get(str(request.user_id)), Choice(request.k, request.include_seen)
+        if num is not None and (lists := ready_lists(self.bundle, np.array([num]), choice)):
             return self._recommendations(lists)
         return self.recommend(request) if self._scan_is_quick else None
 

@@ -33,7 +33,7 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         for name, own in result.get("labels", {"": result}).items():
             yield f"  {name + ': ' if name else ''}{_label_line(own)}"
         for name, own in result.get("by_user", {}).items():
-            yield f"  {own['rows']:,} rows of {name} users: {_label_line(own)}"
+            yield f"  {name} users, {own['rows']:,} of the rows: {_label_line(own)}"
 
 
 def shortfalls(metrics: Results) -> Iterator[str]:
