@@ -34,9 +34,11 @@ def test_the_trend_lifts_what_has_risen_since_training(popularity):
     assert scores[2] > 0 > scores[0]
 
 
-def test_the_search_climbs_to_the_best_blend_and_ignores_a_tiny_gain():
+def test_the_search_climbs_to_the_best_blend_and_ignores_a_gain_within_the_noise():
+    luck = np.tile([-1, 1], 50)
+
     def measure(blend):
-        return 100 - abs(blend.trend - 2) - abs(blend.popularity + 0.5) - 1e-3 * blend.untrained
+        return 100 - abs(blend.trend - 2) - abs(blend.popularity + 0.5) - (0.05 + luck) * blend.untrained
 
     assert best_blend([Blend()], ["trend", "popularity", "untrained"], measure) == Blend(trend=2.0, popularity=-0.5)
 

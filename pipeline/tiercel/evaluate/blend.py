@@ -19,8 +19,6 @@ CHOICES = {
     "half_life": (0.005, 0.01, 0.02, 0.05, 0.15),
     "untrained": (-6.0, -2.0, 0.0),
 }
-# A smaller gain on validation is taken for noise.
-LEAST_GAIN = 0.002
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,10 @@ def starting_blends(has_times: bool) -> list[Blend]:
     return [Blend(trend=1.0), Blend(), Blend(trend=1.5, popularity=0.5)] if has_times else [Blend()]
 
 
-def best_blend(starts: Iterable[Blend], terms: Iterable[str], measure: Callable[[Blend], float]) -> Blend:
-    """Climb from the best start, one term and one notch at a time."""
+def best_blend(starts: Iterable[Blend], terms: Iterable[str], measure: Callable[[Blend], np.ndarray]) -> Blend:
+    """Climb from the best start, one term and one notch at a time. `measure` gives a figure for each user."""
     measure = cache(measure)
-    best, names = max(starts, key=measure), list(terms)
+    best, names = max(starts, key=lambda blend: measure(blend).sum()), list(terms)
     while True:
         neighbours = [
             replace(best, **{name: CHOICES[name][notch]})
@@ -56,7 +54,12 @@ def best_blend(starts: Iterable[Blend], terms: Iterable[str], measure: Callable[
             for notch in CHOICES[name].index(getattr(best, name)) + np.array([-1, 1])
             if 0 <= notch < len(CHOICES[name]) and (name != "half_life" or best.trend)
         ]
-        challenger = max(neighbours, key=measure, default=best)
-        if measure(challenger) <= measure(best) * (1 + LEAST_GAIN):
+        better = [blend for blend in neighbours if _stands_out(measure(blend) - measure(best))]
+        if not better:
             return best
-        best = challenger
+        best = max(better, key=lambda blend: measure(blend).sum())
+
+
+def _stands_out(gains: np.ndarray) -> bool:
+    """A mean gain within its standard error is taken for noise."""
+    return len(gains) > 0 and bool(gains.mean() > gains.std() / np.sqrt(len(gains)))

@@ -47,7 +47,7 @@ def retrieval_settings(section: Retrieval, rows: int, items: int, validated: boo
         model=section.model,
         embedding_dim=64,
         batch_size=_batch_size(rows, steps=150, least=64, most=1024),
-        epochs=_epochs(rows, budget=5_500_000, most=30 if validated else 5),
+        epochs=_epochs(rows, budget=4_500_000, most=30 if validated else 5),
         patience=2,
         learning_rate=0.1,
         dropout=0.2,

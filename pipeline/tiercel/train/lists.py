@@ -65,17 +65,17 @@ class Judge:
         scored = sum(int((audience.truth.sizes > 0).sum()) for audience in self._sample)
         self.can_choose = sum(session.workers.gather(scored)) > 0
 
-    def blend_measure(self) -> Callable[[Blend], float]:
-        """For the weights as they are now: a blend's mean of NDCG@10 and NDCG@50, which is steadier than either."""
+    def blend_measure(self) -> Callable[[Blend], np.ndarray]:
+        """For the weights as they are now: each user's mean of NDCG@10 and NDCG@50, which is steadier than either."""
         retriever, embeddings = self._retriever, self._retriever.item_embeddings()
         vectors: dict[bool, list[np.ndarray]] = {}
 
-        def measure(blend: Blend) -> float:
+        def measure(blend: Blend) -> np.ndarray:
             linear, items = bool(blend.item_item), retriever.item_vectors(embeddings, blend, self.now)
             if linear not in vectors:
                 vectors[linear] = [retriever.user_vectors(audience.table, linear) for audience in self._sample]
             lists = [top_k(v, items, DEPTH, a.excluded)[0] for v, a in zip(vectors[linear], self._sample, strict=True)]
-            return self._mean_ndcg(lists, (K, DEPTH), lambda audience: audience.personal)
+            return self._ndcg(lists, (K, DEPTH), lambda audience: audience.personal)
 
         return measure
 
@@ -84,7 +84,7 @@ class Judge:
 
         def measure(name: str) -> tuple[float, float]:
             lists = [audience.popular(self.now.baselines()[name]) for audience in self._sample]
-            return self._mean_ndcg(lists, (K,), lambda a: a.activity == 0), self._mean_ndcg(lists, (K,))
+            return mean_of(self._ndcg(lists, (K,), lambda a: a.activity == 0)), mean_of(self._ndcg(lists, (K,)))
 
         return max(self.now.baselines(), key=measure)
 
@@ -92,7 +92,7 @@ class Judge:
         """NDCG@10 with each weight for the ranker."""
         items = self._retriever.item_vectors(self._retriever.item_embeddings(), choices.blend, self.now)
         by_audience = [self._lists(audience, items, choices, ranker, weights) for audience in self._sample]
-        return [self._mean_ndcg([lists[n] for lists in by_audience], (K,)) for n in range(len(weights))]
+        return [mean_of(self._ndcg([lists[n] for lists in by_audience], (K,))) for n in range(len(weights))]
 
     def evaluate(self, choices: Choices, ranker: LabelModel | None, weights: list[float]) -> list[dict[str, Any]]:
         """Every figure, over every user of the split, with each weight for the ranker."""
@@ -139,13 +139,17 @@ class Judge:
         for table in user_tables(self._data.view.queries(self._split), self._session.workers.share(users)):
             yield Audience(table, self._include_seen, has_features)
 
-    def _mean_ndcg(
+    def _ndcg(
         self, lists: list[np.ndarray], cutoffs: tuple[int, ...], among: Callable[[Audience], Any] = lambda _: True
-    ) -> float:
-        sums = np.zeros(2)
+    ) -> np.ndarray:
+        """Of every worker's users."""
+        values = [np.zeros(0)]
         for audience, nums in zip(self._sample, lists, strict=True):
             scored, hits = (audience.truth.sizes > 0) & among(audience), audience.truth.hits(nums)
-            sums += np.mean([audience.truth.ndcg(hits, k)[scored].sum() for k in cutoffs]), scored.sum()
+            values.append(np.mean([audience.truth.ndcg(hits, k)[scored] for k in cutoffs], axis=0))
         self._session.heartbeat.beat()
-        total, users = np.sum(self._session.workers.gather(sums), axis=0)
-        return float(total / max(users, 1))
+        return np.concatenate(self._session.workers.gather(np.concatenate(values)))
+
+
+def mean_of(values: np.ndarray) -> float:
+    return float(values.sum() / max(len(values), 1))

@@ -11,7 +11,7 @@ from tiercel.models.settings import RetrievalSettings, retrieval_settings
 from tiercel.store.processed import REPEAT, SPLITS
 from tiercel.train.data import TrainingData
 from tiercel.train.fitting import fit, guarded
-from tiercel.train.lists import Choices, Judge
+from tiercel.train.lists import Choices, Judge, mean_of
 from tiercel.train.loop import Monitor, learning_results
 from tiercel.train.ranking import LabelModel
 from tiercel.train.retriever import Retriever
@@ -99,7 +99,9 @@ class RetrievalTask:
 
     def _monitor(self, judge: Judge) -> Monitor:
         starts = starting_blends(self._trained.has_times)
-        return Monitor("valid ndcg", lambda: max(map(judge.blend_measure(), starts)), higher_is_better=True)
+        return Monitor(
+            "valid ndcg", lambda: max(map(mean_of, map(judge.blend_measure(), starts))), higher_is_better=True
+        )
 
     def _rows_learnt_from(self, data: TrainingData) -> dict[str, int]:
         """Positive rows, and only a user's first on an item unless seen items may be recommended."""
