@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--folder", type=Path, default=Path("runs/quality"), help="runs found here are not repeated")
+    parser.add_argument("--folder", type=Path, default=Path("runs/quality"), help="where the runs go")
     arguments = parser.parse_args()
     data, folder, parts = arguments.data.resolve(), arguments.folder, arguments.parts
 

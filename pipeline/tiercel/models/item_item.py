@@ -12,8 +12,8 @@ import scipy.linalg
 import scipy.sparse
 
 MOST_INPUT_ITEMS = 8_000
-RANK = 256
-PENALTY = 200.0
+RANK = 384
+PENALTY = 150.0
 _TYPICAL_BEST_SCORE = 4.0
 
 

@@ -54,14 +54,16 @@ class Audience:
 
 
 class Judge:
-    def __init__(self, session: Session, data: TrainingData, retriever: Retriever, split: str) -> None:
+    def __init__(
+        self, session: Session, data: TrainingData, retriever: Retriever, split: str, sample: int = SAMPLE_USERS
+    ) -> None:
         assert session.job.retrieval is not None
         self._session, self._data, self._retriever, self._split = session, data, retriever, split
         self._include_seen = session.job.retrieval.include_seen
         self.now = Popularity(data.view.popularity, len(retriever.counts), SPLITS.index(split), self._include_seen)
         self._users = pq.read_metadata(data.view.queries(split)).num_rows
         self._user_id = data.schema.select_by_tag(Tags.USER_ID).first.name
-        self._sample = list(self._audiences(min(self._users, SAMPLE_USERS)))
+        self._sample = list(self._audiences(min(self._users, sample)))
         scored = sum(int((audience.truth.sizes > 0).sum()) for audience in self._sample)
         self.can_choose = sum(session.workers.gather(scored)) > 0
 

@@ -11,13 +11,15 @@ from tiercel.models.settings import RetrievalSettings, retrieval_settings
 from tiercel.store.processed import REPEAT, SPLITS
 from tiercel.train.data import TrainingData
 from tiercel.train.fitting import fit, guarded
-from tiercel.train.lists import Choices, Judge, mean_of
+from tiercel.train.lists import SAMPLE_USERS, Choices, Judge, mean_of
 from tiercel.train.loop import Monitor, learning_results
 from tiercel.train.ranking import LabelModel
 from tiercel.train.retriever import Retriever
 from tiercel.train.session import Session
 
 RERANK_WEIGHTS = [0.5, 1.0, 2.0]
+# The item-to-item term makes vectors seven times as wide, so past this many items fewer users weigh the terms.
+LARGE_CATALOGUE = 16_000
 
 
 class RetrievalTask:
@@ -66,6 +68,8 @@ class RetrievalTask:
         forced = self._section.rerank is True
         if (judge := self._judge) is None:
             return Choices(starts[0], rerank_weight=float(forced))
+        if retriever.takes_item_item and len(retriever.counts) > LARGE_CATALOGUE:
+            judge = Judge(self._session, self._data, retriever, "valid", SAMPLE_USERS // 4)
         self._session.heartbeat.enter("retrieval, choosing the blend")
         progress.say("retrieval: weighing popularity and trend on validation")
         choices = Choices(best_blend(starts, terms, judge.blend_measure()), judge.best_fallback())
