@@ -7,7 +7,9 @@ import json
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import nvtabular as nvt
@@ -17,17 +19,18 @@ from nvtabular import ops
 from workloads import CATEGORIES, COUNTS, GENRES_LENGTH, HISTORY_LENGTH, SPLITS, split_files
 
 
-def clicks_graph(categorify: ops.Categorify) -> nvt.WorkflowNode:
+def clicks_graph(categorify: Callable[[], ops.Categorify]) -> nvt.WorkflowNode:
     counts = COUNTS >> ops.FillMissing() >> ops.LogOp() >> ops.Normalize(out_dtype="float32")
-    return (CATEGORIES >> categorify) + counts + (["label"] >> ops.AddTags(["target", "binary_classification"]))
+    return (CATEGORIES >> categorify()) + counts + (["label"] >> ops.AddTags(["target", "binary_classification"]))
 
 
-def lists_graph(categorify: ops.Categorify) -> nvt.WorkflowNode:
-    codes = ["user", "genres", ["item", "history"]] >> categorify
+def lists_graph(categorify: Callable[[], ops.Categorify]) -> nvt.WorkflowNode:
+    """Merlin runs a node once for each child, so only the columns that share a vocabulary share a node."""
+    codes = [["item", "history"]] >> categorify()
     history = codes["history"] >> ops.ListSlice(-HISTORY_LENGTH)
-    genres = codes["genres"] >> ops.ListSlice(0, GENRES_LENGTH)
+    genres = ["genres"] >> categorify() >> ops.ListSlice(0, GENRES_LENGTH)
     popularity = ["popularity"] >> ops.FillMissing() >> ops.Normalize(out_dtype="float32")
-    ids = (codes["user"] >> ops.TagAsUserID()) + (codes["item"] >> ops.TagAsItemID())
+    ids = (["user"] >> categorify() >> ops.TagAsUserID()) + (codes["item"] >> ops.TagAsItemID())
     return ids + (history >> ops.TagAsUserFeatures()) + (genres + popularity >> ops.TagAsItemFeatures())
 
 
@@ -39,7 +42,7 @@ def main(workload: str, folder: Path, workers: int) -> None:
             cluster = LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
             stack.enter_context(Client(stack.enter_context(cluster)))
         started = time.perf_counter()
-        categorify = ops.Categorify(out_path=str(output / "vocabularies"), dtype="int32")
+        categorify = partial(ops.Categorify, out_path=str(output / "vocabularies"), dtype="int32")
         workflow = nvt.Workflow({"clicks": clicks_graph, "lists": lists_graph}[workload](categorify))
         splits = {name: nvt.Dataset(split_files(folder, name), engine="parquet", part_size="128MB") for name in SPLITS}
         workflow.fit(splits["train"])

@@ -49,6 +49,8 @@ class HorovodWorkers(Workers):
         # The watchdog decides what a stall is: Gloo alone gives up on a peer after 30 s.
         os.environ["HOROVOD_GLOO_TIMEOUT_SECONDS"] = _A_WEEK
         os.environ["HOROVOD_STALL_CHECK_DISABLE"] = "1"
+        # Horovod's thread polls every millisecond, and Open MPI would spin in it on a core that training needs.
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
         import horovod.tensorflow as hvd
 
         hvd.init()
