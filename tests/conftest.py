@@ -1,10 +1,12 @@
 """Fixtures that tests all over the tree share."""
 
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tiercel.sample.writing import write_sample
@@ -17,6 +19,16 @@ use_fast_cpu_kernels()
 sys.modules.setdefault("horovod", None)
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SEED = int(os.environ.get("TIERCEL_TEST_SEED", 0))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Keras draws a layer's first weights from these, so without this a test would depend on those run before it."""
+    random.seed(SEED)
+    np.random.seed(SEED)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.keras.utils.set_random_seed(SEED)
 
 
 @pytest.fixture(scope="session")

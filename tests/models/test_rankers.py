@@ -36,13 +36,16 @@ def test_the_deep_part_equals_stock_dlrm_with_the_same_weights(schema, rows):
     bottom, top = mm.MLPBlock([6, 4]), mm.MLPBlock([5, 3])
     stock = mm.DLRMBlock(schema.select_by_name(names), embeddings=embeddings, bottom_block=bottom, top_block=top)
     stock(inputs)
+    # Small weights and biases of 1 keep units alive, so that no error can hide behind a ReLU's zero.
+    for layer in (body.bottom, body.shortcut, body.top):
+        layer.set_weights([values / 4 if values.ndim > 1 else values + 1 for values in layer.get_weights()])
     bottom.set_weights(body.bottom.get_weights())
     # Stock stacks fields by name, which puts the bottom network's first; ours has it last.
     pairs = body.interaction.kernel.numpy()[[1, 2, 0]]
     kernel, bias = body.shortcut.get_weights()
     top.set_weights([np.concatenate([kernel, pairs]), bias, *body.top.get_weights()])
     expected = stock(inputs).numpy()
-    assert expected.any()
+    assert expected.std(axis=0).max() > 1e-3
     np.testing.assert_allclose(body({name: batch[name] for name in names})[:, 1:], expected, atol=1e-6)
 
 
