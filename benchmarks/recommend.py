@@ -1,6 +1,6 @@
 """`tiercel recommend`, whole process, beside a bare chunked NumPy product with argpartition.
 
-The command scans the catalogue for every user: only the server reads the lists that a bundle stores.
+By default k is past the lists that a bundle stores, so that the command scans the catalogue for every user.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=160_000)
     parser.add_argument("--items", type=int, default=50_000)
-    parser.add_argument("--k", type=int, default=10)
+    parser.add_argument("--k", type=int, default=layout.READY_K + 1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bundle = write_synthetic_bundle(Path(folder), args.users, args.items)

@@ -25,6 +25,19 @@ class Audience:
             self.nums[start : start + rows], None if self.details is None else self.details.slice(start, rows)
         )
 
+    def filter(self, kept: np.ndarray) -> "Audience":
+        return Audience(self.nums[kept], None if self.details is None else self.details.filter(pa.array(kept)))
+
+
+def is_as_stored(bundle: Bundle, audience: Audience) -> np.ndarray:
+    """Who is known, with nothing said of them that the bundle does not hold."""
+    same = audience.nums >= 0
+    if audience.details is not None:
+        same &= ~encode_users(bundle, audience)[1]
+    if (recent := recent_pairs(bundle, audience)) is not None:
+        same[recent[0]] = False  # an item that cannot enter the history is still a seen one
+    return same
+
 
 def item_lists(bundle: Bundle) -> list[Feature]:
     """The features that recent items go into: the built history, or else the job's own lists of items."""

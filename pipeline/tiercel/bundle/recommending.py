@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiercel.bundle.audience import Audience, encode_users, recent_pairs
+from tiercel.bundle.audience import Audience, encode_users, is_as_stored, recent_pairs
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.layout import READY_K
 from tiercel.bundle.scoring import Encoded, blank, score_names, stored
@@ -59,20 +59,37 @@ def ready_lists(bundle: Bundle, user_nums: np.ndarray, choice: Choice) -> Lists 
 
 
 def recommend(bundle: Bundle, audience: Audience, choice: Choice) -> Lists:
+    """A stored list is never made again, since a ranker's last bits depend on the kernels that a process picks."""
+    if (lists := ready_lists(bundle, audience.nums, choice)) is None:
+        return _searched(bundle, audience, choice)
+    if (others := ~is_as_stored(bundle, audience)).any():
+        found = _searched(bundle, audience.filter(others), choice)
+        lists.item_nums[others], lists.scores[others] = found.item_nums, found.scores
+        lists.personal[others] = found.personal
+    return lists
+
+
+def similar(bundle: Bundle, item_nums: np.ndarray, choice: Choice) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's nearest others, by the cosine of their learnt embeddings."""
+    model = bundle.retrieval
+    themselves = np.arange(len(item_nums)), item_nums
+    barred, allowed = _restrictions(choice, [themselves], len(item_nums), len(model.items))
+    queries = model.item_vectors[item_nums, : model.embedding_dim]
+    return bundle.similarity.search(queries, min(choice.k, len(model.items)), barred, allowed)
+
+
+def _searched(bundle: Bundle, audience: Audience, choice: Choice) -> Lists:
     model = bundle.retrieval
     k = min(choice.k, len(model.items))
     vectors, personal = model.user_vectors[audience.nums], audience.nums >= 0
     users: Encoded = {}
-    usual = personal.copy()  # nothing is known of these that the bundle does not hold
     if audience.details is not None or model.rerank_weight > 0:
         users, described = encode_users(bundle, audience)
         if described.any():
             vectors[described] = bundle.query_tower({name: users[name][described] for name in users})["vector"]
             personal |= described
-            usual &= ~described
     include_seen = model.include_seen if choice.include_seen is None else choice.include_seen
-    recent = recent_pairs(bundle, audience)
-    seen = [] if include_seen else [model.users.seen(audience.nums), recent]
+    seen = [] if include_seen else [model.users.seen(audience.nums), recent_pairs(bundle, audience)]
     barred, allowed = _restrictions(choice, seen, len(vectors), len(model.items))
 
     depth = max(k, CANDIDATES) if model.rerank_weight > 0 else k
@@ -84,27 +101,11 @@ def recommend(bundle: Bundle, audience: Audience, choice: Choice) -> Lists:
         for search, queries, part in ((model.personal, vectors, personal), (model.popular, ones, ~personal)):
             nums[part], scores[part] = search.search(queries[part], depth, pairs_among(barred, part), allowed)
     if model.rerank_weight > 0:
-        waiting = personal & (nums[:, 0] >= 0)
-        if recent is not None:
-            usual[recent[0]] = False
-        # A ranker's last bits depend on the kernels that a process picks, so a stored list is never made again.
-        if ready := ready_lists(bundle, audience.nums[usual], choice):
-            nums[usual, :k], scores[usual, :k] = ready.item_nums, ready.scores
-            waiting &= ~usual
-        rows = np.flatnonzero(waiting)
+        rows = np.flatnonzero(personal & (nums[:, 0] >= 0))
         for start in range(0, len(rows), RERANKED_USERS_AT_ONCE):
             some = rows[start : start + RERANKED_USERS_AT_ONCE]
             nums[some], scores[some] = _reranked(bundle, {n: users[n][some] for n in users}, nums[some], scores[some])
     return Lists(nums[:, :k], scores[:, :k], personal)
-
-
-def similar(bundle: Bundle, item_nums: np.ndarray, choice: Choice) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's nearest others, by the cosine of their learnt embeddings."""
-    model = bundle.retrieval
-    themselves = np.arange(len(item_nums)), item_nums
-    barred, allowed = _restrictions(choice, [themselves], len(item_nums), len(model.items))
-    queries = model.item_vectors[item_nums, : model.embedding_dim]
-    return bundle.similarity.search(queries, min(choice.k, len(model.items)), barred, allowed)
 
 
 def _restrictions(choice: Choice, own: list[Pairs | None], rows: int, items: int) -> tuple[Pairs, np.ndarray | None]:
