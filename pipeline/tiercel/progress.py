@@ -9,12 +9,12 @@ from contextlib import contextmanager
 PLAIN_LINE_SECONDS = 10.0
 
 _diversions: list[Callable[[str], object] | None] = []
-_observers: list[Callable[[], None]] = []
+_observers: list[Callable[[str], None]] = []
 
 
 @contextmanager
-def observed(observer: Callable[[], None]) -> Iterator[None]:
-    """Call `observer` whenever a step gets on, so that whatever shows progress is also known not to have stalled."""
+def observed(observer: Callable[[str], None]) -> Iterator[None]:
+    """Tell `observer` how far a step has got, so that whatever shows progress is also known not to have stalled."""
     _observers.append(observer)
     try:
         yield
@@ -37,42 +37,43 @@ def say(text: str) -> None:
 @contextmanager
 def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show a step of `total` units. Yields a thread-safe function that adds finished units."""
+    lock = threading.Lock()
     with _display(title, total, unit, done) as show:
 
         def advance(units: int) -> None:
-            show(units)
-            for observer in _observers:
-                observer()
+            nonlocal done
+            with lock:
+                done += units
+                show(done)
+                for observer in _observers:
+                    observer(f"{done:,} of {total:,} {unit}")
 
         yield advance
 
 
 @contextmanager
-def _display(title: str, total: int, unit: str, done: int) -> Iterator[Callable[[int], None]]:
+def _display(title: str, total: int, unit: str, first: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that shows how many units are done."""
     if sys.stderr.isatty() and not _diversions:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TextColumn(unit)
         with Progress(*columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bars:
-            task = bars.add_task(title, total=total, completed=done)
-            yield lambda units: bars.advance(task, units)
+            task = bars.add_task(title, total=total, completed=first)
+            yield lambda done: bars.update(task, completed=done)
     else:
-        yield _PlainLines(title, total, unit, done).advance
+        yield _PlainLines(title, total, unit, first).show
 
 
 class _PlainLines:
-    def __init__(self, title: str, total: int, unit: str, done: int) -> None:
-        self._title, self._total, self._unit = title, total, unit
-        self._first = self._done = done
+    def __init__(self, title: str, total: int, unit: str, first: int) -> None:
+        self._title, self._total, self._unit, self._first = title, total, unit, first
         self._started = self._printed = time.monotonic()
-        self._lock = threading.Lock()
 
-    def advance(self, units: int) -> None:
-        with self._lock:
-            self._done += units
-            now = time.monotonic()
-            if now - self._printed >= PLAIN_LINE_SECONDS and self._first < self._done < self._total:
-                self._printed = now
-                left = (now - self._started) * (self._total - self._done) / (self._done - self._first)
-                say(f"{self._title}: {self._done:,} of {self._total:,} {self._unit}, {left:.0f} s left")
+    def show(self, done: int) -> None:
+        now = time.monotonic()
+        if now - self._printed >= PLAIN_LINE_SECONDS and self._first < done < self._total:
+            self._printed = now
+            left = (now - self._started) * (self._total - done) / (done - self._first)
+            say(f"{self._title}: {done:,} of {self._total:,} {self._unit}, {left:.0f} s left")

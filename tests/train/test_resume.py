@@ -52,7 +52,7 @@ def test_sigterm_and_ctrl_c_take_a_checkpoint_within_the_epoch(ranking, train, t
         attempt = train(run)
         status = run.folder.root / "workers" / "rank-0.json"
         status.unlink(missing_ok=True)
-        attempt.until(lambda: status.exists() and ", step " in status.read_text())  # noqa: B023
+        attempt.until(lambda: status.exists() and " steps" in status.read_text())  # noqa: B023
         os.killpg(attempt.process.pid, number)
         assert attempt.finish() == 130
         assert attempt.output.endswith("Run the same command again to resume.\n")

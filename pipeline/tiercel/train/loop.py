@@ -52,13 +52,8 @@ class Training:
     def __init__(
         self, session: Session, name: str, key: str, learner: Learner, loader: Loader, settings: Settings
     ) -> None:
-        self._session, self._name, self._learner, self._loader, self._settings = (
-            session,
-            name,
-            learner,
-            loader,
-            settings,
-        )
+        self._session, self._name, self._settings = session, name, settings
+        self._learner, self._loader = learner, loader
         self._workers, self._heartbeat = session.workers, session.heartbeat
         self._checkpoints = Checkpoints(session.run.checkpoints / name, key)
         self._step = Step(learner, self._workers, settings.learning_rate, settings.batch_size, session.job.seed)
@@ -101,7 +96,6 @@ class Training:
                 self._count(rows, result.loss, result.bytes_exchanged, time.perf_counter() - clock)
                 if self._steps_here == 1:
                     self._heartbeat.enter(title)
-                self._heartbeat.beat(f"step {state.step} of {schedule.steps}")
                 advance(1)
                 stop, due = result.flags
                 if stop or due:
