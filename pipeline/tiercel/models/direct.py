@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from merlin.schema import Tags
 
-from tiercel.models.embeddings import FieldEmbeddings, LookUp, is_history
+from tiercel.models.embeddings import FieldEmbeddings, LookUp, descriptive
 from tiercel.models.sums import added
 
 # Precisions of normal priors. The first is for each field, so that the sum over fields has one prior however many.
@@ -24,7 +24,7 @@ class DirectTerms(mm.Block):
     def __init__(self, fields: FieldEmbeddings, labels: int) -> None:
         super().__init__()
         self._labels, self._scalars = labels, fields.scalars
-        describing = [column for column in fields.columns if not is_history(column)]
+        describing = descriptive(fields.columns)
         self._lists = tuple(column.name for column in describing if column.is_list)
         self._sides = [tuple(c.name for c in describing if tag in c.tags) for tag in (Tags.USER, Tags.ITEM)]
         self.numeric = tf.keras.layers.Dense(labels, use_bias=False, kernel_initializer="zeros")
@@ -75,7 +75,7 @@ def _summed_on_cpu(weights: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, obj
 
 def weight_decay(fields: FieldEmbeddings, labels: int, counts: np.ndarray) -> Callable[[LookUp], tf.Tensor]:
     """A batch's share of the embeddings' prior: over an epoch, each row of the table is penalised once."""
-    describing = sum(not is_history(column) for column in fields.columns)
+    describing = len(descriptive(fields.columns))
     precisions = np.where(np.arange(fields.table.dim) < labels, LINEAR_PRECISION * describing, FACTOR_PRECISION)
     shares = tf.constant(np.where(counts > 0, 1 / np.maximum(counts, 1), 0), tf.float32)
 

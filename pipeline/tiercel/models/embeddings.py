@@ -34,6 +34,11 @@ def is_history(column: ColumnSchema) -> bool:
     return column.is_list and (Tags.SEQUENCE in column.tags or borrows)
 
 
+def descriptive(schema: Schema) -> list[ColumnSchema]:
+    """The categorical columns that are not histories."""
+    return [column for column in schema.select_by_tag(Tags.CATEGORICAL) if not is_history(column)]
+
+
 class EmbeddingTable(mm.Block):
     """`sizes` gives each vocabulary's rows, which lie one after another."""
 

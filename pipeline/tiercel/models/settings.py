@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from merlin.schema import Schema, Tags
+from merlin.schema import Schema
 
 from tiercel.job.schema import Learner, Ranking, Retrieval
-from tiercel.models.embeddings import is_history
+from tiercel.models.embeddings import descriptive
 
 SMALL_DATA_ROWS = 500_000
 
@@ -60,7 +60,7 @@ def retrieval_settings(section: Retrieval, rows: int, items: int, validated: boo
 
 def ranking_settings(section: Ranking, schema: Schema, rows: int, validated: bool) -> RankingSettings:
     dim = section.embedding_dim or (section.bottom[-1] if section.bottom else 16)
-    fields = sum(not is_history(column) for column in schema.select_by_tag(Tags.CATEGORICAL))
+    fields = len(descriptive(schema))
     derived = RankingSettings(
         model=section.model,
         embedding_dim=dim,
