@@ -10,6 +10,16 @@ import pytest
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
+TWO_PROCESSES = """
+import os, time
+child = os.fork()
+held = b"x" * 100 * 2**20
+time.sleep(2)
+if child:
+    os.wait()
+    print('{"done": true}')
+"""
+
 
 @pytest.fixture
 def benchmark_module(monkeypatch):
@@ -18,8 +28,7 @@ def benchmark_module(monkeypatch):
 
 
 def test_memory_is_summed_over_the_processes_of_a_command(benchmark_module):
-    hold = "import os, time; os.fork(); held = b'x' * 100 * 2**20; time.sleep(1.5); print('{\"done\": true}')"
-    result = benchmark_module("measuring").measure(sys.executable, "-c", hold).with_answer()
+    result = benchmark_module("measuring").measure(sys.executable, "-c", TWO_PROCESSES).with_answer()
     assert result["done"]
     assert 200 < result["peak_mib"] < 260
 
