@@ -24,7 +24,8 @@ time.sleep(280)
 
 def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, train):
     run = ranking.but("ranking.epochs=10000", "ranking.patience=10000")
-    interrupted = train(run, "--ray-workers", 2)
+    # As a shell starts a background job.
+    interrupted = train(run, "--ray-workers", 2, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     interrupted.until(lambda: "ranking, epoch 1:" in interrupted.output)
     os.killpg(interrupted.process.pid, signal.SIGINT)
     assert interrupted.finish(60) == 130

@@ -12,6 +12,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 stop_requested = threading.Event()
 
 
+def interrupt_on_signals() -> None:
+    """Both raise KeyboardInterrupt, even in a shell's background job, which starts with SIGINT ignored."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+
+
 @contextmanager
 def deferred_signals() -> Iterator[None]:
     """A second Ctrl-C ends the process at once. Launchers repeat SIGTERM by themselves, so that one never does."""

@@ -1,7 +1,6 @@
 """Starts the workers on Ray Train, prints what the leader says, and ends the job on the first failure."""
 
 import secrets
-import signal
 import time
 from typing import Any
 
@@ -9,6 +8,7 @@ from tiercel import progress
 from tiercel.errors import InputError, Interrupted, TiercelError
 from tiercel.job.schema import Job
 from tiercel.store.run_folder import RunFolder
+from tiercel.train.interruption import interrupt_on_signals
 from tiercel.train.launch import begin, status_folder
 from tiercel.train.ray.cluster import place, ray_cluster
 from tiercel.train.ray.worker import POLL_SECONDS, Assignment, Board, fit_on_workers
@@ -27,7 +27,7 @@ def train_on_ray(job: Job, run: RunFolder, workers: int, address: str | None, de
         with ray_cluster(address, workers):
             import ray
 
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            interrupt_on_signals()
             device = "gpu" if place(workers, device) else "cpu"
             board = ray.remote(num_cpus=0)(Board).remote()
             assignment = Assignment(job, run, plan, device, board, secrets.token_bytes(32))
