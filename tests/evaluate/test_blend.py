@@ -2,10 +2,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import softmax
+from scipy.stats import entropy
 
-from tiercel.evaluate.blend import Blend, best_blend
-from tiercel.evaluate.popularity import Popularity
+from tiercel.evaluate.blend import Blend, best_blend, expected_counts
+from tiercel.evaluate.popularity import HALF_LIVES, Popularity
 from tiercel.evaluate.reranking import rerank
+from tiercel.store.processed import PERIODS
 
 
 @pytest.fixture
@@ -30,15 +33,39 @@ def test_later_splits_are_not_counted(popularity):
 
 
 def test_the_trend_lifts_what_has_risen_since_training(popularity):
-    scores = Blend(trend=1.0).item_scores(popularity(3), popularity(1).counts)
+    counts = popularity(1).counts
+    scores = Blend(trend=1.0).item_scores(popularity(3), counts, counts)
     assert scores[2] > 0 > scores[0]
+
+
+def test_an_untrained_item_is_expected_as_often_as_a_trained_one_that_scores_alike():
+    rng = np.random.default_rng(0)
+    queries, items = rng.normal(size=(40, 4)), rng.normal(size=(9, 4))
+    counts = 1000 * softmax(queries @ items.T, axis=1).mean(axis=0)
+    found = expected_counts(np.r_[counts, 0, 0], queries, items[[*range(9), 2, 7]])
+    assert found == pytest.approx([*counts, counts[2], counts[7]])
+
+
+def test_current_shares_follow_a_new_hit_and_are_nearer_the_true_rates_than_any_one_window(tmp_path):
+    rng, items = np.random.default_rng(0), 500
+    rates = np.tile(60 / np.arange(1, items + 1), (PERIODS, 1))
+    rates[:-4, -1], rates[-4:, -1] = 0, 120
+    events = rng.poisson(rates)
+    periods, nums = events.nonzero()
+    counts = dict.fromkeys(["events", "first_events"], events[periods, nums])
+    pq.write_table(pa.table({"split": 0 * nums, "period": periods, "item_num": nums, **counts}), tmp_path / "counts")
+    now = Popularity(tmp_path / "counts", items, 1, repeats_count=False)
+    found = now.current_shares(HALF_LIVES[0])
+    assert found.argmax() == now.fallbacks(HALF_LIVES[0])["current_popularity"].argmax() == items - 1
+    assert now.baselines()["recent_popularity"].argmax() == 0
+    assert entropy(rates[-1], found) < min(entropy(rates[-1], now.lately(span)) for span in HALF_LIVES)
 
 
 def test_the_search_climbs_to_the_best_blend_and_ignores_a_gain_within_the_noise():
     luck = np.tile([-1, 1], 50)
 
     def measure(blend):
-        return 100 - abs(blend.trend - 2) - abs(blend.popularity + 0.5) - (0.05 + luck) * blend.untrained
+        return 100 - abs(blend.trend - 2) - abs(blend.popularity + 0.5) - (0.15 + luck) * blend.untrained
 
     assert best_blend([Blend()], ["trend", "popularity", "untrained"], measure) == Blend(trend=2.0, popularity=-0.5)
 

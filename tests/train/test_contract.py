@@ -72,8 +72,11 @@ def reference_ndcg(run, queries):
     from tiercel.evaluate.popularity import Popularity
 
     items = np.load(run.folder.bundle / "retrieval" / "item_vectors.npy")
-    before = [Popularity(run.folder.processed / "popularity.parquet", len(items), splits, False) for splits in (1, 2)]
-    items[:, -1] = Blend(**run.metrics["retrieval"]["blend"]).item_scores(before[1], before[0].counts)
+    trained, before, after = (
+        Popularity(run.folder.processed / "popularity.parquet", len(items), splits, False) for splits in (1, 2, 3)
+    )
+    blend, counts = Blend(**run.metrics["retrieval"]["blend"]), trained.counts
+    items[:, -1] += blend.item_scores(before, counts, counts) - blend.item_scores(after, counts, counts)
     scores, truth = queries @ items.T, np.zeros((len(queries), len(items)))
     for row, user in enumerate(pq.read_table(run.folder.processed / "queries-test.parquet").to_pylist()):
         truth[row, user["_truth"]] = 1

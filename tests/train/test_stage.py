@@ -48,6 +48,21 @@ def test_an_item_with_only_a_vector_and_a_user_with_only_items_get_fitting_recom
     assert set(groups[newcomer["item_id"].astype(int)]) == {2}
 
 
+def test_items_that_came_after_training_do_not_crowd_out_those_that_fit(run_on):
+    """Lately, a user is less likely to choose any one newcomer than any one item of their own group."""
+    events = tastes(users=1200).sort_values("time", ignore_index=True)
+    late = events.index[int(0.9 * len(events)) :: 4]
+    events.loc[late, "item"] = 1000 + np.arange(len(late)) % 16
+    job = """
+        events: {path: events.parquet, time: time}
+        users: {id: user}
+        items: {id: item}
+        split: {valid: 0, test: 0.1}
+        retrieval: {epochs: 4}"""
+    found = Recommender.load(run_on(job, events=events).folder.bundle).recommend(k=5)
+    assert (found["item_id"].astype(int) >= 1000).mean() < 0.05
+
+
 def test_without_times_the_item_to_item_term_is_fitted_and_shipped(run_on):
     job = """
         events: {path: events.parquet}

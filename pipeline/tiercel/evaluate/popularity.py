@@ -8,6 +8,14 @@ import pyarrow.parquet as pq
 from tiercel.store.processed import PERIODS
 
 RECENT_SHARE = 0.05
+HALF_LIVES = (0.005, 0.02, 0.08)
+# An estimate is worth this many events against a count.
+PRIOR_EVENTS = 2.0
+
+
+def shares(counts: np.ndarray) -> np.ndarray:
+    """Each item's share of the events, and never zero."""
+    return (counts + PRIOR_EVENTS) / (counts + PRIOR_EVENTS).sum()
 
 
 class Popularity:
@@ -27,6 +35,18 @@ class Popularity:
         """Counts in which an event's weight halves with each `half_life` of age."""
         return self._total(self._choices * 0.5 ** (self._ages / half_life))
 
+    def current_shares(self, shortest: float) -> np.ndarray:
+        """Each item's share of the events by now, corrected by ever more recent counts.
+
+        A count outweighs the estimate only where it is large. So a new hit shows at once, and a rare item's luck less.
+        """
+        estimate = shares(self.counts)
+        for half_life in reversed(HALF_LIVES[HALF_LIVES.index(shortest) :]):
+            recent = self.lately(half_life)
+            estimate *= (recent + PRIOR_EVENTS) / (recent.sum() * estimate + PRIOR_EVENTS)
+            estimate /= estimate.sum()
+        return estimate
+
     def baselines(self) -> dict[str, np.ndarray]:
         """The scores of the lists that a model has to beat."""
         overall = self._total(self._events)
@@ -37,6 +57,11 @@ class Popularity:
             "popularity": overall,
             "recent_popularity": self._total(self._events * (self._ages < RECENT_SHARE)) + tie_break,
         }
+
+    def fallbacks(self, half_life: float) -> dict[str, np.ndarray]:
+        """The scores of the lists that can serve a user of whom nothing is known."""
+        current = {"current_popularity": self.current_shares(half_life)} if self.has_times else {}
+        return {"popularity": self._total(self._events), **current}
 
     def _total(self, weights: np.ndarray) -> np.ndarray:
         return np.bincount(self._nums, weights, self._items)

@@ -1,6 +1,7 @@
 """Processed data as training reads it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -89,6 +90,15 @@ class TrainingData:
             self._session.heartbeat.beat()
             if batch:
                 yield batch
+
+    def sample(self, columns: Schema, rows: int) -> Batch:
+        """Some training rows: the same on every worker, and for any number of workers."""
+        workers, batch = self._session.workers, None
+        if workers.leads:
+            loader = Loader(self._dataset("train"), rows, seed=self._session.job.seed, schema=columns, global_size=1)
+            with closing(loader.arrays()) as batches:
+                batch = {name: values.copy() for name, values in next(batches).items()}
+        return workers.broadcast(batch)
 
     def rows(self, split: str) -> int:
         return sum(pq.read_metadata(file).num_rows for file in parquet_files(self.view.split(split)))

@@ -32,7 +32,7 @@ class Choices:
     """What validation has settled about the lists."""
 
     blend: Blend
-    fallback: str = "popularity"  # the baseline that serves users of whom nothing is known
+    fallback: str = "popularity"  # the list that serves users of whom nothing is known
     rerank_weight: float = 0.0
 
 
@@ -69,11 +69,11 @@ class Judge:
 
     def blend_measure(self) -> Callable[[Blend], np.ndarray]:
         """For the weights as they are now: each user's mean of NDCG@10 and NDCG@50, which is steadier than either."""
-        retriever, embeddings = self._retriever, self._retriever.item_embeddings()
+        retriever, item_vectors = self._retriever, self._retriever.blender(self.now)
         vectors: dict[bool, list[np.ndarray]] = {}
 
         def measure(blend: Blend) -> np.ndarray:
-            linear, items = bool(blend.item_item), retriever.item_vectors(embeddings, blend, self.now)
+            linear, items = bool(blend.item_item), item_vectors(blend)
             if linear not in vectors:
                 vectors[linear] = [retriever.user_vectors(audience.table, linear) for audience in self._sample]
             lists = [top_k(v, items, DEPTH, a.excluded)[0] for v, a in zip(vectors[linear], self._sample, strict=True)]
@@ -81,18 +81,19 @@ class Judge:
 
         return measure
 
-    def best_fallback(self) -> str:
-        """The better baseline for users with no earlier events, or for all users if there are none such."""
+    def best_fallback(self, blend: Blend) -> str:
+        """The better list for users with no earlier events, or for all users if there are none such."""
+        fallbacks = self.now.fallbacks(blend.half_life)
 
         def measure(name: str) -> tuple[float, float]:
-            lists = [audience.popular(self.now.baselines()[name]) for audience in self._sample]
+            lists = [audience.popular(fallbacks[name]) for audience in self._sample]
             return mean_of(self._ndcg(lists, (K,), lambda a: a.activity == 0)), mean_of(self._ndcg(lists, (K,)))
 
-        return max(self.now.baselines(), key=measure)
+        return max(fallbacks, key=measure)
 
     def rerank_measures(self, choices: Choices, ranker: LabelModel, weights: list[float]) -> list[float]:
         """NDCG@10 with each weight for the ranker."""
-        items = self._retriever.item_vectors(self._retriever.item_embeddings(), choices.blend, self.now)
+        items = self._retriever.blender(self.now)(choices.blend)
         by_audience = [self._lists(audience, items, choices, ranker, weights) for audience in self._sample]
         return [mean_of(self._ndcg([lists[n] for lists in by_audience], (K,))) for n in range(len(weights))]
 
@@ -100,7 +101,7 @@ class Judge:
         """Every figure, over every user of the split, with each weight for the ranker."""
         title, workers = f"retrieval, evaluating on {self._split}", self._session.workers
         self._session.heartbeat.enter(title)
-        items = self._retriever.item_vectors(self._retriever.item_embeddings(), choices.blend, self.now)
+        items = self._retriever.blender(self.now)(choices.blend)
         baselines = self.now.baselines()
         states = [RetrievalMetrics(baselines["popularity"]) for _ in weights]
         with progress.step(title, len(workers.share(self._users)), "users") as advance:
@@ -121,7 +122,7 @@ class Judge:
         if ranker and any(weights):
             predicted = self._ranker_scores(ranker, audience.table, nums)
             lists = [rerank(nums, scores, predicted, weight, ranker.targets[0].kind)[0] for weight in weights]
-        fallback = audience.popular(self.now.baselines()[choices.fallback])
+        fallback = audience.popular(self.now.fallbacks(choices.blend.half_life)[choices.fallback])
         self._session.heartbeat.beat()
         return [np.where(audience.personal[:, None], own[:, :DEPTH], fallback) for own in lists]
 

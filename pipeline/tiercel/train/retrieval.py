@@ -72,7 +72,8 @@ class RetrievalTask:
             judge = Judge(self._session, self._data, retriever, "valid", SAMPLE_USERS // 4)
         self._session.heartbeat.enter("retrieval, choosing the blend")
         progress.say("retrieval: weighing popularity and trend on validation")
-        choices = Choices(best_blend(starts, terms, judge.blend_measure()), judge.best_fallback())
+        blend = best_blend(starts, terms, judge.blend_measure())
+        choices = Choices(blend, judge.best_fallback(blend))
         if ranker is None or self._section.rerank is False:
             return choices
         without, *measures = judge.rerank_measures(choices, ranker, [0.0, *RERANK_WEIGHTS])

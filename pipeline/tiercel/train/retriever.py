@@ -1,5 +1,6 @@
 """A trained two-tower model with the terms that validation adds to it: vectors in, vectors out."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -10,10 +11,10 @@ import tensorflow as tf
 from merlin.schema import Tags
 
 from tiercel.bundle.writing import RetrievalExport
-from tiercel.evaluate.blend import Blend
+from tiercel.evaluate.blend import Blend, expected_counts
 from tiercel.evaluate.popularity import Popularity
 from tiercel.job.features import features_of
-from tiercel.loader.arrays import to_batch
+from tiercel.loader.arrays import Batch, to_batch
 from tiercel.models.export import export_model
 from tiercel.models.heads import Target
 from tiercel.models.item_item import ItemItem, fit_item_item
@@ -26,6 +27,7 @@ from tiercel.train.inference import on_arrays
 from tiercel.train.session import Session
 
 MOST_ITEM_ITEM_EVENTS = 3_000_000
+TYPICAL_ROWS = 512
 
 
 class Retriever:
@@ -43,20 +45,26 @@ class Retriever:
         self.has_history = history is not None
         self._unordered_history = None if session.job.events.time else history
         self.takes_item_item = self._unordered_history is not None
+        untrained_can_trend = session.job.events.time is not None and not counts.all()
+        self._typical_rows = data.sample(learner.user_features, TYPICAL_ROWS) if untrained_can_trend else None
 
     def user_vectors(self, users: pa.Table, with_item_item: bool) -> np.ndarray:
-        features = to_batch(users.select(self.learner.user_features.column_names))
-        parts = [self._queries(features)["vector"] / np.float32(self.learner.settings.temperature)]
+        parts = [self._scaled_queries(to_batch(users.select(self.learner.user_features.column_names)))]
         if with_item_item:
             parts.append(self._item_item.user_vectors(users[SEEN].combine_chunks()))
         return np.concatenate([*parts, np.ones((len(users), 1), np.float32)], axis=1)
 
-    def item_embeddings(self) -> np.ndarray:
-        return self._items(self._data.catalogue)["vector"]
+    def blender(self, now: Popularity) -> Callable[[Blend], np.ndarray]:
+        """Gives the item vectors for a blend, from the weights as they are at this call."""
+        embeddings, expected = self._items(self._data.catalogue)["vector"], self.counts
+        if self._typical_rows is not None:
+            expected = expected_counts(self.counts, self._scaled_queries(self._typical_rows), embeddings)
 
-    def item_vectors(self, embeddings: np.ndarray, blend: Blend, now: Popularity) -> np.ndarray:
-        linear = [np.float32(blend.item_item) * self._item_item.outputs] if blend.item_item else []
-        return np.concatenate([embeddings, *linear, blend.item_scores(now, self.counts)[:, None]], axis=1)
+        def item_vectors(blend: Blend) -> np.ndarray:
+            linear = [np.float32(blend.item_item) * self._item_item.outputs] if blend.item_item else []
+            return np.concatenate([embeddings, *linear, blend.item_scores(now, self.counts, expected)[:, None]], axis=1)
+
+        return item_vectors
 
     def prepare_item_item(self) -> None:
         """All workers call this together, before any of them needs the model alone."""
@@ -73,13 +81,16 @@ class Retriever:
             export_model(bundle / "models" / name, function, signature(features), ["vector"], learner.variables)
         tables = user_tables(users, range(pq.read_metadata(users).num_rows))
         return RetrievalExport(
-            item_vectors=self.item_vectors(self.item_embeddings(), blend, now),
+            item_vectors=self.blender(now)(blend),
             user_vectors=np.concatenate([self.user_vectors(table, bool(blend.item_item)) for table in tables]),
-            popularity=now.baselines()[fallback],
+            popularity=now.fallbacks(blend.half_life)[fallback],
             embedding_dim=learner.settings.embedding_dim,
             rerank_weight=rerank_weight,
             baselines=now.baselines(),
         )
+
+    def _scaled_queries(self, features: Batch) -> np.ndarray:
+        return self._queries(features)["vector"] / np.float32(self.learner.settings.temperature)
 
     def _query_graph(self, features: Tensors, with_item_item: bool) -> tf.Tensor:
         """`user_vectors` for a user whom the bundle does not hold; their history stands in for all their items."""
