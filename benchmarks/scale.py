@@ -1,7 +1,8 @@
-"""How preprocessing's time and memory grow: python benchmarks/scale.py [--scale 0.1] [--folder DIR]
+"""How time and memory grow: python benchmarks/scale.py [--scale 0.1] [--folder DIR]
 
-`growth` runs the clicks workload at 2M and 20M rows. `history` runs 25M events with two joins and a history,
-stored as one row group, a tenth of them from one user. At full size each needs about 8 GB of disk, freed at the end.
+`growth` preprocesses the clicks workload at 2M and 20M rows, and `training` trains on those with capped vocabularies.
+`history` preprocesses 25M events with two joins and a history, stored as one row group, a tenth of them from one user.
+At full size each needs about 8 GB of disk, freed at the end.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from workloads import write_workload
 
 USERS, ITEMS, GENRES = 160_000, 60_000, 20
 BUSIEST_SHARE = 0.1
+CAPPED_VOCABULARIES = "events.categorical={C1..C26: {max_size: 50000}}"
 HISTORY_JOB = """\
 version: 1
 events: {path: events.parquet, time: time, label: {column: rating, at_least: 4}}
@@ -69,13 +71,25 @@ def growth(scale: float, folder: Path) -> bool:
     return time <= 12 and memory <= 2 and large.peak_mib < 3 * 1024
 
 
+def training(scale: float, folder: Path) -> bool:
+    peaks = []
+    for rows in (round(2e6 * scale), round(2e7 * scale)):
+        job = write_workload("clicks", rows, folder / "clicks")
+        arguments = job, "--run-dir", job.with_name("run"), "--device", "cpu", "--set", CAPPED_VOCABULARIES
+        measure(TIERCEL, "preprocess", *arguments)
+        peaks.append(measure(TIERCEL, "train", *arguments).peak_mib)
+        shutil.rmtree(job.parent)
+        print(f"training on clicks, {rows:,} rows: peak {peaks[-1]:,.0f} MiB", flush=True)
+    return peaks[1] < 1.25 * peaks[0]
+
+
 def history(scale: float, folder: Path) -> bool:
     rows = round(25e6 * scale)
     return preprocess(f"joins and history, {rows:,} events", write_history_job(rows, folder / "log")).peak_mib < 4096
 
 
 def main() -> None:
-    checks = {"growth": growth, "history": history}
+    checks = {"growth": growth, "training": training, "history": history}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=checks)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every row count")
