@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
 from tiercel.loader.arrays import Batch, Cut, join, split
 from tiercel.loader.parts import Parts
@@ -12,6 +13,7 @@ from tiercel.loader.schedule import Schedule, Window
 
 WINDOW_ROWS = 1 << 19
 WINDOW_BYTES = 1 << 27
+MOST_THREADS = 4
 
 
 def plan(parts: Parts, batch_size: int, ranks: int, drop_last: bool) -> Schedule:
@@ -30,7 +32,10 @@ def stream(
         rows = sum(window.batch_sizes)
         order = None if seed is None else np.random.default_rng([*seed, window.first_step, rank, 1]).permutation(rows)
         pieces = parts.read(window.spans)
-        columns = {name: join(pieces.pop(name), order) for name in parts.widths}
+        # Shuffling takes most of a window's time, and frees the interpreter's lock.
+        with ThreadPoolExecutor(min(pa.cpu_count(), MOST_THREADS), "tiercel-shuffle") as pool:
+            joined = pool.map(lambda name: join(pieces.pop(name), order), parts.widths)
+            columns = dict(zip(parts.widths, joined, strict=True))
         return islice(split(columns, window.batch_sizes, cut), max(0, first_step - window.first_step), None)
 
     windows = schedule.windows(rank, None if seed is None else np.random.default_rng(seed))
