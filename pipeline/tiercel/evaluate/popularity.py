@@ -30,10 +30,13 @@ class Popularity:
         self._ages = (1 - np.cumsum(by_period) / max(by_period.sum(), 1))[periods]
         self.has_times = np.count_nonzero(by_period) > 1
         self.counts = self._total(self._choices)
+        self._lately: dict[float, np.ndarray] = {}  # every blend and every part of an audience asks again
 
     def lately(self, half_life: float) -> np.ndarray:
         """Counts in which an event's weight halves with each `half_life` of age."""
-        return self._total(self._choices * 0.5 ** (self._ages / half_life))
+        if half_life not in self._lately:
+            self._lately[half_life] = self._total(self._choices * 0.5 ** (self._ages / half_life))
+        return self._lately[half_life]
 
     def current_shares(self, shortest: float) -> np.ndarray:
         """Each item's share of the events by now, corrected by ever more recent counts.
