@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from tiercel.bundle.writing import RetrievalExport, write_bundle
 from tiercel.encoding.encoder import Encoder
-from tiercel.encoding.lists import as_column
+from tiercel.encoding.list_columns import as_column
 from tiercel.job.schema import Job
 from tiercel.store.processed import ID, SEEN, Processed
 

@@ -7,8 +7,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from embeddings import draw_vectors
-from tiercel.bundle.index import MEASURED_K, MEASURED_USERS, IndexSearch, build_index
-from tiercel.evaluate.top_k import ExactSearch
+from tiercel.search.exact import ExactSearch
+from tiercel.search.faiss_index import MEASURED_K, MEASURED_USERS, IndexSearch, build_index
 
 SINGLE_QUERIES = 100
 

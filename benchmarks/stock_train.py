@@ -14,7 +14,7 @@ import tensorflow as tf
 from merlin.schema import Schema, Tags
 from sklearn.metrics import roc_auc_score
 
-from tiercel.evaluate.top_k import top_k
+from tiercel.search.exact import top_k
 from workloads import BATCH_SIZES, DLRM_DIM, DLRM_LAYERS, SPLITS, TOWER_DIM, split_files
 
 WARM_UP_STEPS = 10

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tiercel.frameworks.tensorflow.devices import use_fast_cpu_kernels
 from tiercel.sample.writing import write_sample
 from tiercel.store.run_folder import RunFolder
-from tiercel.train.devices import use_fast_cpu_kernels
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 use_fast_cpu_kernels()

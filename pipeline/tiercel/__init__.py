@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tiercel.bundle.recommender import Recommender
+    from tiercel.api import RunResult, run
     from tiercel.errors import InputError, TiercelError
-    from tiercel.running import RunResult, run
+    from tiercel.recommend.recommender import Recommender
 
 __all__ = ["InputError", "Recommender", "RunResult", "TiercelError", "run"]
 
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
     "InputError": "tiercel.errors",
-    "Recommender": "tiercel.bundle.recommender",
-    "RunResult": "tiercel.running",
+    "Recommender": "tiercel.recommend.recommender",
+    "RunResult": "tiercel.api",
     "TiercelError": "tiercel.errors",
-    "run": "tiercel.running",
+    "run": "tiercel.api",
 }
 
 

@@ -11,7 +11,7 @@ import pytest
 from tiercel import Recommender
 from tiercel.bundle.writing import RetrievalExport, write_bundle
 from tiercel.encoding.encoder import Encoder, Rule
-from tiercel.encoding.lists import as_column
+from tiercel.encoding.list_columns import as_column
 from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.job.schema import Job
 

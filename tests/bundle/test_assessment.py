@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
 from tiercel import InputError
-from tiercel.bundle import batch, chosen_items
 from tiercel.cli.evaluate import evaluate
+from tiercel.recommend.files import batch, chosen_items
 
 COLUMNS = {"viewer": "viewer", "id": "film", "device": "device"}
 

@@ -4,9 +4,10 @@ import pandas as pd
 import pytest
 
 from tiercel import InputError
-from tiercel.bundle import batch, recommending
 from tiercel.cli.recommend import recommend
 from tiercel.cli.score import score
+from tiercel.recommend import lookup as recommending
+from tiercel.recommend.files import batch
 
 EVENTS = (
     "3::007::5::100::tv::calm\n0002844::7::1::101::::wild\nnew::stranger::4::102::phone::\n3::007::2::103::tv::calm\n"

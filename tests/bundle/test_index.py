@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tiercel import Recommender
-from tiercel.bundle.index import IndexSearch, build_index
-from tiercel.evaluate.top_k import ExactSearch
+from tiercel.search.exact import ExactSearch
+from tiercel.search.faiss_index import IndexSearch, build_index
 
 pytest.importorskip("faiss")
 

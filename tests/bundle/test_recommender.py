@@ -4,8 +4,8 @@ import pytest
 from scipy.special import expit
 
 from tiercel import InputError, Recommender
-from tiercel.bundle import recommending
-from tiercel.evaluate.reranking import CANDIDATES
+from tiercel.recommend import lookup as recommending
+from tiercel.recommend.reranking import CANDIDATES
 
 
 def items_of(frame):

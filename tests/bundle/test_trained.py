@@ -9,10 +9,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from tiercel import Recommender, run
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.recommending import Choice, ready_lists
-from tiercel.bundle.scoring import stored
 from tiercel.cli.evaluate import evaluate
 from tiercel.cli.score import score
+from tiercel.recommend.lookup import Choice, ready_lists
+from tiercel.recommend.scoring import stored
 
 
 def test_the_query_tower_gives_the_stored_vectors(trained):

@@ -5,7 +5,7 @@ from sklearn.metrics import ndcg_score
 
 from tiercel.evaluate.ranking_metrics import merged
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, RetrievalMetrics, Truth
-from tiercel.evaluate.top_k import top_k
+from tiercel.search.exact import top_k
 
 USERS, ITEMS = 300, 400
 

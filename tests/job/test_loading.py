@@ -70,7 +70,7 @@ def test_scalars_are_read_as_written(load):
         ("  id: user", "  idd: user", r"line 7: unknown key `users.idd`. Did you mean `id`"),
         ("path: data/ratings.csv", "path: {train: a, vaild: b}", r"line 3: .*Did you mean `valid`"),
         ("split:", "ranking: {}\nsplit:", r"line 15: `ranking` repeats line 12"),
-        ("dlrm", "dlmr", r"line 14: `ranking.model` should be 'dlrm' or 'dcn', got 'dlmr'"),
+        ("dlrm", "dlmr", r"line 14: `ranking.model`: expected dlrm, dcn, .* got 'dlmr'. Did you mean `dlrm`"),
         ("dlrm", "dlrm, epochs: 0", r"line 14: `ranking.epochs` should be greater than 0"),
         ("dlrm", "dlrm, deep: [8]", r"line 14: `deep` is unused by dlrm"),
         ("dlrm", "dlrm, bottom: [8], embedding_dim: 4", r"line 14: `bottom` must end with"),

@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.prepare import fitting, gpu
-from tiercel.prepare.devices import gpu_problem
+from tiercel.prepare.executors import gpu
+from tiercel.prepare.executors.choice import gpu_problem
+from tiercel.prepare.workflow import fitting
 
 
 def assert_same_meaning(first, second):

@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from tiercel.prepare import by_user, ledger, rows
+from tiercel.prepare.events import by_user, rows
+from tiercel.prepare.events import event_index as ledger
 
 LAST = 3
 

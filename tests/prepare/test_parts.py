@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tiercel.prepare.parts import plan_parts
+from tiercel.prepare.parts.balancing import plan_parts
 
 
 @settings(derandomize=True, deadline=None)

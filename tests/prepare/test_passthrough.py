@@ -13,11 +13,11 @@ from nvtabular import ops
 from tiercel.cli.options import open_job
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
+from tiercel.formats.merlin.decoding import for_scoring
+from tiercel.formats.tables.opening import open_table
 from tiercel.job.features import features_of
 from tiercel.prepare.stage import preprocess
-from tiercel.sources.columns import Column
-from tiercel.sources.merlin_decoding import for_scoring
-from tiercel.sources.tables import open_table
+from tiercel.values.columns import Column
 
 pytestmark = pytest.mark.filterwarnings("ignore:Initializing an NVTabular Dataset")
 ROWS = 600

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from tiercel.cli.main import build_app
 from tiercel.errors import InputError
-from tiercel.prepare.rebalance import rebalance
+from tiercel.prepare.parts.rebalance import rebalance
 
 
 def save(path, **columns):

@@ -8,7 +8,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from tiercel.errors import InputError, TiercelError
-from tiercel.prepare import scheduling
+from tiercel.prepare.executors import scheduling
 
 
 def cluster_of(workers):
@@ -20,7 +20,7 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(shop, run_jo
     died = tmp_path / "died"
 
     def die_once_with_a_part_half_written():
-        from tiercel.prepare import parts
+        from tiercel.prepare.parts import balancing as parts
 
         open_writer = parts.open_writer
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.prepare import ledger
+from tiercel.prepare.events import event_index as ledger
 
 ROW = {"column": "row", "kind": "regression"}
 

@@ -13,7 +13,7 @@ from tiercel.errors import InputError
 KILLED_AFTER_ONE_PART = """
 import os, signal, sys
 from tiercel.cli.main import main
-from tiercel.prepare import parts
+from tiercel.prepare.parts import balancing as parts
 
 write_part = parts.write_part
 

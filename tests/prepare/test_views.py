@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from merlin.schema import Tags
 
-from tiercel.encoding.lists import as_column
+from tiercel.encoding.list_columns import as_column
 from tiercel.ops.frames import to_frame
 
 

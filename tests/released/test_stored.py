@@ -67,7 +67,10 @@ def test_a_bundle_gives_a_warm_start(shop, tiercel):
 
 def test_a_saved_workflow_loads_and_encodes_raw_rows_as_in_its_parts(shop):
     processed = shop / "finished/processed"
-    workflow, parts = nvt.Workflow.load(str(processed / "workflow")), pd.read_parquet(processed / "train/part-00000.parquet")
+    workflow, parts = (
+        nvt.Workflow.load(str(processed / "workflow")),
+        pd.read_parquet(processed / "train/part-00000.parquet"),
+    )
     rows = pd.read_csv(shop / "events.csv").head(20)
     for column in workflow.input_schema:
         if column.name not in rows:

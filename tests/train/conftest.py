@@ -15,7 +15,7 @@ import pytest
 from tiercel.cli.options import open_job
 from tiercel.prepare.stage import preprocess
 from tiercel.sample.writing import write_sample
-from tiercel.train.launch import begin
+from tiercel.train.launch.worker_process import begin
 from tiercel.train.session import Session
 
 MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_rmaps_base_oversubscribe": "1"}

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tiercel.cli.options import open_job
-from tiercel.train.devices import start_tensorflow
-from tiercel.train.workers.horovod_group import launched_workers
+from tiercel.frameworks.tensorflow.devices import start_tensorflow
+from tiercel.frameworks.tensorflow.workers import launched_workers
 
 BATCH = 100
 
@@ -16,14 +16,14 @@ def weights_after_two_steps(job, run, workers):
     import pyarrow.parquet as pq
     import tensorflow as tf
 
+    from tiercel.frameworks.tensorflow.layers.ranker import Ranker
+    from tiercel.frameworks.tensorflow.models.two_tower import TwoTower
+    from tiercel.frameworks.tensorflow.step import Step
     from tiercel.loader.arrays import to_batch
-    from tiercel.models.rankers import Ranker
     from tiercel.models.settings import ranking_settings, retrieval_settings
-    from tiercel.models.two_tower import TwoTower
     from tiercel.store.processed import Processed
     from tiercel.train.data import TrainingData
     from tiercel.train.session import Session
-    from tiercel.train.step import Step
 
     data = TrainingData(Session(job, run, workers), Processed(run.processed))
     rows = to_batch(pq.read_table(run.processed / "train" / "part-00000.parquet"))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tiercel.train.checkpoints import Checkpoints
+from tiercel.train.loop.checkpoints import Checkpoints
 
 
 def saved(folder, key, steps):

@@ -68,8 +68,8 @@ def test_plain_tensorflow_in_a_new_process_reproduces_the_reported_metrics(run, 
 
 def reference_ndcg(run, queries):
     """The bundle's item vectors carry popularity after all events, so that term is put back to before the test."""
-    from tiercel.evaluate.blend import Blend
-    from tiercel.evaluate.popularity import Popularity
+    from tiercel.signals.blend import Blend
+    from tiercel.signals.popularity import Popularity
 
     items = np.load(run.folder.bundle / "retrieval" / "item_vectors.npy")
     trained, before, after = (

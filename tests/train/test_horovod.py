@@ -20,7 +20,7 @@ ENDLESS = "ranking.epochs=10000", "ranking.patience=10000"
 
 def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_data, start, horovodrun, tmp_path):
     """So the learning rate is not rescaled, and the two-tower's negatives come from the global batch."""
-    from tiercel.train.workers.group import Workers
+    from tiercel.frameworks.workers import Workers
 
     ranks = start(*horovodrun(3), sys.executable, RANK_STEP, both_data.job_file, both_data.folder.root, tmp_path)
     alone = runpy.run_path(RANK_STEP)["weights_after_two_steps"](both_data.job, both_data.folder, Workers())

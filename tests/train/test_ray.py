@@ -13,7 +13,7 @@ CLUSTER = """
 import os, pathlib, sys, time
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
 import ray
-from tiercel.train.ray.cluster import no_cloud_probe
+from tiercel.train.launch.ray_cluster import no_cloud_probe
 
 with no_cloud_probe(pathlib.Path(sys.argv[1])):
     cluster = ray.init(num_cpus=2, include_dashboard=False, object_store_memory=1 << 27)

@@ -6,7 +6,7 @@ import pytest
 
 from tiercel import Recommender
 from tiercel.errors import InputError, TiercelError
-from tiercel.train.launch import begin
+from tiercel.train.launch.worker_process import begin
 
 GROUPS, PER_GROUP = 6, 20
 

@@ -1,0 +1,1 @@
+"""Writing, verifying and opening the folder that ships."""

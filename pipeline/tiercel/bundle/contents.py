@@ -10,13 +10,13 @@ import numpy as np
 from tiercel.bundle import layout
 from tiercel.bundle.entities import Entities
 from tiercel.bundle.files import BundleFiles
-from tiercel.bundle.index import IndexSearch
 from tiercel.bundle.network import Network
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
-from tiercel.evaluate.top_k import ExactSearch
 from tiercel.job.features import Feature, Owner, features_of
 from tiercel.job.schema import Job
+from tiercel.search.exact import ExactSearch
+from tiercel.search.faiss_index import IndexSearch
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tiercel.bundle.files import BundleFiles
-from tiercel.encoding.lists import ranges
+from tiercel.encoding.list_columns import ranges
 from tiercel.encoding.vocabulary import Vocabulary
-from tiercel.evaluate.top_k import Pairs
+from tiercel.search.exact import Pairs
 from tiercel.store.processed import ID, SEEN, TITLE
 
 _NAMES, _FEATURES, _SEEN_ITEMS, _SEEN_OFFSETS = "ids.parquet", "features.json", "seen_items.npy", "seen_offsets.npy"

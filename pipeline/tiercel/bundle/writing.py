@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from tiercel.bundle import layout
-from tiercel.bundle.audience import Audience
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import write_entities
-from tiercel.bundle.index import build_index
-from tiercel.bundle.recommending import Choice, recommend_in_parts
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
 from tiercel.progress import say, step
+from tiercel.recommend.lookup import Choice, recommend_in_parts
+from tiercel.recommend.requested_users import Audience
+from tiercel.search.faiss_index import build_index
 from tiercel.store.manifest import checksums, write_manifest
 from tiercel.store.processed import Processed
 

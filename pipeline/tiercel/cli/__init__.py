@@ -1,0 +1,1 @@
+"""The commands. Each imports its stage only when it is called."""

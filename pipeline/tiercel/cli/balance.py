@@ -15,7 +15,7 @@ def balance(
     ] = None,
 ) -> None:
     """Rewrite a Parquet data set as parts whose row counts differ by at most one, keeping its Merlin schema."""
-    from tiercel.prepare.rebalance import rebalance
+    from tiercel.prepare.parts.rebalance import rebalance
 
     sizes = rebalance(source, target, parts, row_group_size)
     each = f"{sizes[0]:,}" if sizes[0] == sizes[-1] else f"{sizes[-1]:,} or {sizes[0]:,}"

@@ -15,8 +15,8 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     """Validate a job against its files' headers, and show which model uses which feature."""
     job, _ = open_job(job_file, run_dir, overrides)
 
+    from tiercel.formats.tables.headers import check_headers
     from tiercel.job.features import features_of
-    from tiercel.sources.headers import check_headers
 
     files = [
         (

@@ -14,9 +14,9 @@ def evaluate(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every figure to this .json file.")] = None,
 ) -> None:
     """Judge a bundle on newer events, and show how many of their ids it does not know."""
-    from tiercel.bundle.assessment import assess
     from tiercel.bundle.contents import Bundle
-    from tiercel.bundle.output_files import check_output, staged
+    from tiercel.recommend.files.assessment import assess
+    from tiercel.recommend.files.outputs import check_output, staged
 
     if output is not None:
         check_output(output, folder, [file], (".json",))

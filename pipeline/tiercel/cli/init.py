@@ -11,6 +11,6 @@ def init(
     items: Annotated[str | None, typer.Option(metavar="FILE", help="A table with one row for each item.")] = None,
 ) -> None:
     """Look at the data and print a job file for it."""
-    from tiercel.sources.proposal.job_file import propose_job
+    from tiercel.propose.job_file import propose_job
 
     typer.echo(propose_job(events, users, items), nl=False)

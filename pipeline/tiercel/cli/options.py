@@ -31,8 +31,8 @@ Scheduler = Annotated[
 
 
 def open_job(path: Path, run_dir: Path | None, overrides: list[str] | None) -> tuple["Job", "RunFolder"]:
+    from tiercel.formats.merlin.job_from_tags import completed
     from tiercel.job.loading import load_job
-    from tiercel.sources.merlin_job import completed
     from tiercel.store.run_folder import RunFolder
 
     return load_job(path, overrides or (), completed), RunFolder(run_dir or Path("runs") / path.stem)

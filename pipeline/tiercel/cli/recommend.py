@@ -17,10 +17,10 @@ def recommend(
     allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only items that are recommended.")] = None,
 ) -> None:
     """Write each user's top items. An unknown user gets popular items, marked as such."""
-    from tiercel.bundle.batch import read_item_nums, recommend_to_file
     from tiercel.bundle.contents import Bundle
-    from tiercel.bundle.output_files import check_output
-    from tiercel.bundle.recommending import Choice
+    from tiercel.recommend.files.batch import read_item_nums, recommend_to_file
+    from tiercel.recommend.files.outputs import check_output
+    from tiercel.recommend.lookup import Choice
 
     check_output(output, folder, [users, exclude, allow])
     bundle = Bundle(folder)

@@ -11,9 +11,9 @@ def score(
     output: OutputFile,
 ) -> None:
     """Write the ranker's score for each row, in the input's order."""
-    from tiercel.bundle.batch import score_to_file
     from tiercel.bundle.contents import Bundle
-    from tiercel.bundle.output_files import check_output
+    from tiercel.recommend.files.batch import score_to_file
+    from tiercel.recommend.files.outputs import check_output
 
     check_output(output, folder, [file])
     with scratch_folder() as scratch:

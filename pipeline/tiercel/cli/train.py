@@ -31,7 +31,7 @@ def train(
 ) -> None:
     """Train, evaluate, and write the bundle and the report. Resumes if interrupted; runs under horovodrun."""
     job, folder = open_job(job_file, run_dir, overrides)
-    from tiercel.train.workers.horovod_group import launched_workers
+    from tiercel.frameworks.tensorflow.workers import launched_workers
 
     workers = launched_workers()
     if ray_address and not ray_workers:
@@ -40,11 +40,11 @@ def train(
         raise InputError("--ray-workers starts its own workers. Run it without horovodrun.")
     gc.set_threshold(100_000)  # Importing TensorFlow makes so many objects that collecting them is slow.
     if ray_workers:
-        from tiercel.train.ray.driver import train_on_ray
+        from tiercel.train.launch.ray_driver import train_on_ray
 
         train_on_ray(job, folder, ray_workers, ray_address, device.value)
     else:
-        from tiercel.train.launch import train_here
+        from tiercel.train.launch.worker_process import train_here
 
         train_here(job, folder, workers, device.value)
     gc.freeze()
@@ -61,7 +61,7 @@ def run(
 ) -> None:
     """Preprocess and train, skipping what is up to date."""
     _, folder = open_job(job_file, run_dir, overrides)
-    from tiercel.train.workers.horovod_group import launched_workers
+    from tiercel.frameworks.tensorflow.workers import launched_workers
 
     if launched_workers().size > 1:
         raise InputError(

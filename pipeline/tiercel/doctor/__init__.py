@@ -1,0 +1,1 @@
+"""`tiercel doctor`: what is installed, and what the machine has."""

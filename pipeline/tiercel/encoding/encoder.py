@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.encoding import numbers
-from tiercel.encoding.lists import pad_rows, slice_rows, whole
+from tiercel.encoding.list_columns import pad_rows, slice_rows, whole
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
 from tiercel.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tiercel.encoding.lists import is_list, lengths_of, pad_rows
+from tiercel.encoding.list_columns import is_list, lengths_of, pad_rows
 from tiercel.encoding.vocabulary import NULL, UNKNOWN
 from tiercel.errors import InputError
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tiercel.encoding.counting import distinct
 from tiercel.encoding.hashing import hash_strings
-from tiercel.encoding.lists import whole
+from tiercel.encoding.list_columns import whole
 
 PADDING, NULL, UNKNOWN = 0, 1, 2
 

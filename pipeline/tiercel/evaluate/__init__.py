@@ -1,0 +1,1 @@
+"""Metrics, kept as states that add up."""

@@ -1,0 +1,1 @@
+"""The job file: its keys, its rules and the features that it declares."""

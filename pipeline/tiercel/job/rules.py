@@ -43,8 +43,9 @@ def _retrieval(job: Job) -> Broken:
 def _ranking(job: Job) -> Broken:
     if not (ranking := job.ranking):
         return
+    takes_any_key = ":" in ranking.model  # A user's function gets them all.
     for key, model in {"bottom": "dlrm", "top": "dlrm", "cross_layers": "dcn", "deep": "dcn"}.items():
-        if getattr(ranking, key) is not None and ranking.model != model:
+        if getattr(ranking, key) is not None and not takes_any_key and ranking.model.removeprefix("merlin_") != model:
             yield ("ranking", key), f"`{key}` is unused by {ranking.model}; remove it, or set `model: {model}`"
     if ranking.bottom and ranking.embedding_dim not in (None, ranking.bottom[-1]):
         yield ("ranking", "bottom"), f"`bottom` must end with `embedding_dim`; end it with {ranking.embedding_dim}"

@@ -1,14 +1,35 @@
 """Every key of the job file. `None` means that the value is derived from the data."""
 
+import difflib
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from tiercel.job.shorthand import as_list, column_options, column_shorthand, expand_names, history_shorthand
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Layers = Annotated[list[PositiveInt], Field(min_length=1)]
 Scalar = bool | int | float | str
+
+
+def later_key(default: Any = None, **constraints: Any) -> Any:
+    """A key that the first release lacked. At its default it is left out of dumps, so stored runs stay up to date."""
+    return Field(default, exclude_if=lambda value: value == default, **constraints)
+
+
+def _model_among(*names: str) -> Any:
+    """Checks a `model`: one of `names`, or the place of a user's function."""
+
+    def checked(model: str) -> str:
+        if model not in names and not re.fullmatch(r"[^\W\d][\w.]*:[^\W\d]\w*", model):
+            nearest = difflib.get_close_matches(model, names, n=1, cutoff=0)[0]
+            raise ValueError(
+                f"expected {', '.join(names)} or package.module:function, got {model[:80]!r}. Did you mean `{nearest}`?"
+            )
+        return model
+
+    return AfterValidator(checked)
 
 
 class Section(BaseModel):
@@ -139,13 +160,14 @@ class Parts(Section):
     row_group_size: PositiveInt | None = None
 
 
-class Learner(Section):
+class ModelSection(Section):
     embedding_dim: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     epochs: PositiveInt | None = None
     patience: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     dropout: Share | None = None
+    optimizer: Literal["adagrad", "adam", "sgd"] | None = later_key()
 
 
 class LossWeights(Section):
@@ -153,8 +175,8 @@ class LossWeights(Section):
     label: PositiveFloat = 1.0
 
 
-class Retrieval(Learner):
-    model: Literal["two_tower", "joint"] = "two_tower"
+class Retrieval(ModelSection):
+    model: Annotated[str, _model_among("two_tower", "joint", "merlin_two_tower")] = "two_tower"
     temperature: PositiveFloat | None = None
     negatives: Annotated[int, Field(ge=0)] | None = None
     loss_weights: LossWeights = LossWeights()
@@ -163,8 +185,8 @@ class Retrieval(Learner):
     index: Literal["exact", "faiss"] = "exact"
 
 
-class Ranking(Learner):
-    model: Literal["dlrm", "dcn"] = "dlrm"
+class Ranking(ModelSection):
+    model: Annotated[str, _model_among("dlrm", "dcn", "merlin_dlrm")] = "dlrm"
     bottom: Layers | None = None
     top: Layers | None = None
     cross_layers: PositiveInt | None = None
@@ -172,6 +194,7 @@ class Ranking(Learner):
 
 
 class Training(Section):
+    framework: Literal["tensorflow", "torch"] | None = later_key()
     stall_seconds: PositiveFloat = 300.0
     checkpoint_seconds: PositiveFloat = 300.0
     mixed_precision: bool = False

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tiercel.loader.merlin_loader import Loader
+    from tiercel.frameworks.tensorflow.loader import Loader
 
 __all__ = ["Loader"]
 
@@ -11,6 +11,8 @@ __all__ = ["Loader"]
 def __getattr__(name: str) -> Any:
     if name != "Loader":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tiercel.loader.merlin_loader import Loader  # Imports TensorFlow, which the rest of this package does not need.
+    from tiercel.frameworks.tensorflow.loader import (
+        Loader,  # Imports TensorFlow, which the rest of this package does not need.
+    )
 
     return Loader

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.loader.arrays import Batch, Cut, join, split
-from tiercel.loader.parts import Parts
+from tiercel.loader.blocks import Parts
 from tiercel.loader.schedule import Schedule, Window
 
 WINDOW_ROWS = 1 << 19

@@ -1,0 +1,1 @@
+"""What a model is in either framework: its name, settings, features and labels."""

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 from merlin.schema import Schema
 
-from tiercel.job.schema import Learner, Ranking, Retrieval
-from tiercel.models.embeddings import descriptive
+from tiercel.frameworks.tensorflow.layers.embeddings import descriptive
+from tiercel.job.schema import ModelSection, Ranking, Retrieval
 
 SMALL_DATA_ROWS = 500_000
 
@@ -79,7 +79,7 @@ def ranking_settings(section: Ranking, schema: Schema, rows: int, validated: boo
     return _with_choices(derived, section)
 
 
-def _with_choices(derived: S, section: Learner, **settled: Any) -> S:
+def _with_choices(derived: S, section: ModelSection, **settled: Any) -> S:
     chosen = section.model_dump(include=set(vars(derived)), exclude_none=True)
     return replace(derived, **{**chosen, **settled})
 

@@ -13,11 +13,11 @@ from merlin.dag import ColumnSelector
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.counting import Counts
-from tiercel.encoding.lists import elements_of, is_list
+from tiercel.encoding.list_columns import elements_of, is_list
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
 from tiercel.ops.fitting import Summarising
 from tiercel.ops.frames import shaped_like, to_arrow, with_columns
-from tiercel.sources.values import id_text
+from tiercel.values.parsing import id_text
 
 Setting = int | Mapping[str, int | None] | None
 _LISTS = "\0lists"  # no column's name

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tiercel.encoding.lists import as_lists, elements_of, is_list, lengths_of, whole
+from tiercel.encoding.list_columns import as_lists, elements_of, is_list, lengths_of, whole
 from tiercel.encoding.numbers import as_floats
 
 

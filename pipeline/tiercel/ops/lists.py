@@ -9,7 +9,7 @@ import pyarrow as pa
 from merlin.dag import ColumnSelector, Operator
 from merlin.schema import ColumnSchema, Schema, Tags
 
-from tiercel.encoding.lists import as_column, as_lists, is_list, lengths_of, pad_rows, slice_rows
+from tiercel.encoding.list_columns import as_column, as_lists, is_list, lengths_of, pad_rows, slice_rows
 from tiercel.encoding.numbers import dense_vectors
 from tiercel.encoding.summaries import Distribution
 from tiercel.errors import InputError

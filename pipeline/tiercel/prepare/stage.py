@@ -4,10 +4,10 @@ import shutil
 import time
 
 from tiercel import progress
+from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
-from tiercel.prepare.devices import use_gpu
+from tiercel.prepare.executors.choice import use_gpu
 from tiercel.prepare.summary import summary_of
-from tiercel.sources.fingerprint import inputs_key
 from tiercel.store.manifest import make_key, write_manifest
 from tiercel.store.processed import KIND, VERSION, Processed
 from tiercel.store.publishing import publish_folder

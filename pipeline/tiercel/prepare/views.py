@@ -8,16 +8,17 @@ from typing import Any
 
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Job
-from tiercel.prepare import fitting, gpu, passthrough
-from tiercel.prepare.by_user import ByUser
-from tiercel.prepare.catalogue import write_items, write_popularity
-from tiercel.prepare.health import describe_columns
-from tiercel.prepare.ledger import TRAIN
-from tiercel.prepare.rows import EventRows
-from tiercel.prepare.scheduling import Threads, open_scheduler
-from tiercel.prepare.selection import select_events
-from tiercel.prepare.users import write_users
-from tiercel.prepare.writing import write_splits
+from tiercel.prepare.events.by_user import ByUser
+from tiercel.prepare.events.event_index import TRAIN
+from tiercel.prepare.events.rows import EventRows
+from tiercel.prepare.events.selection import select_events
+from tiercel.prepare.executors import gpu
+from tiercel.prepare.executors.scheduling import Threads, open_scheduler
+from tiercel.prepare.histories.user_tables import write_users
+from tiercel.prepare.parts.catalogue import write_items, write_popularity
+from tiercel.prepare.parts.splits import write_splits
+from tiercel.prepare.workflow import fitting, passthrough
+from tiercel.prepare.workflow.health import describe_columns
 from tiercel.store.processed import Processed
 
 Fit = Callable[[EventRows, Threads], fitting.Fitted]

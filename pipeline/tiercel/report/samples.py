@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiercel.bundle.audience import Audience
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
-from tiercel.bundle.recommending import Choice, recommend
+from tiercel.recommend.lookup import Choice, recommend
+from tiercel.recommend.requested_users import Audience
 
 ITEMS_SHOWN = 6
 ACTIVITY_QUANTILES = (0.95, 0.7, 0.4, 0.1)

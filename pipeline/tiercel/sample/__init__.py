@@ -1,0 +1,1 @@
+"""The synthetic shop that `tiercel demo` writes."""

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tiercel.bundle.audience import RECENT_ITEMS, Audience
-from tiercel.bundle.columns import detail_columns, row_columns, typed_ids, typed_table
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.layout import READY_K
-from tiercel.bundle.recommending import Choice, Lists, ready_lists, recommend, similar
-from tiercel.bundle.results import SOURCES, choice_of, known_nums
-from tiercel.bundle.scoring import blank, score_names, score_rows, stored
 from tiercel.errors import InputError
+from tiercel.recommend.caller_columns import detail_columns, row_columns, typed_ids, typed_table
+from tiercel.recommend.lookup import Choice, Lists, ready_lists, recommend, similar
+from tiercel.recommend.requested_users import RECENT_ITEMS, Audience
+from tiercel.recommend.results import SOURCES, choice_of, known_nums
+from tiercel.recommend.scoring import blank, score_names, score_rows, stored
 from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
 
 # A scan of this many numbers takes about a millisecond: too little to be worth handing to a thread.

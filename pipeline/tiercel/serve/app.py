@@ -10,8 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from tiercel.bundle.results import UnknownIdError
 from tiercel.errors import InputError
+from tiercel.recommend.results import UnknownIdError
 from tiercel.serve import messages
 from tiercel.serve.gate import OPEN_ROUTES, Gate
 from tiercel.serve.swapping import LiveBundle

@@ -1,0 +1,1 @@
+"""The run folder, its manifests, and outputs that are swapped in whole."""

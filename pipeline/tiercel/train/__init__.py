@@ -1,0 +1,1 @@
+"""The training stage. It reaches TensorFlow and PyTorch only through `frameworks.interface`."""

@@ -15,11 +15,11 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.evaluate.ranking_metrics import RegressionMetrics, merged
+from tiercel.frameworks.tensorflow.layers.embeddings import vocabulary_of, vocabulary_sizes
+from tiercel.frameworks.tensorflow.layers.heads import Target
+from tiercel.frameworks.tensorflow.loader import Loader, open_dataset
 from tiercel.loader.arrays import Batch, to_batch
-from tiercel.loader.merlin_loader import Loader, open_dataset
-from tiercel.loader.parts import parquet_files
-from tiercel.models.embeddings import vocabulary_of, vocabulary_sizes
-from tiercel.models.heads import Target
+from tiercel.loader.blocks import parquet_files
 from tiercel.store.processed import Processed
 from tiercel.train.session import Session
 

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from merlin.schema import Schema
 
+from tiercel.frameworks.tensorflow.learner import Tensors, signature
 from tiercel.loader.arrays import Batch
-from tiercel.models.learner import Tensors, signature
 
 ROWS_AT_ONCE = 8_192
 

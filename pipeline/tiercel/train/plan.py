@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tiercel.bundle import layout
 from tiercel.errors import InputError
+from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
-from tiercel.sources.fingerprint import inputs_key
 from tiercel.store.manifest import checksums, make_key, read_manifest
 from tiercel.store.processed import Processed
 from tiercel.store.run_folder import RunFolder
@@ -27,7 +27,7 @@ class Plan:
 def plan_training(job: Job, run: RunFolder, workers: int) -> Plan:
     processed = _fresh_manifest(job, run)
     if job.retrieval and job.retrieval.index == "faiss":
-        from tiercel.bundle.index import import_faiss
+        from tiercel.search.faiss_index import import_faiss
 
         import_faiss()
     earlier = None

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from tiercel.frameworks.workers import Workers
 from tiercel.job.schema import Job
 from tiercel.progress import say
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.watchdog.heartbeat import Heartbeat
-from tiercel.train.workers.group import Workers
 
 if TYPE_CHECKING:
-    from tiercel.train.warm_start import EarlierModel
+    from tiercel.train.loop.warm_start import EarlierModel
 
 
 @dataclass

@@ -13,13 +13,13 @@ from tiercel.report.writing import write_report
 from tiercel.store.processed import SPLITS, Processed
 from tiercel.store.publishing import publish_file, publish_folder
 from tiercel.train.data import TrainingData
+from tiercel.train.loop.warm_start import EarlierModel, save_weights
 from tiercel.train.plan import Plan
-from tiercel.train.ranking import LabelModel, fit_ranker, train_ranker
-from tiercel.train.retrieval import RetrievalTask
 from tiercel.train.session import Session
 from tiercel.train.summary import shortfalls, summary_lines
+from tiercel.train.tasks.ranking import LabelModel, fit_ranker, train_ranker
+from tiercel.train.tasks.retrieval import RetrievalTask
 from tiercel.train.tensorboard import write_curves
-from tiercel.train.warm_start import EarlierModel, save_weights
 
 
 def train(session: Session, plan: Plan) -> None:

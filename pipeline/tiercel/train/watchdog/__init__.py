@@ -1,0 +1,1 @@
+"""Ends a job that has stalled, and says where."""

@@ -1,0 +1,1 @@
+"""Each file format, read as Arrow batches."""

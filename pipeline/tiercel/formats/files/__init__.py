@@ -1,0 +1,1 @@
+"""The files behind a path or URL, and their bytes."""

@@ -1,0 +1,1 @@
+"""NVTabular's own output, with its schema and categories."""

@@ -1,0 +1,140 @@
+"""Parquet files: as pieces that are read in place, or as a stream of batches."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tiercel.encoding.list_columns import whole
+from tiercel.formats.files.listing import SourceFile, reading
+from tiercel.formats.raw import RawBatch
+from tiercel.job.schema import Table
+from tiercel.values.columns import Column
+from tiercel.values.limits import PIECE_ROWS, PIECE_VALUES
+from tiercel.values.parsing import convert
+from tiercel.values.times import TimeRule
+
+ROW_WORD = "row"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive row groups of one local file."""
+
+    path: str
+    row_groups: tuple[int, ...]
+    first_row: int
+    rows: int
+    columns: Mapping[str, Column]  # by output name
+    stored_as: Mapping[str, str]  # output name to the file's name; a column that it lacks is left out
+    partitions: Mapping[str, str | None] = field(default_factory=dict)
+    time_rules: Mapping[str, TimeRule] = field(default_factory=dict)
+    typed: bool = False  # we wrote the file, after applying the value rules
+
+    def read(self, names: Sequence[str] | None = None) -> pa.Table:
+        names = list(self.columns if names is None else names)
+        stored = {self.stored_as[name] for name in names if name in self.stored_as} - set(self.partitions)
+        ids = {self.stored_as.get(name) for name in names if self.columns[name].kind in ("id", "id_list")}
+        with reading(self.path):
+            metadata = pq.read_metadata(self.path)
+            leaves = [metadata.schema.column(index) for index in leaf_indices(metadata, stored & ids)]
+            words = [leaf.path for leaf in leaves if leaf.logical_type.type == "STRING"]
+            with open_parquet(self.path, metadata=metadata, read_dictionary=words) as file:
+                # One group at a time: Arrow cannot read lists of dictionaries across groups.
+                groups = [file.read_row_group(group, sorted(stored), use_threads=False) for group in self.row_groups]
+        raw = _flat_columns(pa.concat_tables(groups), stored)
+        return pa.table({name: self._typed(name, raw) for name in names})
+
+    def _typed(self, name: str, raw: Mapping[str, pa.Array]) -> pa.Array:
+        stored = self.stored_as.get(name, "")
+        if self.typed:
+            return raw[stored]
+        array = raw[stored] if stored in raw else constant(self.partitions.get(stored), self.rows)
+        return convert(array, self.columns[name], self.path, self.first_row, self.time_rules.get(name))
+
+
+def constant(value: str | None, rows: int) -> pa.Array:
+    return pa.nulls(rows) if value is None else pa.repeat(value, rows)
+
+
+def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[str]:
+    with file.open() as stream:
+        return list(_flat_names(open_parquet(stream).schema_arrow))
+
+
+def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
+    for table, numbers in stored_tables(file, list(wanted)):
+        yield RawBatch(_flat_columns(table, wanted), numbers.tolist())
+
+
+def stored_tables(file: SourceFile, wanted: list[str] | None = None) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """The file's live rows and their numbers, in tables of bounded size however large its row groups are."""
+    with file.open() as stream:
+        parquet = open_parquet(stream, buffer_size=2**20)
+        metadata, row = parquet.metadata, 1
+        leaves = list(range(metadata.num_columns)) if wanted is None else leaf_indices(metadata, wanted)
+        for group in range(metadata.num_row_groups):
+            rows, values = _group_size(metadata, group, leaves)
+            size = max(1, min(PIECE_ROWS, rows * PIECE_VALUES // max(2 * values, 1)))
+            for batch in parquet.iter_batches(size, [group], wanted, use_threads=False) if rows else ():
+                table, numbers = pa.Table.from_batches([batch]), np.arange(row, row + len(batch))
+                row += len(batch)
+                if file.deleted_rows is not None:
+                    live = ~np.isin(numbers - 1, file.deleted_rows)
+                    table, numbers = table.filter(pa.array(live)), numbers[live]
+                yield table, numbers
+
+
+def plan_pieces(path: str, wanted: Collection[str]) -> list[tuple[tuple[int, ...], int, int]] | None:
+    """Each piece's row groups, first row and row count. None if a row group is too large to be a piece."""
+    metadata = pq.read_metadata(path)
+    leaves = leaf_indices(metadata, wanted)
+    plans: list[tuple[tuple[int, ...], int, int]] = []
+    row, held = 1, 0
+    for group in range(metadata.num_row_groups):
+        rows, values = _group_size(metadata, group, leaves)
+        if rows > PIECE_ROWS or values > PIECE_VALUES:
+            return None
+        if plans and rows and plans[-1][2] + rows <= PIECE_ROWS and held + values <= PIECE_VALUES:
+            groups, first, count = plans[-1]
+            plans[-1], held = ((*groups, group), first, count + rows), held + values
+        elif rows:
+            plans.append(((group,), row, rows))
+            held = values
+        row += rows
+    return plans
+
+
+def leaf_indices(metadata: pq.FileMetaData, wanted: Collection[str | None]) -> list[int]:
+    paths = (metadata.schema.column(index).path.split(".") for index in range(metadata.num_columns))
+    wanted = set(wanted)
+    return [i for i, parts in enumerate(paths) if any(".".join(parts[: n + 1]) in wanted for n in range(len(parts)))]
+
+
+def open_parquet(source: str | IO[bytes], **options: object) -> pq.ParquetFile:
+    # Spark's INT96 times overflow as nanoseconds outside the years 1677 to 2262.
+    return pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
+
+
+def _group_size(metadata: pq.FileMetaData, group: int, leaves: list[int]) -> tuple[int, int]:
+    """Rows, and values: long text counts as one value for every 16 bytes."""
+    details = metadata.row_group(group)
+    chunks = [details.column(leaf) for leaf in leaves]
+    return details.num_rows, sum(max(chunk.num_values, chunk.total_uncompressed_size // 16) for chunk in chunks)
+
+
+def _flat_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+    for child in fields:
+        if pa.types.is_struct(child.type):
+            yield from _flat_names(child.type, f"{prefix}{child.name}.")
+        else:
+            yield prefix + child.name
+
+
+def _flat_columns(table: pa.Table, wanted: Collection[str]) -> dict[str, pa.Array]:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return {name: whole(table[name]) for name in wanted}

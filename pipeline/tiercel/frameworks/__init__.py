@@ -1,0 +1,1 @@
+"""TensorFlow and PyTorch, behind one interface."""

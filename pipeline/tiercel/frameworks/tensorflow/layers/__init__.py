@@ -1,0 +1,1 @@
+"""The blocks that the built-in models are made of."""

@@ -1,0 +1,1 @@
+"""Step 1: read, filter, join and split the events."""

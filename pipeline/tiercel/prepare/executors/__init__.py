@@ -1,0 +1,1 @@
+"""Where preprocessing runs: on threads, on a Dask cluster or on cuDF."""

@@ -1,0 +1,139 @@
+"""Preprocessing with NVTabular's own operators, which have GPU kernels. The same graph runs on pandas.
+
+Features that those operators would encode differently from a bundle's encoder (hashing, `max_size`, quantiles,
+fitted fills, vectors) stay with ours, in the same workflow.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import nvtabular as nvt
+import pyarrow as pa
+from merlin.core.utils import device_mem_size, set_dask_client
+from merlin.dag.executors import DaskExecutor
+from merlin.schema import ColumnSchema, Schema
+
+from tiercel.encoding import numbers
+from tiercel.encoding.encoder import Encoder
+from tiercel.encoding.list_columns import as_column, elements_of, lengths_of, pad_rows, whole
+from tiercel.formats.tables.event_columns import column_of
+from tiercel.job.features import Feature
+from tiercel.ops.categorify import domain_properties
+from tiercel.prepare.events.rows import EventRows
+from tiercel.prepare.events.side_tables import plain
+from tiercel.prepare.executors.scheduling import Cluster, Threads, open_scheduler, tasks_of
+from tiercel.prepare.executors.single_pass import training_spans, training_table
+from tiercel.prepare.parts.balancing import Span
+from tiercel.prepare.workflow.fitting import Fitted, list_lengths
+from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
+from tiercel.prepare.workflow.stock_graph import StockGraph
+
+SHARE_OF_CARD = 1 / 32  # for one raw partition; Categorify's group-by needs several times that
+
+MakeFrame = Callable[[pa.Table], Any]
+
+
+@contextmanager
+def open_cards(address: str | None) -> Iterator[Threads]:
+    """The given cluster, or a worker for each card, or this process if it has one card."""
+    from merlin.core.compat import cuda
+
+    if address is None and len(cuda.gpus) > 1:
+        from dask_cuda import LocalCUDACluster
+
+        with (
+            LocalCUDACluster(host="127.0.0.1", dashboard_address=None) as cluster,
+            open_cards(cluster.scheduler_address) as scheduler,
+        ):
+            yield scheduler
+        return
+    with open_scheduler(address) as scheduler:
+        yield scheduler
+
+
+def fit(rows: EventRows, scheduler: Threads) -> Fitted:
+    import dask_cudf  # noqa: F401  (teaches Dask about cuDF frames)
+
+    return fit_stock(rows, scheduler, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_CARD))
+
+
+def _cudf_frame(table: pa.Table) -> Any:
+    import cudf
+
+    return cudf.DataFrame.from_arrow(table)
+
+
+@dataclass(frozen=True)
+class _StockFitted(Fitted):
+    features: list[Feature]
+    make_frame: MakeFrame
+
+    def transform(self, table: pa.Table) -> dict[str, pa.Array]:
+        columns = self.columns_of(self.workflow.transform(self.make_frame(_cleaned(self.features, table))), table)
+        for name, rule in self.encoder.rules.items():
+            if rule.kind == "multi_hot":  # on pandas, ListSlice does not pad
+                codes = elements_of(columns[name]).cast(pa.int32()).to_numpy()
+                columns[name] = as_column(pad_rows(codes, lengths_of(columns[name]), rule.length))
+            elif rule.kind in ("standard", "log"):
+                columns[name] = pa.array(numbers.bounded(columns[name].to_numpy()))
+        return columns
+
+    @property
+    def schema(self) -> Schema:
+        """Stock names a shared vocabulary after all of its columns, and records paths in the scratch folder."""
+        schema = self.workflow.output_schema.copy()
+        for name, rule in self.encoder.rules.items():
+            if rule.vocabulary:
+                domain = domain_properties(rule.vocabulary, self.encoder.vocabulary(name).size)
+                dims = (None, rule.length) if rule.length else None
+                schema[name] = ColumnSchema(name, schema[name].tags, domain, np.int32, dims=dims)
+        return schema
+
+
+class _DeclaredTypes(DaskExecutor):
+    """The stock executor infers types from the data, and fails where a partition has only empty lists."""
+
+    def transform(self, *arguments: Any, **options: Any) -> Any:
+        return super().transform(*arguments, **{**options, "capture_dtypes": False})
+
+
+def fit_stock(rows: EventRows, scheduler: Threads, make_frame: MakeFrame, partition_bytes: int) -> Fitted:
+    lengths, schema, spans = list_lengths(rows, scheduler), raw_schema(rows.job), training_spans(rows)
+    sample = _cleaned(rows.features, training_table(rows, schema.column_names, spans[0]))
+    stock = StockGraph(rows.features, lengths, sample, str(rows.ledger.folder.with_name("stock")))
+    ours = FeatureGraph([feature for feature in rows.features if feature.name not in stock.names], lengths)
+    step = max(partition_bytes * len(sample) // (sample.nbytes * max(span.rows for span in spans)), 1)
+    partitions = [spans[at : at + step] for at in range(0, len(spans), step)]
+    tasks = tasks_of(partial(_partition, rows, schema.column_names, make_frame), partitions)
+    frames = dd.from_delayed(tasks, meta=make_frame(sample[:0]), verify_meta=False)
+    workflow = nvt.Workflow(joined(stock.nodes + ours.nodes, list(rows.labels)))
+    workflow.executor = _DeclaredTypes()
+    set_dask_client(scheduler.client if isinstance(scheduler, Cluster) else None)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode")
+            workflow.fit(nvt.Dataset(frames, schema=schema, cpu=make_frame is not _cudf_frame))
+    finally:
+        set_dask_client("auto")
+    return _StockFitted(workflow, Encoder.combine([stock.encoder(), ours.encoder()]), rows.features, make_frame)
+
+
+def _partition(rows: EventRows, names: list[str], make_frame: MakeFrame, spans: list[Span]) -> Any:
+    return make_frame(pa.concat_tables([_cleaned(rows.features, training_table(rows, names, span)) for span in spans]))
+
+
+def _cleaned(features: list[Feature], table: pa.Table) -> pa.Table:
+    """Input that stock operators get right: ids as text, no null list, and null for any missing number."""
+    columns = {name: whole(table[name]) for name in table.column_names}
+    for feature in features:
+        columns[feature.name] = plain(columns[feature.name], column_of(feature))
+        if feature.kind == "numeric":
+            values = numbers.as_floats(columns[feature.name])
+            columns[feature.name] = pa.array(values, mask=~numbers.is_present(values))
+    return pa.table(columns)

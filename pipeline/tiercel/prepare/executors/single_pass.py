@@ -1,0 +1,89 @@
+"""Fitting an `nvt.Workflow` with one read of each partition."""
+
+import warnings
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import nvtabular as nvt
+import pandas as pd
+import pyarrow as pa
+from merlin.dag import Graph, Node
+from merlin.dag.executors import DaskExecutor, LocalExecutor, clear_stats
+from merlin.dag.ops.stat_operator import StatOperator
+from merlin.schema import Schema
+
+from tiercel.ops.fitting import merge_tree
+from tiercel.ops.frames import to_frame
+from tiercel.prepare.events.event_index import TRAIN
+from tiercel.prepare.events.rows import EventRows
+from tiercel.prepare.executors.scheduling import Threads, constant, tasks_of
+from tiercel.prepare.parts.balancing import Span, plan_parts, sizes_within
+
+
+class OnePassExecutor(DaskExecutor):
+    """The stock executor fits on one thread, gives each operator tasks of its own, and transforms a partition
+    to learn types that our operators declare. Here one task summarises a partition for every operator."""
+
+    def __init__(self, scheduler: Threads, title: str, partition_rows: list[int]) -> None:
+        super().__init__()
+        self._scheduler, self._title, self._partition_rows = scheduler, title, partition_rows
+
+    def fit(self, dataset: nvt.Dataset, graph: Graph, refit: bool = True) -> Graph:
+        clear_stats(graph)
+        graph.construct_schema(dataset.schema)
+        waiting = set(Graph.get_nodes_by_op_type([graph.output_node], StatOperator))
+        while waiting:
+            ready = [n for n in waiting if waiting.isdisjoint(Graph.get_nodes_by_op_type(n.parents, StatOperator))]
+            self.fit_phase(dataset, ready)
+            waiting.difference_update(ready)
+        return graph.construct_schema(dataset.schema)
+
+    def fit_phase(self, dataset: nvt.Dataset, nodes: list[Node], strict: bool = False) -> None:
+        shared = constant(nodes)
+        tasks = [dask.delayed(_summarise)(shared, part) for part in dataset.to_ddf().to_delayed(optimize_graph=False)]
+        merged = self._scheduler.compute(self._title, merge_tree(tasks), tasks, self._partition_rows)
+        for number, node in enumerate(nodes):
+            node.op.fit_finalize({name: summary for (owner, name), summary in merged.items() if owner == number})
+            node.op.fitted = True
+
+
+def _summarise(nodes: list[Node], frame: pd.DataFrame) -> dict[Hashable, Any]:
+    summaries: dict[Hashable, Any] = {}
+    for number, node in enumerate(nodes):
+        found = node.op.summarise(node.input_columns, LocalExecutor().transform(frame, node.parents))
+        summaries.update({(number, name): summary for name, summary in found.items()})
+    return summaries
+
+
+def training_spans(rows: EventRows) -> list[Span]:
+    return [
+        Span(piece, span.start, span.stop)
+        for piece, size in enumerate(rows.sizes(TRAIN))
+        for (span,) in plan_parts([size], len(sizes_within(size, rows.slice_rows())))
+    ]
+
+
+def training_table(rows: EventRows, names: list[str], span: Span) -> pa.Table:
+    return rows.widen(rows.select(TRAIN, span, names), names, histories=False)
+
+
+def _training_frame(rows: EventRows, names: list[str], span: Span) -> pd.DataFrame:
+    return to_frame(training_table(rows, names, span))
+
+
+def fit_workflow(output: Node, schema: Schema, rows: EventRows, scheduler: Threads, title: str) -> nvt.Workflow:
+    """Only training rows are ever offered to it."""
+    spans = training_spans(rows)
+    tasks = tasks_of(partial(_training_frame, rows, schema.column_names), spans)
+    frames = dd.from_delayed(tasks, meta=pd.DataFrame(columns=schema.column_names), verify_meta=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode")
+        dataset = nvt.Dataset(frames, schema=schema, cpu=True)
+    workflow = nvt.Workflow(output)
+    stock, workflow.executor = workflow.executor, OnePassExecutor(scheduler, title, [span.rows for span in spans])
+    workflow.fit(dataset)
+    workflow.executor = stock  # whoever loads the workflow gets an ordinary one
+    return workflow

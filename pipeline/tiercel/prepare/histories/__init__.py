@@ -1,0 +1,1 @@
+"""Step 2: what each user had done before each event, and before each split."""

@@ -1,0 +1,115 @@
+"""Each event's history, kept as a window into its user's items and gathered only when the row is written.
+
+A row sees its own split and earlier ones. With a time it sees strictly earlier positive events; without one,
+the user's other positive items.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiercel.encoding.list_columns import ranges
+from tiercel.prepare.events.by_user import Block
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Ledger
+
+_WINDOW = ("history_start", "history_count", "history_offset", "history_length")
+
+
+@dataclass(frozen=True)
+class ItemLists:
+    """User u of a block has `items[bounds[u] : bounds[u + 1]]`."""
+
+    items: np.ndarray
+    bounds: np.ndarray
+
+    def last(self, users: np.ndarray, limit: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The items, end to end, and how many each of `users` has."""
+        ends = self.bounds[users + 1]
+        lengths = np.minimum(ends - self.bounds[users], len(self.items) if limit is None else limit)
+        return self.items[ranges(ends - lengths, lengths)], lengths
+
+
+def liked(block: Block, split: int) -> ItemLists:
+    """Positive items up to `split`: oldest first, or without a time, distinct and in a seeded order."""
+    visible = block.positive & (block.split <= split)
+    if block.timed:
+        return ItemLists(block.item[visible], block.bounds_of(block.user[visible]))
+    return distinct_items(block, visible)
+
+
+def distinct_items(block: Block, events: np.ndarray) -> ItemLists:
+    chosen = block.pairs.reduce(np.logical_or, events)
+    return ItemLists(block.pairs.item[chosen], block.bounds_of(block.pairs.user[chosen]))
+
+
+def seen(block: Block, split: int) -> ItemLists:
+    """Distinct items up to `split`, in the order of their last event."""
+    positions = np.arange(len(block.rows), dtype=np.int32)
+    last = block.pairs.reduce(np.maximum, np.where(block.split <= split, positions, -1))
+    is_last = last[block.pairs.of_event] == positions
+    return ItemLists(block.item[is_last], block.bounds_of(block.user[is_last]))
+
+
+def repeats(block: Block) -> np.ndarray:
+    """Which events can see a strictly earlier one on the same item."""
+    positions = np.arange(len(block.rows), dtype=np.int32)
+    found = np.zeros(len(positions), bool)
+    for split in (TRAIN, VALID, TEST):
+        first = block.pairs.reduce(np.minimum, np.where(block.split <= split, positions, len(positions)))
+        found |= (block.split == split) & (first[block.pairs.of_event] < block.tie_start)
+    return found
+
+
+def start_histories(ledger: Ledger) -> None:
+    ledger.create("history_items", 0)
+    for name in _WINDOW:
+        ledger.create(name)
+
+
+def record_histories(ledger: Ledger, block: Block, limit: int) -> int:
+    """Returns how many of the block's histories were cut short."""
+    truncated = 0
+    for split in (TRAIN, VALID, TEST):
+        events = np.flatnonzero(block.split == split)
+        if len(events) == 0:
+            continue
+        window = _earlier_events if block.timed else _other_items
+        lists, count, offset, available = window(block, split, events, limit)
+        start = ledger.append("history_items", lists.items) + lists.bounds[block.user[events]]
+        rows = block.rows[events]
+        for name, values in zip(_WINDOW, (start, count, offset, np.minimum(available, limit)), strict=True):
+            ledger[name][rows] = values
+        truncated += int((available > limit).sum())
+    return truncated
+
+
+def _earlier_events(
+    block: Block, split: int, events: np.ndarray, limit: int
+) -> tuple[ItemLists, np.ndarray, np.ndarray, np.ndarray]:
+    lists = liked(block, split)
+    visible = block.positive & (block.split <= split)
+    before = np.cumsum(visible, dtype=np.int32) - visible
+    count = before[block.tie_start[events]] - lists.bounds[block.user[events]]
+    return lists, count, np.maximum(count - limit, 0), count
+
+
+def _other_items(
+    block: Block, split: int, events: np.ndarray, limit: int
+) -> tuple[ItemLists, np.ndarray, np.ndarray, np.ndarray]:
+    """The window starts after the row's own item and wraps round."""
+    up_to = max(split - 1, TRAIN)
+    lists = liked(block, up_to)
+    listed = block.pairs.reduce(np.logical_or, block.positive & (block.split <= up_to))
+    pair, user = block.pairs.of_event[events], block.user[events]
+    count = np.diff(lists.bounds)[user]
+    # A negative training row loses an item too, or the length of its history would give its label away.
+    available = np.maximum(count - (listed[pair] | (split == TRAIN)), 0)
+    return lists, count, (np.cumsum(listed)[pair] - lists.bounds[user]) % np.maximum(count, 1), available
+
+
+def read_histories(ledger: Ledger, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The item_nums of these rows' histories, end to end, and their lengths."""
+    start, count, offset, length = (ledger[name][rows].astype(np.int64) for name in _WINDOW)
+    before_wrap = np.minimum(length, count - offset)
+    starts, lengths = np.column_stack([start + offset, start]), np.column_stack([before_wrap, length - before_wrap])
+    return ledger["history_items"][ranges(starts.ravel(), lengths.ravel())], length

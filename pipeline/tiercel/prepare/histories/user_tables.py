@@ -1,0 +1,97 @@
+"""The pass over each user's events, which records histories and writes `users.parquet` and the queries."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tiercel.encoding.encoder import Encoder
+from tiercel.encoding.list_columns import as_column, as_lists
+from tiercel.prepare.events.by_user import Block, ByUser
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID
+from tiercel.prepare.events.rows import EventRows, as_ids
+from tiercel.prepare.histories import history, streaks
+from tiercel.prepare.histories.profiles import Profiles, chosen_rows, event_feature_names, gather_profiles
+from tiercel.prepare.parts.balancing import open_writer
+from tiercel.store.processed import SEEN, SPLITS, TRUTH, Processed
+
+GROUP_USERS = 16_384
+
+
+def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Processed) -> int:
+    """Returns how many events had their history cut short."""
+    asked = [split for split in (VALID, TEST) if rows.job.retrieval and any(rows.sizes(split))]
+    splits = {"users": None, **{SPLITS[split]: split for split in asked}}
+    profiles = gather_profiles(rows, encoder, "users", {key: _describing_rows(rows, at) for key, at in splits.items()})
+    ledger, truncated = rows.ledger, 0
+    if rows.history:
+        history.start_histories(ledger)
+    if rows.streak:
+        streaks.start_streaks(ledger)
+    ledger.create("repeat")
+    with ExitStack() as stack:
+        files = [
+            stack.enter_context(_UserFile(view.users if at is None else view.queries(key), at, profiles[key], rows))
+            for key, at in splits.items()
+        ]
+        for block in by_user.blocks("Following users"):
+            if rows.history:
+                truncated += history.record_histories(ledger, block, encoder.rules[rows.history.name].length)
+            if rows.streak:
+                streaks.record_streaks(ledger, block)
+            if rows.job.retrieval:
+                ledger["repeat"][block.rows] = history.repeats(block)
+            for file in files:
+                file.add(block)
+    return truncated
+
+
+def _describing_rows(rows: EventRows, split: int | None) -> np.ndarray:
+    if not event_feature_names(rows, "users"):
+        return np.zeros(0, np.int64)
+    return chosen_rows(rows, "users", [TRAIN, VALID, TEST] if split is None else [split], last=split is None)
+
+
+class _UserFile(ExitStack):
+    """The users who have a positive event in `split`, as they were before it; or everyone, after all events."""
+
+    def __init__(self, path: Path, split: int | None, profiles: Profiles, rows: EventRows) -> None:
+        super().__init__()
+        self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
+        self._streak = rows.streak
+        self._items = rows.rosters["items"].read() if "items" in rows.rosters else None
+        self._group = min(GROUP_USERS, rows.slice_rows(4 * sum(r.length for r in profiles.encoder.rules.values())))
+        self._writer: pq.ParquetWriter | None = None
+
+    def add(self, block: Block) -> None:
+        up_to = TEST if self._split is None else self._split - 1
+        lists = {SEEN: history.seen(block, up_to)}
+        if self._items is None:
+            lists[SEEN] = history.ItemLists(block.item[:0], np.zeros(block.users + 1, np.int64))
+        users = np.arange(block.users)
+        if self._split is not None:
+            lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
+            users = np.flatnonzero(np.diff(lists[TRUTH].bounds))
+        liked = history.liked(block, up_to)
+        latest_streaks = streaks.latest(block, up_to) if self._streak else np.empty(0)
+        for start in range(0, max(len(users), self._writer is None), self._group):
+            group = users[start : start + self._group]
+            columns = self._profiles.columns(block.first_user + group) | self._encoded_history(liked, group)
+            if self._streak:
+                columns[self._streak.name] = as_column(latest_streaks[group])
+            self._write(pa.table(columns | {name: as_lists(*found.last(group)) for name, found in lists.items()}))
+
+    def _encoded_history(self, liked: history.ItemLists, users: np.ndarray) -> dict[str, pa.Array]:
+        if self._history is None:
+            return {}
+        name, encoder = self._history.name, self._profiles.encoder
+        items, lengths = liked.last(users, encoder.rules[name].length)
+        return {name: as_column(encoder.encode(pa.table({name: as_lists(as_ids(items, self._items), lengths)}))[name])}
+
+    def _write(self, table: pa.Table) -> None:
+        if self._writer is None:
+            self._writer = self.enter_context(open_writer(self._path, table.schema))
+        if len(table):
+            self._writer.write_table(table)

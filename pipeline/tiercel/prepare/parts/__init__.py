@@ -1,0 +1,1 @@
+"""Step 4: balanced Parquet parts, and the tables beside them."""

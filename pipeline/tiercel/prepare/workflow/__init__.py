@@ -1,0 +1,1 @@
+"""Step 3: the NVTabular workflow that encodes the features."""

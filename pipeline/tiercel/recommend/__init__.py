@@ -1,0 +1,1 @@
+"""The one way from users to lists and scores, for evaluation, data frames, files and HTTP."""

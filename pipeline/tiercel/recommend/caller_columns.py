@@ -1,0 +1,111 @@
+"""Which of a caller's columns are which features, be they in a file, a data frame or a request."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from tiercel.bundle.contents import Bundle
+from tiercel.errors import InputError
+from tiercel.formats.tables.event_columns import column_of
+from tiercel.job.features import Feature, Owner
+from tiercel.recommend.requested_users import RECENT_ITEMS, item_lists
+from tiercel.values.columns import NAMES_SHOWN, Column, find_name
+from tiercel.values.parsing import convert, id_text
+
+RESULT_IDS: dict[Owner, str] = {"users": "user_id", "items": "item_id"}
+
+
+def spellings(bundle: Bundle, feature: Feature) -> list[str]:
+    """What a caller may call a feature, the preferred name first."""
+    if feature.role == "id":
+        return list(dict.fromkeys([getattr(bundle.job, feature.table).id_in_events, RESULT_IDS[feature.table]]))
+    # Where two tables have a column of one name, the bare name means the events' column.
+    joined = feature.table != "events" and getattr(bundle.job, feature.table).path is not None
+    return [feature.name] if joined else list(dict.fromkeys([feature.column, feature.name]))
+
+
+def row_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    """The features of an event that are among `names`, by the features' names.
+
+    Rows of ids alone ask about a user and an item in no particular context. Otherwise every context feature must be
+    there, so that a misspelt one is not scored as a null.
+    """
+    features = [feature for feature in bundle.features if feature.role in ("feature", "id")]
+    found = {f.name: column for f in features if (column := _find(f, spellings(bundle, f), names, where))}
+    required = list(bundle.ids.values())
+    context = bundle.features_in("events")
+    if not required or any(feature.name in found for feature in context):
+        required += context
+    for feature in required:
+        if feature.name not in found:
+            raise _missing(spellings(bundle, feature)[0], names, where, may_be_null=feature.role != "id")
+    return found
+
+
+def id_column(bundle: Bundle, owner: Owner, names: Sequence[str], where: str) -> Column:
+    """Outside the events, an id may also have the name that its own table gives it."""
+    feature = bundle.ids[owner]
+    if column := _find(feature, [*spellings(bundle, feature), feature.column], names, where):
+        return column
+    raise _missing(spellings(bundle, feature)[0], names, where, may_be_null=False)
+
+
+def user_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    return {bundle.ids["users"].name: id_column(bundle, "users", names, where), **detail_columns(bundle, names, where)}
+
+
+def detail_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    """The user features and recent items that are among `names`."""
+    features = [feature for feature in bundle.features_in("users") if feature.role == "feature"]
+    found = {f.name: column for f in features if (column := _find(f, [f.name, f.column], names, where))}
+    if recent := find_name(RECENT_ITEMS, names, where):
+        separator = next((getattr(feature.options, "separator", None) for feature in item_lists(bundle)), None)
+        found[RECENT_ITEMS] = Column(recent, "id_list", separator)
+    return found
+
+
+def typed_table(values: Mapping[str, Any] | pd.DataFrame, columns: Mapping[str, Column], where: str) -> pa.Table:
+    """Python values under the same rules as a file's."""
+    return pa.table({name: convert(_as_arrow(values[c.name], where), c, where) for name, c in columns.items()})
+
+
+def typed_ids(ids: Any, where: str) -> pa.Array:
+    """One id or many, as text."""
+    if isinstance(ids, pd.DataFrame | Mapping):
+        raise InputError(f"{where} should be an id or a list of ids, got a {type(ids).__name__}. Give one column.")
+    if not isinstance(ids, pd.Series | pa.Array | pa.ChunkedArray):
+        ids = [ids] if isinstance(ids, str | bytes) or not hasattr(ids, "__iter__") else list(ids)
+    return id_text(convert(_as_arrow(ids, where), Column(where, "id"), where))
+
+
+def _find(feature: Feature, wanted: Sequence[str], names: Sequence[str], where: str) -> Column | None:
+    name = next((found for spelling in wanted if (found := find_name(spelling, names, where)) is not None), None)
+    return None if name is None else replace(column_of(feature), name=name)
+
+
+def _missing(wanted: str, names: Sequence[str], where: str, may_be_null: bool) -> InputError:
+    shown = ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN]) + (", ..." if names[NAMES_SHOWN:] else "")
+    remedy = "Add it; its values may be null." if may_be_null else "Add it, or rename the one that holds the ids."
+    return InputError(f"{where} has no column {wanted!r}; it has {shown or 'none'}. {remedy}")
+
+
+def _as_arrow(values: Any, where: str) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        pass
+    try:
+        return pa.array([_as_text(value) for value in values])  # mixed types, such as 7 beside "85123A"
+    except (pa.ArrowException, UnicodeError, RecursionError):
+        raise InputError(f"{where} mixes lists with single values, or holds text that is not Unicode.") from None
+
+
+def _as_text(value: Any) -> Any:
+    if pd.api.types.is_list_like(value):
+        return [_as_text(element) for element in value]
+    return None if pd.isna(value) else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,1 @@
+"""Recommending, scoring and judging from file to file."""

@@ -1,0 +1,68 @@
+"""What users chose after a bundle was made, against what it and the baselines would have recommended."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tiercel.bundle.contents import Bundle
+from tiercel.bundle.entities import Entities
+from tiercel.encoding.list_columns import as_lists
+from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
+from tiercel.progress import step
+from tiercel.recommend.lookup import USERS_AT_ONCE, Choice, recommend
+from tiercel.recommend.requested_users import Audience
+from tiercel.search.exact import top_k
+from tiercel.values.parsing import id_text
+
+
+class _Numbering:
+    """Known ids keep their nums, and new ones are numbered after them."""
+
+    def __init__(self, known: Entities) -> None:
+        self._known = known
+        self.new: dict[str, int] = {}
+
+    def nums_of(self, ids: pa.Array) -> np.ndarray:
+        nums = self._known.nums_of(ids).astype(np.int64)
+        new_ids = ids.filter(pa.array(nums < 0)).to_pylist()
+        nums[nums < 0] = [len(self._known) + self.new.setdefault(new_id, len(self.new)) for new_id in new_ids]
+        return nums
+
+
+class ChosenItems:
+    """Holds 8 bytes for each distinct pair of a user and an item. An item outside the catalogue counts as a miss."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle, self._model = bundle, bundle.retrieval
+        self._users, self._items = _Numbering(self._model.users), _Numbering(self._model.items)
+        self._pairs = [np.empty(0, np.int64)]
+
+    def add(self, positives: pa.Table) -> None:
+        users, items = (id_text(positives[self._bundle.ids[owner].name]) for owner in ("users", "items"))
+        self._pairs.append(np.unique(self._users.nums_of(users) << 32 | self._items.nums_of(items)))
+
+    def judge(self) -> dict[str, Any]:
+        model, pairs = self._model, np.unique(np.concatenate(self._pairs))
+        users, counts = np.unique(pairs >> 32, return_counts=True)
+        chosen = as_lists((pairs & 0xFFFFFFFF).astype(np.int32), counts)
+        popularity = model.baselines.get("popularity", np.zeros(len(model.items)))
+        metrics = RetrievalMetrics(np.pad(popularity, (0, len(self._items.new))))
+        with step("Recommending", len(users), "users") as advance:
+            for start in range(0, len(users), USERS_AT_ONCE):
+                nums = users[start : start + USERS_AT_ONCE]
+                self._judge_some(metrics, np.where(nums < len(model.users), nums, -1), chosen.slice(start, len(nums)))
+                advance(len(nums))
+        result = metrics.result()
+        for system in (result, *result["baselines"].values()) if result["users"] else ():
+            system[f"coverage@{K}"] *= 1 + len(self._items.new) / len(model.items)  # of the bundle's own catalogue
+        return {**result, "items_outside_the_catalogue": len(self._items.new)}
+
+    def _judge_some(self, metrics: RetrievalMetrics, nums: np.ndarray, chosen: pa.ListArray) -> None:
+        rows, items = self._model.users.seen(nums)
+        activity = np.bincount(rows, minlength=len(nums))
+        seen = None if self._model.include_seen else as_lists(items, activity)
+        lists = {MODEL: recommend(self._bundle, Audience(nums), Choice(DEPTH)).item_nums}
+        for name, counts in self._model.baselines.items():
+            lists[name] = top_k(np.ones((len(nums), 1)), counts[:, None], lists[MODEL].shape[1], seen)[0]
+        metrics.add(lists, Truth(chosen, seen), activity == 0, activity)

@@ -1,0 +1,112 @@
+"""A trained bundle, with data frames in and out."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tiercel.bundle.contents import Bundle
+from tiercel.bundle.entities import Entities
+from tiercel.errors import InputError
+from tiercel.recommend.caller_columns import row_columns, typed_ids, typed_table, user_columns
+from tiercel.recommend.lookup import similar
+from tiercel.recommend.results import (
+    RECOMMENDATIONS,
+    audience_of,
+    choice_of,
+    first_rows,
+    known_nums,
+    ranked,
+    recommendation_tables,
+    score_table,
+)
+
+Id = str | int
+Ids = Id | Iterable[Id]
+
+_FRAME = "The data frame"
+
+
+class Recommender:
+    """Open one with `Recommender.load`. Ids go in as text or numbers and come back as text. Threads may share one."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Recommender":
+        """Verify a bundle and open it. The folder may be moved, replaced or deleted afterwards."""
+        return cls(Bundle(Path(path).expanduser()))
+
+    def recommend(
+        self,
+        users: Ids | pd.DataFrame | None = None,
+        k: int = 10,
+        *,
+        include_seen: bool | None = None,
+        exclude: Ids | None = None,
+        allow: Ids | None = None,
+    ) -> pd.DataFrame:
+        """The top `k` items for each user, as `user_id`, `item_id`, `rank` (from 1), `score` and `source`.
+
+        `users` is an id, many ids, or None for all known users. A data frame may add user features and
+        `recent_items` (a list, oldest first) to the id, which is how a new user gets a personal list. Any other
+        unknown user gets popular items, and `source` is then "popular" instead of "personal".
+
+        `include_seen` defaults to the job's `retrieval.include_seen`. Items in `exclude` never come back; with
+        `allow`, only those items do.
+        """
+        bundle, model = self._bundle, self._bundle.retrieval
+        choice = choice_of(bundle, k, include_seen, exclude, allow)
+        if isinstance(users, pd.DataFrame):
+            table = typed_table(users, user_columns(bundle, _names(users), _FRAME), _FRAME)
+        else:
+            table = pa.table(
+                {bundle.ids["users"].name: model.users.ids if users is None else typed_ids(users, "users")}
+            )
+        table = table.filter(first_rows(typed_ids(table[bundle.ids["users"].name], "users")))
+        parts = [part for _, part in recommendation_tables(bundle, *audience_of(bundle, table), choice)]
+        return pa.concat_tables([RECOMMENDATIONS.empty_table(), *parts]).to_pandas()
+
+    def score(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The ranker's `score` for each row of raw events, after `user_id` and `item_id`, under the same index.
+
+        What the bundle knows of the user and the item is joined by id. Further labels come as `score_NAME`.
+        """
+        self._bundle.require_ranker()
+        if not isinstance(rows, pd.DataFrame):
+            raise InputError(f"Expected a pandas data frame, got a {type(rows).__name__}.")
+        table = typed_table(rows, row_columns(self._bundle, _names(rows), _FRAME), _FRAME)
+        return score_table(self._bundle, table).to_pandas().set_index(rows.index)
+
+    def similar_items(
+        self, items: Ids, k: int = 10, *, exclude: Ids | None = None, allow: Ids | None = None
+    ) -> pd.DataFrame:
+        """Each item's `k` nearest others, as `item_id`, `similar_item_id`, `rank` and `score` (the cosine)."""
+        choice = choice_of(self._bundle, k, None, exclude, allow)
+        ids = typed_ids(items, "items").unique()
+        nums = known_nums(self._bundle.retrieval.items, ids, "item")
+        rows, columns = ranked(self._bundle, *similar(self._bundle, nums, choice))
+        return pa.table([ids.take(rows), *columns], ["item_id", "similar_item_id", "rank", "score"]).to_pandas()
+
+    def user_embeddings(self, users: Ids | None = None) -> pd.DataFrame:
+        """A row for each known user, or for each of `users`, indexed by `user_id`."""
+        model = self._bundle.retrieval
+        return _embeddings(model.users, model.user_vectors, users, "user")
+
+    def item_embeddings(self, items: Ids | None = None) -> pd.DataFrame:
+        """Likewise by `item_id`. The dot product of a user's row and an item's is their retrieval score."""
+        model = self._bundle.retrieval
+        return _embeddings(model.items, model.item_vectors, items, "item")
+
+
+def _names(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if isinstance(name, str)]
+
+
+def _embeddings(entities: Entities, vectors: np.ndarray, wanted: Ids | None, noun: str) -> pd.DataFrame:
+    nums = np.arange(len(entities)) if wanted is None else known_nums(entities, typed_ids(wanted, f"{noun}s"), noun)
+    return pd.DataFrame(vectors[nums], pd.Index(entities.ids.take(nums).to_pandas(), name=f"{noun}_id"))

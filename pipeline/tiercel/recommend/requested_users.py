@@ -1,0 +1,94 @@
+"""Whom to recommend for: known users, and what the caller says about them or about new ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tiercel.bundle.contents import Bundle
+from tiercel.encoding.list_columns import lengths_of, pad_rows, ranges, whole
+from tiercel.errors import InputError
+from tiercel.job.features import Feature
+from tiercel.recommend.scoring import Encoded, overwrite, stored
+from tiercel.search.exact import Pairs
+
+RECENT_ITEMS = "recent_items"
+
+
+@dataclass(frozen=True)
+class Audience:
+    nums: np.ndarray  # -1 for a user whom the bundle does not know
+    details: pa.Table | None = None  # typed user features and `recent_items`; a null says nothing
+
+    def slice(self, start: int, rows: int) -> "Audience":
+        return Audience(
+            self.nums[start : start + rows], None if self.details is None else self.details.slice(start, rows)
+        )
+
+    def filter(self, kept: np.ndarray) -> "Audience":
+        return Audience(self.nums[kept], None if self.details is None else self.details.filter(pa.array(kept)))
+
+
+def is_as_stored(bundle: Bundle, audience: Audience) -> np.ndarray:
+    """Who is known, with nothing said of them that the bundle does not hold."""
+    same = audience.nums >= 0
+    if audience.details is not None:
+        same &= ~encode_users(bundle, audience)[1]
+    if (recent := recent_pairs(bundle, audience)) is not None:
+        same[recent[0]] = False  # an item that cannot enter the history is still a seen one
+    return same
+
+
+def item_lists(bundle: Bundle) -> list[Feature]:
+    """The features that recent items go into: the built history, or else the job's own lists of items."""
+    item_id = bundle.ids["items"].name
+    lists = [f for f in bundle.features_in("users") if f.kind == "multi_hot" and f.vocabulary == item_id]
+    return [feature for feature in lists if feature.role == "history"] or lists
+
+
+def recent_pairs(bundle: Bundle, audience: Audience) -> Pairs | None:
+    if audience.details is None or RECENT_ITEMS not in audience.details.column_names:
+        return None
+    lists = whole(audience.details[RECENT_ITEMS])
+    return np.arange(len(lists)).repeat(lengths_of(lists)), bundle.retrieval.items.nums_of(lists.flatten())
+
+
+def encode_users(bundle: Bundle, audience: Audience) -> tuple[Encoded, np.ndarray]:
+    """The users' encoded features, and for whom they say more than the bundle does."""
+    encoded = stored(bundle, "users", audience.nums)
+    described = np.zeros(len(audience.nums), bool)
+    if (details := audience.details) is None:
+        return encoded, described
+    before = {name: values.copy() for name, values in encoded.items()}
+    for name in encoded.keys() & set(details.column_names):
+        given = whole(details[name]).is_valid().to_numpy(zero_copy_only=False)
+        overwrite(bundle, encoded, details, name, given)
+        if encoded[name].ndim == 1:
+            described |= given & (audience.nums < 0)  # a value may happen to be encoded as a null is
+    if RECENT_ITEMS in details.column_names:
+        _add_recent_items(bundle, encoded, whole(details[RECENT_ITEMS]))
+    for name, values in encoded.items():
+        described |= (values != before[name]).reshape(len(values), -1).any(axis=1)
+    return encoded, described
+
+
+def _add_recent_items(bundle: Bundle, encoded: Encoded, lists: pa.Array) -> None:
+    """Items that training never met are left out: they would only blur the history."""
+    lengths = lengths_of(lists)
+    if not lengths.any():
+        return
+    if not (features := item_lists(bundle)):
+        raise InputError(
+            f"This model has no history, so it cannot use {RECENT_ITEMS}. Leave them out, or train with a history."
+        )
+    vocabulary = bundle.encoder.vocabulary(bundle.ids["items"].name)
+    codes = vocabulary.encode(lists.flatten())
+    known = codes >= vocabulary.first_code
+    new_rows, new_codes = np.arange(len(lists)).repeat(lengths)[known], codes[known]
+    for feature in features:
+        old = encoded[feature.name]
+        rows, values = np.concatenate([old.nonzero()[0], new_rows]), np.concatenate([old[old != 0], new_codes])
+        totals = np.bincount(rows, minlength=len(old))
+        kept = np.minimum(totals, old.shape[1])
+        newest = values[rows.argsort(kind="stable")][ranges(totals.cumsum() - kept, kept)]
+        encoded[feature.name] = pad_rows(newest, kept, old.shape[1])

@@ -1,0 +1,78 @@
+"""Between the user's own ids and the positions that lists and scores are made with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tiercel.bundle.contents import Bundle
+from tiercel.bundle.entities import Entities
+from tiercel.errors import InputError
+from tiercel.recommend.caller_columns import RESULT_IDS, typed_ids
+from tiercel.recommend.lookup import Choice, recommend_in_parts
+from tiercel.recommend.requested_users import Audience
+from tiercel.recommend.scoring import score_rows
+from tiercel.values.parsing import id_text
+
+SOURCES = ("popular", "personal")
+RECOMMENDATIONS = pa.schema(
+    {"user_id": pa.string(), "item_id": pa.string(), "rank": pa.int32(), "score": pa.float32(), "source": pa.string()}
+)
+
+
+class UnknownIdError(InputError):
+    """An id that has to be known is not."""
+
+
+def audience_of(bundle: Bundle, users: pa.Table) -> tuple[pa.Array, Audience]:
+    """The ids, and the audience, of typed columns as `user_columns` names them."""
+    id_name = bundle.ids["users"].name
+    ids = id_text(users[id_name])
+    details = [name for name in users.column_names if name != id_name]
+    return ids, Audience(bundle.retrieval.users.nums_of(ids), users.select(details) if details else None)
+
+
+def choice_of(bundle: Bundle, k: int, include_seen: bool | None, exclude: Any, allow: Any) -> Choice:
+    """From lists of item ids, or None."""
+    items, lists = bundle.retrieval.items, {"exclude": exclude, "allow": allow}
+    nums = (None if ids is None else items.nums_of(typed_ids(ids, where)) for where, ids in lists.items())
+    return Choice(k, include_seen, *nums)
+
+
+def known_nums(entities: Entities, ids: pa.Array, noun: str) -> np.ndarray:
+    nums = entities.nums_of(ids)
+    if (nums < 0).any():
+        raise UnknownIdError(f"The bundle has no {noun} {ids[int(nums.argmin())].as_py()!r}. Check the id's spelling.")
+    return nums
+
+
+def first_rows(ids: pa.Array) -> np.ndarray:
+    """A mask of each id's first row. Rows without an id all count."""
+    places = pc.dictionary_encode(ids).indices.fill_null(-1).to_numpy()
+    first = places < 0
+    first[np.unique(places, return_index=True)[1]] = True
+    return first
+
+
+def recommendation_tables(
+    bundle: Bundle, ids: pa.Array, audience: Audience, choice: Choice
+) -> Iterator[tuple[int, pa.Table]]:
+    """Parts of the result, each with the number of users that it covers."""
+    for start, lists in recommend_in_parts(bundle, audience, choice):
+        rows, columns = ranked(bundle, lists.item_nums, lists.scores)
+        sources = pa.array(SOURCES).take(lists.personal[rows].astype(np.int8))
+        yield len(lists.personal), pa.table([ids.take(rows + start), *columns, sources], schema=RECOMMENDATIONS)
+
+
+def ranked(bundle: Bundle, item_nums: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, list[pa.Array]]:
+    """For each filled place in the lists: its row, and its item's id, rank and score."""
+    rows, places = (item_nums >= 0).nonzero()
+    ids = bundle.retrieval.items.ids.take(item_nums[rows, places])
+    return rows, [ids, pa.array(places + 1, pa.int32()), pa.array(scores[rows, places])]
+
+
+def score_table(bundle: Bundle, rows: pa.Table) -> pa.Table:
+    ids = {RESULT_IDS[owner]: id_text(rows[feature.name]) for owner, feature in bundle.ids.items()}
+    return pa.table({**ids, **score_rows(bundle, rows)})

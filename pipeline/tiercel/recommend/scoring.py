@@ -1,0 +1,68 @@
+"""From raw rows to the ranker's scores, joining what the bundle knows about users and items."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from tiercel.bundle.contents import Bundle
+from tiercel.encoding.list_columns import whole
+from tiercel.encoding.vocabulary import NULL, UNKNOWN
+from tiercel.job.features import Feature, Owner
+
+Encoded = dict[str, np.ndarray]
+
+
+def score_names(bundle: Bundle) -> dict[str, str]:
+    """The result column of each label that the ranker predicts: `score`, then `score_NAME`."""
+    predicted = bundle.ranker.outputs
+    outputs = [label.output for label in bundle.job.events.label if label.output in predicted]
+    return {output: f"score_{output}" if position else "score" for position, output in enumerate(outputs)}
+
+
+def score_rows(bundle: Bundle, rows: pa.Table) -> dict[str, np.ndarray]:
+    """`rows` has typed columns named as features. The result has the columns of `score_names`."""
+    names = score_names(bundle)
+    if not rows.num_rows:
+        return {name: np.empty(0, np.float32) for name in names.values()}
+    predictions = bundle.ranker(encode_rows(bundle, rows))
+    return {name: predictions[output] for output, name in names.items()}
+
+
+def encode_rows(bundle: Bundle, rows: pa.Table) -> Encoded:
+    context = bundle.features_in("events")
+    given = [feature.name for feature in context if feature.name in rows.column_names]
+    encoded = blank(bundle, [feature for feature in context if feature.name not in given], rows.num_rows)
+    encoded |= bundle.encoder.encode(rows.select(given))
+    for owner, entities in bundle.entities.items():
+        id_name = bundle.ids[owner].name
+        nums = entities.nums_of(whole(rows[id_name]))
+        encoded |= stored(bundle, owner, nums)
+        # As in training: a joined table has the last word on its ids, and otherwise the row has.
+        joined = getattr(bundle.job, owner).path is not None
+        for feature in bundle.features_in(owner):
+            if feature.name in rows.column_names:
+                chosen = nums < 0 if joined or feature.role == "id" else np.ones(len(nums), bool)
+                overwrite(bundle, encoded, rows, feature.name, chosen)
+        encoded[id_name][encoded[id_name] == NULL] = UNKNOWN
+    return encoded
+
+
+def stored(bundle: Bundle, owner: Owner, nums: np.ndarray) -> Encoded:
+    """The encoded features of these users or items. A num of -1 has the unknown id and nulls."""
+    encoded = {name: values[nums] for name, values in bundle.entities[owner].features.items()}
+    if (unknown := nums < 0).any():
+        for name, nulls in blank(bundle, bundle.features_in(owner), 1).items():
+            encoded[name][unknown] = UNKNOWN if name == bundle.ids[owner].name else nulls
+    return encoded
+
+
+def blank(bundle: Bundle, features: Iterable[Feature], rows: int) -> Encoded:
+    """What nulls are encoded as."""
+    nulls = bundle.encoder.encode(pa.table({feature.name: pa.nulls(1) for feature in features}))
+    return {name: values.repeat(rows, axis=0) for name, values in nulls.items()}
+
+
+def overwrite(bundle: Bundle, encoded: Encoded, rows: pa.Table, name: str, chosen: np.ndarray) -> None:
+    if chosen.any():
+        encoded[name][chosen] = bundle.encoder.encode(rows.select([name]).filter(pa.array(chosen)))[name]

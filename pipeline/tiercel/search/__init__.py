@@ -1,0 +1,1 @@
+"""The best items by dot product: exactly, or through an index."""

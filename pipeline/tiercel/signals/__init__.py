@@ -1,0 +1,1 @@
+"""What scores items without a network, and the blend that weighs it."""

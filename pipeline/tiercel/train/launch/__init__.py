@@ -1,0 +1,1 @@
+"""Starting workers: alone, under horovodrun or torchrun, or on Ray."""

@@ -1,0 +1,1 @@
+"""The training loop, with its checkpoints, memory check and warm start."""

@@ -1,0 +1,1 @@
+"""What is trained, chosen and judged for retrieval and for ranking."""

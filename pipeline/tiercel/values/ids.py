@@ -1,0 +1,79 @@
+"""One spelling for each id: 7, "7" and 7.0 are the same, and "007" is another."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tiercel.values.arrow import Parsed, as_mask, decoded, matches, may_contain, null_where
+
+ROUNDED = "is an id that was stored as a floating-point number and has lost digits. Export the column as text"
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+
+
+def parse_ids(array: pa.Array) -> Parsed:
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return _from_dictionary(array)
+    if pa.types.is_integer(kind):
+        too_large = kind == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**63
+        return Parsed(array.cast(pa.string() if too_large else pa.int64()))
+    if pa.types.is_floating(kind):
+        return _from_floats(array)
+    return _from_text(as_text(array))
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    array = decoded(array)
+    if array.type == pa.string():
+        return array
+    if pa.types.is_decimal(array.type):
+        return pa.array([None if value is None else f"{value:f}" for value in array.to_pylist()], pa.string())
+    if pa.types.is_nested(array.type):
+        raise pa.ArrowNotImplementedError("not single values")
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    try:
+        return array.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([None if value is None else _bytes_as_text(value) for value in array.to_pylist()], pa.string())
+
+
+def _bytes_as_text(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.hex()
+
+
+def _from_dictionary(array: pa.DictionaryArray) -> Parsed:
+    """Only the distinct values are looked at, unless one of them has to change."""
+    words = array.dictionary
+    if words.type == pa.string() and words.null_count == 0:
+        parsed = _from_text(words)
+        if parsed.values is words and parsed.bad is None:
+            return Parsed(array if array.type == _DICTIONARY else array.cast(_DICTIONARY))
+    return parse_ids(decoded(array))
+
+
+def _from_text(text: pa.Array) -> Parsed:
+    if pc.min(pc.binary_length(text)).as_py() == 0:
+        text = null_where(text, as_mask(pc.equal(text, "")))
+    if not may_contain(text, b"."):
+        return Parsed(text)
+    whole = r"^(0|-?[1-9]\d*)\.0+$"
+    if matches(text, whole).any():
+        text = pc.replace_substring_regex(text, whole, r"\1")
+    rounded = matches(text, r"^\d\.\d+[eE]\+\d\d$")
+    return Parsed(text, rounded if rounded.any() else None, ROUNDED)
+
+
+def _from_floats(array: pa.Array) -> Parsed:
+    numbers = array.to_numpy(zero_copy_only=False)
+    rounded = np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    null = np.isnan(numbers) | rounded
+    numbers = np.where(null, 0, numbers)
+    ids = pa.array(numbers.astype(np.int64), mask=null)
+    fraction = numbers != np.floor(numbers)
+    if fraction.any():
+        ids = pc.if_else(pa.array(fraction), array.cast(pa.string()), ids.cast(pa.string()))
+    return Parsed(ids, rounded if rounded.any() else None, ROUNDED)
