@@ -11,7 +11,8 @@ from tiercel import Recommender, run
 from tiercel.bundle.contents import Bundle
 from tiercel.cli.evaluate import evaluate
 from tiercel.cli.score import score
-from tiercel.recommend.lookup import Choice, ready_lists
+from tiercel.recommend.from_bundle import ready_lists
+from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.scoring import stored
 
 
@@ -61,6 +62,6 @@ def test_raw_test_rows_score_as_they_did_in_training_and_reranked_lists_are_stor
     bundle, recommender = Bundle(result.bundle), Recommender.load(result.bundle)
     assert bundle.retrieval.rerank_weight > 0
     for num, user in enumerate(bundle.retrieval.users.ids[:20].to_pylist()):
-        ready = ready_lists(bundle, np.array([num]), Choice(10)).scores[0].tolist()
+        ready = ready_lists(bundle, np.array([num]), ListOptions(10)).scores[0].tolist()
         assert ready == recommender.recommend(["stranger", user])["score"][10:].tolist()
         assert ready == pytest.approx(recommender.recommend(user, k=30)["score"][:10].tolist(), abs=1e-5)

@@ -1,7 +1,8 @@
 """An opened bundle. Parts that are slow to load do so on first use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,13 @@ from tiercel.job.features import Feature, Owner, features_of
 from tiercel.job.schema import Job
 from tiercel.search.exact import ExactSearch
 from tiercel.search.faiss_index import IndexSearch
+from tiercel.search.popular import PopularSearch
 
 
 @dataclass(frozen=True)
-class Retrieval:
+class StoredRetrieval:
+    """All that a bundle's lists are made from."""
+
     users: Entities
     items: Entities
     user_vectors: np.ndarray
@@ -31,12 +35,17 @@ class Retrieval:
     baselines: dict[str, np.ndarray]
     index_record: dict[str, Any] | None
     personal: ExactSearch | IndexSearch
-    popular: ExactSearch
+    popular: PopularSearch
     ready: tuple[np.ndarray, np.ndarray] | None  # each user's top item_nums and their scores, if they are stored
 
 
 class Bundle:
-    def __init__(self, folder: Path, in_memory: bool = False) -> None:
+    """`search` makes the exact search over the item vectors, if that is not to be the CPU's."""
+
+    def __init__(
+        self, folder: Path, in_memory: bool = False, search: Callable[[np.ndarray], ExactSearch] | None = None
+    ) -> None:
+        self._search = search or partial(ExactSearch, for_requests=True)
         self.files = BundleFiles(folder, in_memory)
         self.job = Job.model_validate(self.files.json(layout.JOB))
         self.features = features_of(self.job)
@@ -50,12 +59,12 @@ class Bundle:
         return [feature for feature in self.features if feature.table == owner]
 
     @cached_property
-    def retrieval(self) -> Retrieval:
+    def retrieval(self) -> StoredRetrieval:
         if not self.can_recommend or self.job.retrieval is None:
             raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
         settings, array = self.files.json(layout.RETRIEVAL), self.files.array
-        exact = ExactSearch(array(layout.ITEM_VECTORS), for_requests=True)
-        return Retrieval(
+        exact = self._search(array(layout.ITEM_VECTORS))
+        return StoredRetrieval(
             users=self.entities["users"],
             items=self.entities["items"],
             user_vectors=array(layout.USER_VECTORS),
@@ -68,7 +77,7 @@ class Bundle:
             personal=IndexSearch.load(self.files.content(layout.INDEX), settings["index"], exact)
             if settings["index"]
             else exact,
-            popular=ExactSearch(array(layout.POPULARITY)[:, None], for_requests=True),
+            popular=PopularSearch(array(layout.POPULARITY)),
             ready=(array(layout.READY_ITEMS), array(layout.READY_SCORES))
             if self.files.has(layout.READY_ITEMS)
             else None,

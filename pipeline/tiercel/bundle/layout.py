@@ -1,7 +1,9 @@
 """The names of a bundle's parts, relative to its folder."""
 
 KIND = "bundle"
-VERSION = 1
+# Format 2 adds networks as ONNX. A bundle without one is written as 1, which the first release also opens.
+VERSION = 2
+VERSION_WITHOUT_ONNX = 1
 
 JOB = "job.json"
 METRICS = "metrics.json"
@@ -20,6 +22,8 @@ READY_K = 20
 READY_ITEMS = "retrieval/ready_items.npy"
 READY_SCORES = "retrieval/ready_scores.npy"
 
+MODELS = "models"
 QUERY_MODEL = "models/query"
+ITEM_MODEL = "models/item"
 RANKER_MODEL = "models/ranker"
 NOT_FOR_SERVING = ("models/item/", "weights/")

@@ -1,31 +1,26 @@
 """Completes a bundle around the models that training has saved."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tiercel.bundle import layout
-from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import write_entities
+from tiercel.bundle.network import ONNX_FILE
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
-from tiercel.progress import say, step
-from tiercel.recommend.lookup import Choice, recommend_in_parts
-from tiercel.recommend.requested_users import Audience
+from tiercel.progress import say
 from tiercel.search.faiss_index import build_index
-from tiercel.store.manifest import checksums, write_manifest
+from tiercel.store.manifest import MANIFEST, checksums, write_manifest
 from tiercel.store.processed import Processed
-
-# Past these, listing every user's top items would add minutes to an export; every request is then scanned.
-MAX_MULTIPLICATIONS = 2 * 10**12
-MAX_RERANKED_USERS = 200_000
+from tiercel.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -53,11 +48,17 @@ def write_bundle(
     if retrieval is not None:
         with_index = job.retrieval is not None and job.retrieval.index == "faiss"
         _write_retrieval(folder, retrieval, counts, with_index, job.seed)
-    details = {"tiercel": version("tiercel"), **counts}
-    write_manifest(folder, layout.KIND, layout.VERSION, key, {**details, "checksums": checksums(folder)})
-    if retrieval is not None:
-        _write_ready_lists(Bundle(folder), folder)
-        write_manifest(folder, layout.KIND, layout.VERSION, key, {**details, "checksums": checksums(folder)})
+    version = layout.VERSION if any(folder.glob(f"{layout.MODELS}/*/{ONNX_FILE}")) else layout.VERSION_WITHOUT_ONNX
+    write_manifest(folder, layout.KIND, version, key, {"tiercel": VERSION, **counts, "checksums": checksums(folder)})
+
+
+def add_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Add files to a bundle that has not been published yet, without reading the others again."""
+    manifest = json.loads((folder / MANIFEST).read_text())
+    for name, array in arrays.items():
+        np.save(folder / name, array)
+        manifest["checksums"][name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
+    _write_json(folder / MANIFEST, manifest)
 
 
 def _write_retrieval(
@@ -89,25 +90,6 @@ def _write_retrieval(
         "index": index,
     }
     _write_json(folder / layout.RETRIEVAL, settings)
-
-
-def _write_ready_lists(bundle: Bundle, folder: Path) -> None:
-    model = bundle.retrieval
-    users = len(model.users)
-    too_costly = users * model.item_vectors.size > MAX_MULTIPLICATIONS or (
-        model.rerank_weight and users > MAX_RERANKED_USERS
-    )
-    if too_costly or model.index_record:  # an index's shorter list need not begin as its longer one does
-        return
-    shape = users, min(layout.READY_K, len(model.items))
-    item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    with step("Listing each user's top items", users, "users") as advance:
-        for start, lists in recommend_in_parts(bundle, Audience(np.arange(users)), Choice(layout.READY_K)):
-            rows = slice(start, start + len(lists.personal))
-            item_nums[rows], scores[rows] = lists.item_nums, lists.scores
-            advance(len(lists.personal))
-    np.save(folder / layout.READY_ITEMS, item_nums)
-    np.save(folder / layout.READY_SCORES, scores)
 
 
 def _write_json(path: Path, value: Any) -> None:

@@ -20,10 +20,10 @@ def recommend(
     from tiercel.bundle.contents import Bundle
     from tiercel.recommend.files.batch import read_item_nums, recommend_to_file
     from tiercel.recommend.files.outputs import check_output
-    from tiercel.recommend.lookup import Choice
+    from tiercel.recommend.pipeline import ListOptions
 
     check_output(output, folder, [users, exclude, allow])
     bundle = Bundle(folder)
     with scratch_folder() as scratch:
         lists = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
-        recommend_to_file(bundle, users, Choice(k, include_seen, *lists), output, scratch)
+        recommend_to_file(bundle, users, ListOptions(k, include_seen, *lists), output, scratch)

@@ -18,7 +18,7 @@ def serve(
         str | None, typer.Option(help="Require this bearer token.", show_default=f"${TOKEN_VARIABLE}, or none")
     ] = None,
     preload: Annotated[
-        bool, typer.Option("--preload", help="Load TensorFlow now, not for the first request that needs it.")
+        bool, typer.Option("--preload", help="Load the networks now, not for the first request that needs them.")
     ] = False,
 ) -> None:
     """Answer /recommend, /score and /similar over HTTP. A new bundle in the same folder is swapped in."""

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,24 +31,29 @@ def train(
     ray_workers: RayWorkers = None,
     ray_address: RayAddress = None,
 ) -> None:
-    """Train, evaluate, and write the bundle and the report. Resumes if interrupted; runs under horovodrun."""
+    """Train, evaluate, and write the bundle and the report. Resumes if interrupted; runs under a launcher."""
     job, folder = open_job(job_file, run_dir, overrides)
-    from tiercel.frameworks.tensorflow.workers import launched_workers
+    from tiercel.frameworks.starting import choose_framework
+    from tiercel.models.registry import look_also_in
+    from tiercel.train.launch.launchers import launched_workers
 
-    workers = launched_workers()
+    workers, launcher = launched_workers()
+    framework = choose_framework(job.training.framework, launcher)
+    model_folders = [str(job_file.resolve().parent), str(Path.cwd())]
+    look_also_in(model_folders)
     if ray_address and not ray_workers:
         raise InputError("--ray-address needs --ray-workers N.")
     if ray_workers and workers.size > 1:
-        raise InputError("--ray-workers starts its own workers. Run it without horovodrun.")
-    gc.set_threshold(100_000)  # Importing TensorFlow makes so many objects that collecting them is slow.
+        raise InputError("--ray-workers starts its own workers. Run it without horovodrun or torchrun.")
+    gc.set_threshold(100_000)  # Importing a framework makes so many objects that collecting them is slow.
     if ray_workers:
         from tiercel.train.launch.ray_driver import train_on_ray
 
-        train_on_ray(job, folder, ray_workers, ray_address, device.value)
+        train_on_ray(job, folder, framework, ray_workers, ray_address, device.value, model_folders)
     else:
         from tiercel.train.launch.worker_process import train_here
 
-        train_here(job, folder, workers, device.value)
+        train_here(job, folder, framework, workers, device.value)
     gc.freeze()
 
 
@@ -60,15 +67,26 @@ def run(
     ray_address: RayAddress = None,
 ) -> None:
     """Preprocess and train, skipping what is up to date."""
-    _, folder = open_job(job_file, run_dir, overrides)
-    from tiercel.frameworks.tensorflow.workers import launched_workers
+    job, folder = open_job(job_file, run_dir, overrides)
+    from tiercel.frameworks.starting import NO_CARD, choose_framework
+    from tiercel.hardware import visible_cards
+    from tiercel.train.launch.launchers import launched_workers
 
-    if launched_workers().size > 1:
+    if launched_workers()[0].size > 1:
         raise InputError(
-            "Under horovodrun, every rank would preprocess. Use `tiercel preprocess`, then `tiercel train`."
+            "Under a launcher, every rank would preprocess. Use `tiercel preprocess`, then `tiercel train`."
         )
+    choose_framework(job.training.framework)  # A missing framework is reported before the long part.
+    if device == Device.gpu and not ray_address and not visible_cards():
+        raise InputError(NO_CARD)
+    # Preprocessing on a card needs cuDF, which training does not.
+    preprocess_on = Device.auto if device == Device.gpu and not find_spec("cudf") else device
     # A process of its own gives back all its memory, and its GPU, before training starts.
-    options = [f"--run-dir={folder.root}", f"--device={device.value}", *(f"--set={each}" for each in overrides or ())]
+    options = [
+        f"--run-dir={folder.root}",
+        f"--device={preprocess_on.value}",
+        *(f"--set={each}" for each in overrides or ()),
+    ]
     options += [f"--scheduler={scheduler}"] if scheduler else []
     status = _run_child([sys.executable, "-m", "tiercel", "preprocess", *options, "--", str(job_file)])
     if status < 0:

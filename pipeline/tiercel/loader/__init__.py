@@ -1,18 +1,19 @@
-"""`Loader`, to use in place of Merlin's."""
+"""`Loader` and `TorchLoader`, to use in place of Merlin's loaders for TensorFlow and for PyTorch."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tiercel.frameworks.tensorflow.loader import Loader
+    from tiercel.frameworks.torch.loader import TorchLoader
 
-__all__ = ["Loader"]
+__all__ = ["Loader", "TorchLoader"]
+
+# Each imports its framework, which the rest of this package does not need.
+_FRAMEWORKS = {"Loader": "tensorflow", "TorchLoader": "torch"}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Loader":
+    if name not in _FRAMEWORKS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tiercel.frameworks.tensorflow.loader import (
-        Loader,  # Imports TensorFlow, which the rest of this package does not need.
-    )
-
-    return Loader
+    return getattr(import_module(f"tiercel.frameworks.{_FRAMEWORKS[name]}.loader"), name)

@@ -1,9 +1,10 @@
 """Parquet files as a list of blocks of bounded size, whatever their row groups are."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,8 @@ def parquet_files(folder: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class Block:
+    """Up to BLOCK_ROWS rows of one row group."""
+
     file: Path
     row_group: int
     position: int  # among the blocks of its row group
@@ -54,16 +57,25 @@ class Parts:
 
     @property
     def bytes_per_row(self) -> int:
+        """An estimate, for sizing a window."""
         return 4 * sum(_ASSUMED_RAGGED_LENGTH if width == RAGGED else width or 1 for width in self.widths.values())
 
-    def read(self, spans: Sequence[Span]) -> dict[str, list[Column]]:
-        """Each column's pieces for spans that are in file order."""
+    def read(self, spans: Sequence[Span], mapper: Callable[..., Iterable[Any]] = map) -> dict[str, list[Column]]:
+        """Each column's pieces for spans that are in file order. `mapper` may spread the row groups over threads."""
+
+        def row_group_of(span: Span) -> tuple[Path, int]:
+            return self.blocks[span.block].file, self.blocks[span.block].row_group
+
+        by_row_group = list(mapper(self._read_row_group, [list(own) for _, own in groupby(spans, row_group_of)]))
+        return {name: [piece for pieces in by_row_group for piece in pieces[name]] for name in self.widths}
+
+    def _read_row_group(self, spans: Sequence[Span]) -> dict[str, list[Column]]:
         pieces: dict[str, list[Column]] = {name: [] for name in self.widths}
         blocks = [self.blocks[span.block] for span in spans]
         for span, block, table in zip(spans, blocks, self._tables(blocks, list(self.widths)), strict=True):
-            rows = table.slice(span.start, span.stop - span.start)
+            rows, file = table.slice(span.start, span.stop - span.start), str(block.file)
             for name, width in self.widths.items():
-                pieces[name] += [to_column(c, width, f"{block.file}: the column {name}") for c in rows[name].chunks]
+                pieces[name] += [to_column(chunk, width, f"{file}: the column {name}") for chunk in rows[name].chunks]
         return pieces
 
     def _footer(self, file: Path) -> pq.FileMetaData:

@@ -1,20 +1,28 @@
 """The settings that a job leaves out, derived from the shape of its data."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from merlin.schema import Schema
 
-from tiercel.frameworks.tensorflow.layers.embeddings import descriptive
 from tiercel.job.schema import ModelSection, Ranking, Retrieval
+from tiercel.models.columns import descriptive
 
 SMALL_DATA_ROWS = 500_000
+# A card is faster with a larger batch, which costs no quality while an epoch still has this many steps.
+STEPS_ON_A_CARD = 2_000
+# Adagrad's defaults were found for Tiercel's own models. Adam needs no tuning for others.
+_ADAGRAD_MODELS = ("two_tower", "joint", "dlrm", "dcn")
+_LEARNING_RATES = {"adam": 0.005, "sgd": 0.5}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What every model has. docs/job-file.md explains each key."""
+
     model: str
+    optimizer: str
     embedding_dim: int
     batch_size: int
     epochs: int
@@ -23,9 +31,15 @@ class Settings:
     dropout: float
     averaged_epochs: int  # about how many epochs' weights are averaged into those that are judged and kept
 
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint has to share to be resumed. Released checkpoints do not name their optimizer, Adagrad."""
+        return {key: value for key, value in asdict(self).items() if (key, value) != ("optimizer", "adagrad")}
+
 
 @dataclass(frozen=True)
 class RetrievalSettings(Settings):
+    """A two-tower model's settings."""
+
     temperature: float
     negatives: int
     loss_weights: dict[str, float] = field(default_factory=dict)
@@ -33,6 +47,8 @@ class RetrievalSettings(Settings):
 
 @dataclass(frozen=True)
 class RankingSettings(Settings):
+    """A ranker's settings. Each model reads the layers that it has."""
+
     bottom: list[int]
     top: list[int]
     cross_layers: int
@@ -42,11 +58,15 @@ class RankingSettings(Settings):
 S = TypeVar("S", bound=Settings)
 
 
-def retrieval_settings(section: Retrieval, rows: int, items: int, validated: bool) -> RetrievalSettings:
+def retrieval_settings(
+    section: Retrieval, rows: int, items: int, validated: bool, on_card: bool = False
+) -> RetrievalSettings:
+    """For `rows` training rows and `items` items, with validation rows or without."""
     derived = RetrievalSettings(
         model=section.model,
+        optimizer="adagrad" if section.model in _ADAGRAD_MODELS else "adam",
         embedding_dim=64,
-        batch_size=_batch_size(rows, steps=150, least=64, most=1024),
+        batch_size=_batch_size(rows, most=1024, most_on_a_card=8_192 * on_card),
         epochs=_epochs(rows, budget=4_500_000, most=30 if validated else 5),
         patience=2,
         learning_rate=0.1,
@@ -58,13 +78,17 @@ def retrieval_settings(section: Retrieval, rows: int, items: int, validated: boo
     return _with_choices(derived, section, loss_weights=section.loss_weights.model_dump())
 
 
-def ranking_settings(section: Ranking, schema: Schema, rows: int, validated: bool) -> RankingSettings:
+def ranking_settings(
+    section: Ranking, schema: Schema, rows: int, validated: bool, on_card: bool = False
+) -> RankingSettings:
+    """For `rows` training rows, with validation rows or without."""
     dim = section.embedding_dim or (section.bottom[-1] if section.bottom else 16)
     fields = len(descriptive(schema))
     derived = RankingSettings(
         model=section.model,
+        optimizer="adagrad" if section.model in _ADAGRAD_MODELS else "adam",
         embedding_dim=dim,
-        batch_size=_batch_size(rows, steps=150, least=64, most=4096),
+        batch_size=_batch_size(rows, most=4096, most_on_a_card=65_536 * on_card),
         epochs=_epochs(rows, budget=20_000_000, most=30 if validated else 3),
         patience=3,
         # Every field moves the logit at each step, so with more of them each has to move less.
@@ -81,12 +105,18 @@ def ranking_settings(section: Ranking, schema: Schema, rows: int, validated: boo
 
 def _with_choices(derived: S, section: ModelSection, **settled: Any) -> S:
     chosen = section.model_dump(include=set(vars(derived)), exclude_none=True)
+    if rate := _LEARNING_RATES.get(section.optimizer or derived.optimizer):
+        chosen.setdefault("learning_rate", rate)
     return replace(derived, **{**chosen, **settled})
 
 
-def _batch_size(rows: int, steps: int, least: int, most: int) -> int:
-    """The power of two that gives an epoch about so many steps."""
-    return int(np.clip(2 ** round(np.log2(max(rows / steps, 1))), least, most))
+def _batch_size(rows: int, most: int, most_on_a_card: int) -> int:
+    """The power of two that gives an epoch about 150 steps, from 64 to `most`. A card may go further."""
+
+    def giving(steps: int) -> int:
+        return 2 ** round(float(np.log2(max(rows / steps, 1))))
+
+    return max(64, min(giving(150), most), min(giving(STEPS_ON_A_CARD), most_on_a_card))
 
 
 def _epochs(rows: int, budget: int, most: int) -> int:

@@ -12,15 +12,15 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.errors import InputError
 from tiercel.recommend.caller_columns import row_columns, typed_ids, typed_table, user_columns
-from tiercel.recommend.lookup import similar
+from tiercel.recommend.from_bundle import similar
 from tiercel.recommend.results import (
     RECOMMENDATIONS,
-    audience_of,
-    choice_of,
     first_rows,
     known_nums,
+    options_of,
     ranked,
     recommendation_tables,
+    requested_in,
     score_table,
 )
 
@@ -60,7 +60,7 @@ class Recommender:
         `allow`, only those items do.
         """
         bundle, model = self._bundle, self._bundle.retrieval
-        choice = choice_of(bundle, k, include_seen, exclude, allow)
+        options = options_of(bundle, k, include_seen, exclude, allow)
         if isinstance(users, pd.DataFrame):
             table = typed_table(users, user_columns(bundle, _names(users), _FRAME), _FRAME)
         else:
@@ -68,7 +68,7 @@ class Recommender:
                 {bundle.ids["users"].name: model.users.ids if users is None else typed_ids(users, "users")}
             )
         table = table.filter(first_rows(typed_ids(table[bundle.ids["users"].name], "users")))
-        parts = [part for _, part in recommendation_tables(bundle, *audience_of(bundle, table), choice)]
+        parts = [part for _, part in recommendation_tables(bundle, *requested_in(bundle, table), options)]
         return pa.concat_tables([RECOMMENDATIONS.empty_table(), *parts]).to_pandas()
 
     def score(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -86,10 +86,10 @@ class Recommender:
         self, items: Ids, k: int = 10, *, exclude: Ids | None = None, allow: Ids | None = None
     ) -> pd.DataFrame:
         """Each item's `k` nearest others, as `item_id`, `similar_item_id`, `rank` and `score` (the cosine)."""
-        choice = choice_of(self._bundle, k, None, exclude, allow)
+        options = options_of(self._bundle, k, None, exclude, allow)
         ids = typed_ids(items, "items").unique()
         nums = known_nums(self._bundle.retrieval.items, ids, "item")
-        rows, columns = ranked(self._bundle, *similar(self._bundle, nums, choice))
+        rows, columns = ranked(self._bundle, *similar(self._bundle, nums, options))
         return pa.table([ids.take(rows), *columns], ["item_id", "similar_item_id", "rank", "score"]).to_pandas()
 
     def user_embeddings(self, users: Ids | None = None) -> pd.DataFrame:

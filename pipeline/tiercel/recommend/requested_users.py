@@ -9,34 +9,27 @@ from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import lengths_of, pad_rows, ranges, whole
 from tiercel.errors import InputError
 from tiercel.job.features import Feature
-from tiercel.recommend.scoring import Encoded, overwrite, stored
+from tiercel.recommend.pipeline import Encoded
+from tiercel.recommend.scoring import overwrite, stored
 from tiercel.search.exact import Pairs
 
 RECENT_ITEMS = "recent_items"
 
 
 @dataclass(frozen=True)
-class Audience:
+class RequestedUsers:
+    """The users that a caller asks about."""
+
     nums: np.ndarray  # -1 for a user whom the bundle does not know
     details: pa.Table | None = None  # typed user features and `recent_items`; a null says nothing
 
-    def slice(self, start: int, rows: int) -> "Audience":
-        return Audience(
+    def slice(self, start: int, rows: int) -> "RequestedUsers":
+        return RequestedUsers(
             self.nums[start : start + rows], None if self.details is None else self.details.slice(start, rows)
         )
 
-    def filter(self, kept: np.ndarray) -> "Audience":
-        return Audience(self.nums[kept], None if self.details is None else self.details.filter(pa.array(kept)))
-
-
-def is_as_stored(bundle: Bundle, audience: Audience) -> np.ndarray:
-    """Who is known, with nothing said of them that the bundle does not hold."""
-    same = audience.nums >= 0
-    if audience.details is not None:
-        same &= ~encode_users(bundle, audience)[1]
-    if (recent := recent_pairs(bundle, audience)) is not None:
-        same[recent[0]] = False  # an item that cannot enter the history is still a seen one
-    return same
+    def filter(self, kept: np.ndarray) -> "RequestedUsers":
+        return RequestedUsers(self.nums[kept], None if self.details is None else self.details.filter(pa.array(kept)))
 
 
 def item_lists(bundle: Bundle) -> list[Feature]:
@@ -46,25 +39,26 @@ def item_lists(bundle: Bundle) -> list[Feature]:
     return [feature for feature in lists if feature.role == "history"] or lists
 
 
-def recent_pairs(bundle: Bundle, audience: Audience) -> Pairs | None:
-    if audience.details is None or RECENT_ITEMS not in audience.details.column_names:
+def recent_pairs(bundle: Bundle, requested: RequestedUsers) -> Pairs | None:
+    """The item_nums of each user's recent items, if any were given."""
+    if requested.details is None or RECENT_ITEMS not in requested.details.column_names:
         return None
-    lists = whole(audience.details[RECENT_ITEMS])
+    lists = whole(requested.details[RECENT_ITEMS])
     return np.arange(len(lists)).repeat(lengths_of(lists)), bundle.retrieval.items.nums_of(lists.flatten())
 
 
-def encode_users(bundle: Bundle, audience: Audience) -> tuple[Encoded, np.ndarray]:
+def encode_users(bundle: Bundle, requested: RequestedUsers) -> tuple[Encoded, np.ndarray]:
     """The users' encoded features, and for whom they say more than the bundle does."""
-    encoded = stored(bundle, "users", audience.nums)
-    described = np.zeros(len(audience.nums), bool)
-    if (details := audience.details) is None:
+    encoded = stored(bundle, "users", requested.nums)
+    described = np.zeros(len(requested.nums), bool)
+    if (details := requested.details) is None:
         return encoded, described
     before = {name: values.copy() for name, values in encoded.items()}
     for name in encoded.keys() & set(details.column_names):
         given = whole(details[name]).is_valid().to_numpy(zero_copy_only=False)
         overwrite(bundle, encoded, details, name, given)
         if encoded[name].ndim == 1:
-            described |= given & (audience.nums < 0)  # a value may happen to be encoded as a null is
+            described |= given & (requested.nums < 0)  # a value may happen to be encoded as a null is
     if RECENT_ITEMS in details.column_names:
         _add_recent_items(bundle, encoded, whole(details[RECENT_ITEMS]))
     for name, values in encoded.items():

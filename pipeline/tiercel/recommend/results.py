@@ -11,8 +11,9 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.errors import InputError
 from tiercel.recommend.caller_columns import RESULT_IDS, typed_ids
-from tiercel.recommend.lookup import Choice, recommend_in_parts
-from tiercel.recommend.requested_users import Audience
+from tiercel.recommend.from_bundle import recommend_in_parts
+from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.requested_users import RequestedUsers
 from tiercel.recommend.scoring import score_rows
 from tiercel.values.parsing import id_text
 
@@ -26,19 +27,19 @@ class UnknownIdError(InputError):
     """An id that has to be known is not."""
 
 
-def audience_of(bundle: Bundle, users: pa.Table) -> tuple[pa.Array, Audience]:
-    """The ids, and the audience, of typed columns as `user_columns` names them."""
+def requested_in(bundle: Bundle, users: pa.Table) -> tuple[pa.Array, RequestedUsers]:
+    """The ids and the users in typed columns as `user_columns` names them."""
     id_name = bundle.ids["users"].name
     ids = id_text(users[id_name])
     details = [name for name in users.column_names if name != id_name]
-    return ids, Audience(bundle.retrieval.users.nums_of(ids), users.select(details) if details else None)
+    return ids, RequestedUsers(bundle.retrieval.users.nums_of(ids), users.select(details) if details else None)
 
 
-def choice_of(bundle: Bundle, k: int, include_seen: bool | None, exclude: Any, allow: Any) -> Choice:
+def options_of(bundle: Bundle, k: int, include_seen: bool | None, exclude: Any, allow: Any) -> ListOptions:
     """From lists of item ids, or None."""
     items, lists = bundle.retrieval.items, {"exclude": exclude, "allow": allow}
     nums = (None if ids is None else items.nums_of(typed_ids(ids, where)) for where, ids in lists.items())
-    return Choice(k, include_seen, *nums)
+    return ListOptions(k, include_seen, *nums)
 
 
 def known_nums(entities: Entities, ids: pa.Array, noun: str) -> np.ndarray:
@@ -57,10 +58,10 @@ def first_rows(ids: pa.Array) -> np.ndarray:
 
 
 def recommendation_tables(
-    bundle: Bundle, ids: pa.Array, audience: Audience, choice: Choice
+    bundle: Bundle, ids: pa.Array, requested: RequestedUsers, options: ListOptions
 ) -> Iterator[tuple[int, pa.Table]]:
     """Parts of the result, each with the number of users that it covers."""
-    for start, lists in recommend_in_parts(bundle, audience, choice):
+    for start, lists in recommend_in_parts(bundle, requested, options):
         rows, columns = ranked(bundle, lists.item_nums, lists.scores)
         sources = pa.array(SOURCES).take(lists.personal[rows].astype(np.int8))
         yield len(lists.personal), pa.table([ids.take(rows + start), *columns, sources], schema=RECOMMENDATIONS)

@@ -9,8 +9,7 @@ from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import NULL, UNKNOWN
 from tiercel.job.features import Feature, Owner
-
-Encoded = dict[str, np.ndarray]
+from tiercel.recommend.pipeline import Encoded
 
 
 def score_names(bundle: Bundle) -> dict[str, str]:

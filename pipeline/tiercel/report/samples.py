@@ -6,8 +6,9 @@ import numpy as np
 
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
-from tiercel.recommend.lookup import Choice, recommend
-from tiercel.recommend.requested_users import Audience
+from tiercel.recommend.from_bundle import recommend
+from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.requested_users import RequestedUsers
 
 ITEMS_SHOWN = 6
 ACTIVITY_QUANTILES = (0.95, 0.7, 0.4, 0.1)
@@ -29,7 +30,7 @@ def sample_users(bundle: Bundle) -> list[SampleUser]:
     samples = []
     for num in dict.fromkeys(active[int(q * len(active))] for q in ACTIVITY_QUANTILES if len(active)):
         nums = np.array([num])
-        lists = recommend(bundle, Audience(nums), Choice(ITEMS_SHOWN))
+        lists = recommend(bundle, RequestedUsers(nums), ListOptions(ITEMS_SHOWN))
         history, recommended = _names(items, users.seen(nums)[1][::-1]), _names(items, lists.item_nums[0])
         samples.append(SampleUser(users.ids[num].as_py(), int(activity[num]), history, recommended))
     return samples

@@ -5,13 +5,14 @@ row by row: one user and many users then get the same items with the same scores
 """
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
+
+from tiercel.hardware import usable_cores
 
 BLOCK_ITEMS = 32_768
 BLOCK_SCORES = 1 << 22
@@ -43,6 +44,7 @@ def top_k(
 
 
 def pairs_of(lists: pa.ListArray | pa.ChunkedArray) -> Pairs:
+    """A list of item_nums for each row, as pairs."""
     if isinstance(lists, pa.ChunkedArray):
         lists = lists.combine_chunks()
     lengths = lists.value_lengths().fill_null(0).to_numpy()
@@ -58,6 +60,8 @@ def pairs_among(pairs: Pairs, chosen: np.ndarray) -> Pairs:
 class ExactSearch:
     """`top_k` for many calls on one catalogue. `for_requests` spends a second copy of it on faster single queries."""
 
+    relative_speed = 1  # for deciding how much search an export can afford
+
     def __init__(self, items: np.ndarray, for_requests: bool = False) -> None:
         self._items = np.ascontiguousarray(items, dtype=np.float32)
         self._for_requests = for_requests and self._items.size <= SMALL_CATALOGUE
@@ -67,6 +71,7 @@ class ExactSearch:
     def search(
         self, queries: np.ndarray, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
+        """As `top_k`, with `exclude` as pairs."""
         queries = np.ascontiguousarray(queries, dtype=np.float32)
         rows, nums = exclude or (np.empty(0, np.int32), np.empty(0, np.int32))
         if allowed is not None:
@@ -84,12 +89,15 @@ class ExactSearch:
 
         if len(starts) > 1:
             # A thread for each chunk also spreads the selection over the cores; BLAS alone would spread the product.
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cores, MAX_THREADS)) as pool:
+            with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(usable_cores(), MAX_THREADS)) as pool:
                 list(pool.map(fill, starts))
         elif starts:
             fill(0)
         return _unpack(keys)
+
+    def slack_of(self, queries: np.ndarray) -> np.ndarray:
+        """For each query, twice the most by which rounding can move one of its scores."""
+        return _norms(queries) * self._slack
 
     def best_of(self, queries: np.ndarray, shortlists: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The top k of each query's own distinct item_nums [n, c], where -1 is no item."""
@@ -110,7 +118,7 @@ class ExactSearch:
         groups = math.isqrt(len(scores) * k)
         maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(axis=0)
         maxima.partition(groups - k)
-        threshold = max(maxima[groups - k] - _norms(query)[0] * self._slack, _LOWEST)
+        threshold = max(maxima[groups - k] - self.slack_of(query)[0], _LOWEST)
         found = (scores >= threshold).nonzero()[0]
         exact = _rescore(query, self._items, (np.zeros(len(found), int), found))
         order = (-exact).argsort(kind="stable")[:k]
@@ -130,7 +138,7 @@ class ExactSearch:
 
     def _fill(self, best: np.ndarray, queries: np.ndarray, rows: np.ndarray, nums: np.ndarray) -> None:
         k, total = best.shape[1], len(self._items)
-        slack = _norms(queries) * self._slack
+        slack = self.slack_of(queries)
         blocks = math.ceil(total / max(BLOCK_ITEMS, BLOCK_SCORES // len(queries)))
         for block in range(blocks):
             start, stop = total * block // blocks, total * (block + 1) // blocks

@@ -11,9 +11,10 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.layout import READY_K
 from tiercel.errors import InputError
 from tiercel.recommend.caller_columns import detail_columns, row_columns, typed_ids, typed_table
-from tiercel.recommend.lookup import Choice, Lists, ready_lists, recommend, similar
-from tiercel.recommend.requested_users import RECENT_ITEMS, Audience
-from tiercel.recommend.results import SOURCES, choice_of, known_nums
+from tiercel.recommend.from_bundle import ready_lists, recommend, similar
+from tiercel.recommend.pipeline import ListOptions, Lists
+from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers
+from tiercel.recommend.results import SOURCES, known_nums, options_of
 from tiercel.recommend.scoring import blank, score_names, score_rows, stored
 from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
 
@@ -35,7 +36,7 @@ class Answers:
         bundle = self.bundle
         if bundle.can_recommend:
             if models or bundle.retrieval.ready is None:
-                recommend(bundle, Audience(np.zeros(1, int)), Choice(READY_K + 1))
+                recommend(bundle, RequestedUsers(np.zeros(1, int)), ListOptions(READY_K + 1))
             if models:
                 bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
         if bundle.can_score and (models or not bundle.can_recommend):
@@ -46,8 +47,8 @@ class Answers:
         plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
         if not plain or request.user_id is None or not self.bundle.can_recommend:
             return None
-        num, choice = self._user_nums.get(str(request.user_id)), Choice(request.k, request.include_seen)
-        if num is not None and (lists := ready_lists(self.bundle, np.array([num]), choice)):
+        num, options = self._user_nums.get(str(request.user_id)), ListOptions(request.k, request.include_seen)
+        if num is not None and (lists := ready_lists(self.bundle, np.array([num]), options)):
             return self._recommendations(lists)
         return self.recommend(request) if self._scan_is_quick else None
 
@@ -57,13 +58,13 @@ class Answers:
             raise InputError("Give a `user_id`, or describe a new user by `recent_items` or `features`.")
         num = -1 if request.user_id is None else self._user_nums.get(str(request.user_id))
         nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
-        choice = choice_of(self.bundle, request.k, request.include_seen, request.exclude or None, request.allow)
-        return self._recommendations(recommend(self.bundle, Audience(nums, self._details(request)), choice))
+        options = options_of(self.bundle, request.k, request.include_seen, request.exclude or None, request.allow)
+        return self._recommendations(recommend(self.bundle, RequestedUsers(nums, self._details(request)), options))
 
     def similar(self, request: SimilarRequest) -> dict[str, Any]:
         nums = known_nums(self.bundle.retrieval.items, typed_ids(request.item_id, "item_id"), "item")
-        choice = choice_of(self.bundle, request.k, None, request.exclude, request.allow)
-        item_nums, scores = similar(self.bundle, nums, choice)
+        options = options_of(self.bundle, request.k, None, request.exclude, request.allow)
+        item_nums, scores = similar(self.bundle, nums, options)
         return {"items": self._items(item_nums[0], scores[0])}
 
     def score(self, request: ScoreRequest) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The HTTP routes."""
 
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -15,6 +14,7 @@ from tiercel.recommend.results import UnknownIdError
 from tiercel.serve import messages
 from tiercel.serve.gate import OPEN_ROUTES, Gate
 from tiercel.serve.swapping import LiveBundle
+from tiercel.version import VERSION
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     status: {"model": messages.Problem, "description": meaning}
@@ -30,7 +30,7 @@ _DETAIL_CHARACTERS = 500
 
 def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
     """Each request takes `live.answers` once, so a swap never mixes two bundles in one answer."""
-    app = FastAPI(title="Tiercel", version=version("tiercel"), redoc_url=None)
+    app = FastAPI(title="Tiercel", version=VERSION, redoc_url=None)
     security: dict[str, Any] = {"security": [{"token": []}]} if token else {}
 
     def posted(body: type[messages.Body], answer: type[BaseModel]) -> dict[str, Any]:

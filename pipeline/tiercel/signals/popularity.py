@@ -29,8 +29,8 @@ class Popularity:
         by_period = np.bincount(periods, self._events, PERIODS)
         self._ages = (1 - np.cumsum(by_period) / max(by_period.sum(), 1))[periods]
         self.has_times = np.count_nonzero(by_period) > 1
-        self.counts = self._total(self._choices)
-        self._lately: dict[float, np.ndarray] = {}  # every blend and every part of an audience asks again
+        self.counts, self._overall = self._total(self._choices), self._total(self._events)
+        self._lately: dict[float, np.ndarray] = {}  # every blend asks again
 
     def lately(self, half_life: float) -> np.ndarray:
         """Counts in which an event's weight halves with each `half_life` of age."""
@@ -52,7 +52,7 @@ class Popularity:
 
     def baselines(self) -> dict[str, np.ndarray]:
         """The scores of the lists that a model has to beat."""
-        overall = self._total(self._events)
+        overall = self._overall
         if not self.has_times:
             return {"popularity": overall}
         tie_break = overall / (overall.max() + 1)
@@ -64,7 +64,7 @@ class Popularity:
     def fallbacks(self, half_life: float) -> dict[str, np.ndarray]:
         """The scores of the lists that can serve a user of whom nothing is known."""
         current = {"current_popularity": self.current_shares(half_life)} if self.has_times else {}
-        return {"popularity": self._total(self._events), **current}
+        return {"popularity": self._overall, **current}
 
     def _total(self, weights: np.ndarray) -> np.ndarray:
         return np.bincount(self._nums, weights, self._items)

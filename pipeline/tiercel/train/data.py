@@ -1,7 +1,6 @@
 """Processed data as training reads it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -15,11 +14,12 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.evaluate.ranking_metrics import RegressionMetrics, merged
-from tiercel.frameworks.tensorflow.layers.embeddings import vocabulary_of, vocabulary_sizes
-from tiercel.frameworks.tensorflow.layers.heads import Target
-from tiercel.frameworks.tensorflow.loader import Loader, open_dataset
+from tiercel.job.schema import Label
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.loader.blocks import parquet_files
+from tiercel.loader.scheduled import ScheduledLoader, open_dataset
+from tiercel.models.columns import vocabulary_of, vocabulary_sizes
+from tiercel.models.targets import Target
 from tiercel.store.processed import Processed
 from tiercel.train.session import Session
 
@@ -27,23 +27,33 @@ SCAN_ROWS = 16_384
 
 
 class TrainingData:
-    def __init__(self, session: Session, view: Processed) -> None:
-        self._session, self.view = session, view
+    """A processed folder, as one worker sees it."""
+
+    def __init__(self, session: Session, view: Processed, labels: Sequence[Label]) -> None:
+        self._session, self.view, self._labels = session, view, labels
         self._datasets: dict[str, Dataset] = {}
         self.schema = self._dataset("train").schema
 
     def has(self, split: str) -> bool:
+        """Whether the split has rows."""
         return self.view.split(split).is_dir()
 
     def has_column(self, name: str) -> bool:
+        """Whether the parts have this column, in the schema or not."""
         return name in pq.read_schema(parquet_files(self.view.split("train"))[0]).names
 
     def id_of(self, tag: Tags) -> str | None:
+        """The name of the column with this tag."""
         return next(iter(self.schema.select_by_tag(tag).column_names), None)
 
     @cached_property
     def encoder(self) -> Encoder:
+        """What encodes raw values as the parts have them."""
         return Encoder.load(self.view.encoding)
+
+    def nulls(self, names: Sequence[str]) -> Batch:
+        """One row in which these features are null, encoded."""
+        return self.encoder.encode(pa.table({name: pa.nulls(1) for name in names}))
 
     @cached_property
     def catalogue(self) -> Batch:
@@ -52,7 +62,8 @@ class TrainingData:
 
     @cached_property
     def targets(self) -> list[Target]:
-        labels = self._session.job.events.label
+        """The labels, with their moments over the training rows."""
+        labels = self._labels
         moments = [RegressionMetrics() for _ in labels]
         for batch in self.scan("train", [label.output for label in labels]):
             for label, state in zip(labels, moments, strict=True):
@@ -74,7 +85,10 @@ class TrainingData:
                 counts[vocabulary_of(column)][codes] += uses * (codes > UNKNOWN)
         return np.sum(self._session.workers.gather(np.concatenate([np.zeros(0, np.float32), *counts.values()])), axis=0)
 
-    def training_loader(self, columns: Schema, batch_size: int, where: Mapping[str, int] | None = None) -> Loader:
+    def training_loader(
+        self, columns: Schema, batch_size: int, where: Mapping[str, int] | None = None
+    ) -> ScheduledLoader:
+        """Shuffled batches of the training rows whose columns equal `where`."""
         size = self._session.workers.size
         if batch_size < size:
             raise InputError(f"`batch_size` is global, and {batch_size} rows cannot go round {size} workers. Raise it.")
@@ -95,12 +109,14 @@ class TrainingData:
         """Some training rows: the same on every worker, and for any number of workers."""
         workers, batch = self._session.workers, None
         if workers.leads:
-            loader = Loader(self._dataset("train"), rows, seed=self._session.job.seed, schema=columns, global_size=1)
-            with closing(loader.arrays()) as batches:
-                batch = {name: values.copy() for name, values in next(batches).items()}
+            dataset, seed = self._dataset("train"), self._session.seed
+            batch = self._session.framework.loader(
+                dataset, rows, seed=seed, schema=columns, global_size=1
+            ).first_batch()
         return workers.broadcast(batch)
 
     def rows(self, split: str) -> int:
+        """How many rows the split has."""
         return sum(pq.read_metadata(file).num_rows for file in parquet_files(self.view.split(split)))
 
     def _loader(
@@ -110,9 +126,9 @@ class TrainingData:
         batch_size: int,
         shuffle: bool = False,
         where: Mapping[str, int] | None = None,
-    ) -> Loader:
-        workers, seed = self._session.workers, self._session.job.seed
-        return Loader(
+    ) -> ScheduledLoader:
+        workers, seed = self._session.workers, self._session.seed
+        return self._session.framework.loader(
             self._dataset(split),
             batch_size,
             shuffle,

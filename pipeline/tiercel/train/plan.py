@@ -1,4 +1,4 @@
-"""What a training run has to do, settled before TensorFlow is imported."""
+"""What a training run has to do, settled before a framework is imported."""
 
 import json
 from contextlib import suppress
@@ -9,6 +9,7 @@ from tiercel.bundle import layout
 from tiercel.errors import InputError
 from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
+from tiercel.models.registry import source_digest
 from tiercel.store.manifest import checksums, make_key, read_manifest
 from tiercel.store.processed import Processed
 from tiercel.store.run_folder import RunFolder
@@ -16,6 +17,8 @@ from tiercel.store.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class Plan:
+    """The leader makes it, and sends it to every worker."""
+
     data_key: str
     bundle_key: str
     rows: dict[str, int]
@@ -24,7 +27,8 @@ class Plan:
     retraining: bool  # only the number of workers differs from the finished run
 
 
-def plan_training(job: Job, run: RunFolder, workers: int) -> Plan:
+def plan_training(job: Job, run: RunFolder, workers: int, framework: str) -> Plan:
+    """Checks that the processed data fits the job, and whether the bundle is up to date."""
     processed = _fresh_manifest(job, run)
     if job.retrieval and job.retrieval.index == "faiss":
         from tiercel.search.faiss_index import import_faiss
@@ -38,7 +42,10 @@ def plan_training(job: Job, run: RunFolder, workers: int) -> Plan:
             raise InputError(f"`warm_start` is {run.bundle}, which this run would replace. Use another --run-dir.")
         earlier = BundleFiles(Path(job.training.warm_start)).fingerprint
     include_seen = job.retrieval is not None and job.retrieval.include_seen
-    data_key = make_key(processed["key"], job.seed, earlier, include_seen, job.training.mixed_precision)
+    sources = [source_digest(section.model, framework) for section in (job.retrieval, job.ranking) if section]
+    # The first release had only TensorFlow and built-in models. For those, the key is as it was then.
+    later = [part for part in (framework, *sources) if part not in ("tensorflow", None)]
+    data_key = make_key(processed["key"], job.seed, earlier, include_seen, job.training.mixed_precision, *later)
     job_key = make_key(data_key, job.model_dump(mode="json", include={"retrieval", "ranking"}))
     bundle_key = f"{job_key}-{workers}"
     bundle = read_manifest(run.bundle, layout.KIND, layout.VERSION) or {"key": ""}

@@ -1,30 +1,36 @@
 """What every part of one training run shares."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from tiercel.frameworks.interface import Framework
 from tiercel.frameworks.workers import Workers
-from tiercel.job.schema import Job
 from tiercel.progress import say
-from tiercel.store.run_folder import RunFolder
+from tiercel.train.loop.warm_start import EarlierModel
 from tiercel.train.watchdog.heartbeat import Heartbeat
-
-if TYPE_CHECKING:
-    from tiercel.train.loop.warm_start import EarlierModel
 
 
 @dataclass
 class Session:
-    job: Job
-    run: RunFolder
-    workers: Workers = field(default_factory=Workers)
+    """One worker's view of a run."""
+
+    framework: Framework
+    checkpoints: Path
+    seed: int = 0
+    checkpoint_seconds: float = float("inf")
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
-    data_key: str = ""  # stands for the processed data, the seed and any warm start
+    data_key: str = ""  # stands for the processed data, the seed, the framework and any warm start
     retraining: bool = False  # the job was finished before, by another number of workers
-    earlier: "EarlierModel | None" = None
+    earlier: EarlierModel | None = None
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def workers(self) -> Workers:
+        """The group that this worker belongs to."""
+        return self.framework.workers
+
     def warn(self, text: str) -> None:
+        """Say it now, and keep it for the report."""
         if text not in self.warnings:
             self.warnings.append(text)
             say(f"warning: {text}")

@@ -8,83 +8,113 @@ from pathlib import Path
 from typing import Any
 
 from tiercel import progress
+from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import write_bundle
+from tiercel.frameworks.interface import Framework
+from tiercel.job.features import features_of
+from tiercel.job.schema import Job
+from tiercel.recommend.from_bundle import store_ready_lists
 from tiercel.report.writing import write_report
 from tiercel.store.processed import SPLITS, Processed
 from tiercel.store.publishing import publish_file, publish_folder
+from tiercel.store.run_folder import RunFolder
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.warm_start import EarlierModel, save_weights
 from tiercel.train.plan import Plan
 from tiercel.train.session import Session
 from tiercel.train.summary import shortfalls, summary_lines
-from tiercel.train.tasks.ranking import LabelModel, fit_ranker, train_ranker
+from tiercel.train.tasks.ranking import LabelModel, RankingTask
 from tiercel.train.tasks.retrieval import RetrievalTask
+from tiercel.train.tasks.retriever import EventFacts
 from tiercel.train.tensorboard import write_curves
+from tiercel.train.watchdog.heartbeat import Heartbeat
 
 
-def train(session: Session, plan: Plan) -> None:
+def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat: Heartbeat) -> None:
     """Every worker runs this; only the leader writes. The caller holds the run folder's lock."""
-    job, run, workers = session.job, session.run, session.workers
-    session.data_key, session.retraining = plan.data_key, plan.retraining
-    if job.training.warm_start and workers.leads:
-        session.earlier = EarlierModel(Path(job.training.warm_start))
+    workers, options = framework.workers, job.training
+    earlier = EarlierModel(Path(options.warm_start)) if options.warm_start and workers.leads else None
+    session = Session(
+        framework,
+        run.checkpoints,
+        job.seed,
+        options.checkpoint_seconds,
+        heartbeat,
+        plan.data_key,
+        plan.retraining,
+        earlier,
+    )
+    device = framework.card.name if framework.card else "cpu"
     seconds = {"preprocess": plan.preprocess_seconds}
-    metrics: dict[str, Any] = {"rows": plan.rows, "workers": workers.size, "seconds": seconds}
-    data = TrainingData(session, Processed(run.processed))
-    task = RetrievalTask(session, data) if job.retrieval else None
-    joint = job.retrieval is not None and job.retrieval.model == "joint" and job.ranking is None
+    metrics = {"rows": plan.rows, "workers": workers.size, "framework": framework.name, "device": device}
+    if framework.card:
+        progress.say(f"Training in {framework.name} on {device}")
 
-    retriever = ranker = None
-    if task:
-        with _timed(seconds, "retrieval"):
-            retriever = task.train()
-        if joint:
-            ranker = LabelModel(session, data, retriever.learner)
-            metrics["ranking"] = {key: task.results[key] for key in ("model", "rows_per_second")}
-    if job.ranking:
-        with _timed(seconds, "ranking"):
-            ranker, ranker_settings, metrics["ranking"] = train_ranker(session, data)
-
-    with _timed(seconds, "evaluation"):
-        if ranker:
-            metrics["ranking"] |= {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
-        if task and retriever:
-            choices = task.choose(retriever, ranker)
-            task.evaluate(retriever, choices, ranker)
-            metrics["retrieval"] = task.results
-
+    data = TrainingData(session, Processed(run.processed), job.events.label)
+    retrieval = RetrievalTask(session, data, job.retrieval, _facts_of(job)) if job.retrieval else None
+    ranking = RankingTask(session, data, job.ranking) if job.ranking else None
+    results = _train_and_judge(session, data, retrieval, ranking, seconds)
     if job.refit:
         with _timed(seconds, "refit"):
-            retriever = ranker = None
-            data = TrainingData(session, data.view.refit)
-            if task:
-                retriever = task.refit(data, choices)
-                ranker = LabelModel(session, data, retriever.learner) if joint else None
-            if job.ranking:
-                ranker, _ = fit_ranker(session, "ranking-refit", data, ranker_settings)
+            data = TrainingData(session, data.view.refit, job.events.label)
+            for task in filter(None, (retrieval, ranking)):
+                task.refit(data)
 
-    session.heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
+    heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
     if workers.leads:
-        metrics["warnings"] = [*session.warnings, *shortfalls(metrics)]
+        metrics |= {"seconds": seconds, **results, "warnings": [*session.warnings, *shortfalls(results)]}
         with publish_folder(run.bundle) as bundle:
-            export = None
-            if task and retriever:
-                now = task.popularity(len(SPLITS))
-                export = retriever.export(bundle, choices.blend, now, choices.fallback, choices.rerank_weight)
-                save_weights(bundle, "retrieval", retriever.learner)
-            if ranker:
+            export = retrieval.export(bundle) if retrieval else None
+            if ranker := _ranker(session, data, retrieval, ranking):
                 ranker.export(bundle)
-            if ranker and not joint:
-                save_weights(bundle, "ranking", ranker.learner)
-            session.heartbeat.beat()
+            for section, task in (("retrieval", retrieval), ("ranking", ranking)):
+                if task:
+                    save_weights(bundle, section, task.learner)
+            heartbeat.beat()
             write_bundle(bundle, job=job, view=data.view.root, key=plan.bundle_key, metrics=metrics, retrieval=export)
-        _publish_results(session, {**metrics, "key": plan.bundle_key})
+            if export:
+                store_ready_lists(Bundle(bundle, search=framework.search))
+        heartbeat.enter("writing the report", patient=True)
+        _publish_results(run, {**metrics, "key": plan.bundle_key})
     workers.gather(None)
 
 
-def _publish_results(session: Session, metrics: Mapping[str, Any]) -> None:
-    run = session.run
-    session.heartbeat.enter("writing the report", patient=True)
+def _train_and_judge(
+    session: Session,
+    data: TrainingData,
+    retrieval: RetrievalTask | None,
+    ranking: RankingTask | None,
+    seconds: dict[str, float],
+) -> dict[str, Any]:
+    """The `retrieval` and `ranking` sections of metrics.json."""
+    results = {}
+    for section, task in (("retrieval", retrieval), ("ranking", ranking)):
+        if task:
+            with _timed(seconds, section):
+                results[section] = task.train()
+    with _timed(seconds, "evaluation"):
+        if ranker := _ranker(session, data, retrieval, ranking):
+            learnt = results.get("ranking") or {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
+            results["ranking"] = learnt | {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
+        if retrieval:
+            results["retrieval"] |= retrieval.choose_and_evaluate(ranker)
+    return results
+
+
+def _ranker(
+    session: Session, data: TrainingData, retrieval: RetrievalTask | None, ranking: RankingTask | None
+) -> LabelModel | None:
+    """The job's ranker or, without one, a joint model's label head."""
+    task = ranking or retrieval
+    return LabelModel(session, data, task.learner) if task and task.learner.problem.targets else None
+
+
+def _facts_of(job: Job) -> EventFacts:
+    history = next((feature.name for feature in features_of(job) if feature.role == "history"), None)
+    return EventFacts(job.events.time is not None, history, job.positive_label.output if job.positive_label else None)
+
+
+def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:
     write_curves(run.tensorboard, metrics)
     with publish_file(run.metrics) as staging:
         staging.write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n")

@@ -1,70 +1,69 @@
-"""Gives a worker its device and its share of the cores, and then imports TensorFlow and Merlin, quietly."""
+"""Imports TensorFlow quietly, on the card that the worker has claimed if it can use that card."""
 
+import ctypes
 import logging
 import os
 import platform
-import warnings
-from collections.abc import MutableMapping
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
 
-from tiercel.errors import InputError
-from tiercel.frameworks.workers import Workers
+from tiercel.hardware import Card
 from tiercel.progress import say
 
-
-def claim_device(environment: MutableMapping[str, str], device: str, workers: Workers, cards: int, cores: int) -> None:
-    """Set what TensorFlow reads as it starts. `cards` counts the host's GPUs."""
-    listed = environment.get("CUDA_VISIBLE_DEVICES")
-    visible = [str(card) for card in range(cards)] if listed is None else listed.split(",")
-    visible = [card.strip() for card in visible if card.strip() not in ("", "-1")] if cards else []
-    if device == "gpu" and not visible:
-        raise InputError(
-            "--device gpu was asked for, but no GPU is visible. See `tiercel doctor`, or use --device cpu."
-        )
-    if device == "cpu" or not visible:
-        environment["CUDA_VISIBLE_DEVICES"] = ""
-        if workers.local_size > 1:
-            threads = str(max(1, cores // workers.local_size))
-            for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
-                environment.setdefault(name, threads)
-        return
-    # A single visible card is one that the launcher has already picked for this rank.
-    if len(visible) > 1 and workers.local_size > len(visible):
-        raise InputError(f"{workers.local_size} workers on this host have {len(visible)} GPUs. Start one for each.")
-    environment["CUDA_VISIBLE_DEVICES"] = visible[workers.local_rank % len(visible)]
-    environment.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    environment.setdefault("TF_GPU_ALLOCATOR", "cuda_malloc_async")
+# TensorFlow 2.12 has kernels for compute capabilities below 9. On 9 the driver compiles them, and from 10 on it cannot.
+COMPILES_FROM, FAILS_FROM = (9, 0), (10, 0)
+COMPILING_SECONDS = 3600.0
+USE_TORCH = "Use PyTorch: `make train FRAMEWORK=torch`."
+# CUDA 11 as the `gpu` extra installs it, with each library after those that it needs.
+_CUDA_LIBRARIES = (
+    "cuda_runtime/lib/libcudart.so.11.0",
+    "cublas/lib/libcublasLt.so.11",
+    "cublas/lib/libcublas.so.11",
+    "cufft/lib/libcufft.so.10",
+    "curand/lib/libcurand.so.10",
+    "cusparse/lib/libcusparse.so.11",
+    "cusolver/lib/libcusolver.so.11",
+    "cudnn/lib/libcudnn.so.8",
+    "nccl/lib/libnccl.so.2",
+)
 
 
-def start_tensorflow(device: str, workers: Workers, mixed_precision: bool) -> None:
-    cards = _count_cards()
-    claim_device(os.environ, device, workers, cards, os.cpu_count() or 1)
+def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | None:
+    """Returns why the card cannot be used, if it cannot."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     use_fast_cpu_kernels()
-    for noise in (
-        ".* dtype mappings did not load",
-        "Initializing an NVTabular Dataset in CPU mode",
-        "Converting sparse",
-    ):
-        warnings.filterwarnings("ignore", noise)
-    warnings.filterwarnings("ignore", module="merlin|keras|horovod|dask")
+    caveat = card_caveat(card) if card else None
+    too_new = card is not None and card.capability >= FAILS_FROM
+    if too_new:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif card:
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        os.environ.setdefault("TF_GPU_ALLOCATOR", "cuda_malloc_async")
+        load_cuda_libraries()
+        if caveat:
+            os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 << 30))  # The driver then keeps what it compiles.
+            say(f"warning: {caveat}")
+            allow_seconds(COMPILING_SECONDS)
     import tensorflow as tf
 
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    # Listing logical devices starts the runtime, so that Merlin's import can no longer cap the card at half its memory.
-    on_gpu = bool(tf.config.list_logical_devices("GPU"))
-    if os.environ["CUDA_VISIBLE_DEVICES"] and not on_gpu:
-        if device == "gpu":
-            raise InputError("TensorFlow cannot use the GPU. See `tiercel doctor`, or use --device cpu.")
-        say("warning: TensorFlow cannot use the GPU, so training runs on the CPU. See `tiercel doctor`.")
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    # This rewrite would turn sums of a fixed order back into ones whose rounding varies from run to run.
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
-    if mixed_precision and on_gpu:
-        tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})
-    elif mixed_precision:
-        say("warning: `mixed_precision` needs a GPU, so training runs in float32.")
-    workers.connect()
+    if too_new:
+        return caveat
+    if card and not tf.config.list_logical_devices("GPU"):
+        return "TensorFlow cannot use the GPU without CUDA 11: run `pip install '.[gpu]'`, and see `tiercel doctor`."
+    return None
+
+
+def card_caveat(card: Card) -> str | None:
+    """What a user has to know before TensorFlow 2.12 runs on this card."""
+    if card.capability >= FAILS_FROM:
+        return f"TensorFlow 2.12's kernels cannot run on the {card.name}. {USE_TORCH}"
+    if card.capability >= COMPILES_FROM:
+        return f"TensorFlow 2.12 has no kernels for the {card.name}; compiling them can take 30 minutes. {USE_TORCH}"
+    return None
 
 
 def use_fast_cpu_kernels() -> None:
@@ -73,11 +72,15 @@ def use_fast_cpu_kernels() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
-def _count_cards() -> int:
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-        return pynvml.nvmlDeviceGetCount()
-    except pynvml.NVMLError:
-        return 0
+def load_cuda_libraries() -> list[Path]:
+    """TensorFlow asks for these by name and does not look among Python's packages, but finds them once loaded."""
+    spec = find_spec("nvidia")
+    roots = [Path(root) for root in spec.submodule_search_locations or ()] if spec else []
+    loaded = []
+    for path in (root / library for library in _CUDA_LIBRARIES for root in roots):
+        with suppress(OSError):
+            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+            loaded.append(path)
+    for compiler in (root / "cuda_nvcc" for root in roots if loaded and (root / "cuda_nvcc/nvvm").is_dir()):
+        os.environ.setdefault("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={compiler}")
+    return loaded

@@ -1,59 +1,247 @@
-"""What the training loop needs from any model."""
+"""Any Keras model with its loss, for ranking or for retrieval."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
-import merlin.models.tf as mm
+import numpy as np
 import tensorflow as tf
-from merlin.schema import Schema, Tags
+from merlin.schema import Schema
 
+from tiercel.encoding.vocabulary import UNKNOWN
+from tiercel.errors import InputError
+from tiercel.frameworks.interface import EmbeddingRows, HistoryTerm, Learner, NetworkName, Weight
+from tiercel.frameworks.tensorflow.export import export_model
 from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable
-from tiercel.frameworks.tensorflow.randomness import Noise
+from tiercel.frameworks.tensorflow.layers.sums import added
+from tiercel.frameworks.tensorflow.losses import label_loss, predictions, sampled_softmax_loss
+from tiercel.frameworks.tensorflow.randomness import RandomSource
+from tiercel.loader.arrays import Batch
+from tiercel.models.columns import holds_codes, row_shape, sample_rows, vocabulary_sizes
+from tiercel.models.problems import FILLER_LOG_Q, RetrievalProblem
+from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
+from tiercel.models.targets import outputs_by_label
 
 Tensors = Mapping[str, tf.Tensor]
+# Inside a graph: every worker's rows, in rank order. Calls in one step must depend on each other.
 Concat = Callable[[tf.Tensor, str], tf.Tensor]
 
+CANDIDATE_MULTIPLE = 32
 
-class Learner(ABC):
-    """A Merlin model and its loss. `features` is what the model takes; `inputs` is what the loss reads."""
 
-    model: mm.Model
-    table: EmbeddingTable
-    features: Schema
-    inputs: Schema
-    dense_damping: float  # where the dense weights' accumulators start, for each row of a batch
-    look_ups: int  # in the table, a step: with one, the gradient's ids are already distinct
+class KerasWeight(Weight):
+    """A `tf.Variable`."""
+
+    def __init__(self, variable: tf.Variable) -> None:
+        self.variable, self.name, self.shape = variable, variable.name, tuple(variable.shape)
+
+    def read(self) -> np.ndarray:
+        return np.asarray(self.variable.value())
+
+    def assign(self, values: np.ndarray) -> None:
+        self.variable.assign(values)
+
+    def is_finite(self) -> bool:
+        return bool(tf.math.is_finite(tf.reduce_sum(self.variable)))
+
+
+class KerasLearner(Learner):
+    """`code_type` is the integer type in which the model gets codes."""
+
+    def __init__(self, problem: Any, code_type: tf.DType) -> None:
+        self.problem, self.code_type = problem, code_type
+        self.name = name = problem.settings.model
+        schema = problem.features + problem.labels
+        self.model = build_model(name, "tensorflow", schema, settings=problem.settings, problem=problem)
+        if not isinstance(self.model, tf.keras.layers.Layer):
+            raise InputError(
+                f"{name} should return a Keras model, got a {type(self.model).__name__}. "
+                "For a torch module, set `training.framework: torch`."
+            )
+        self._graphs: dict[str, Any] = {}
+        self._first_call({name: tf.constant(rows) for name, rows in sample_rows(problem.features, 2).items()})
+        self._collect_weights()
 
     @abstractmethod
-    def loss(self, batch: Tensors, noise: Noise, concat: Concat) -> tf.Tensor:
-        """Summed over this worker's rows, so that workers' gradients add up. `concat` joins all workers' rows."""
+    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
+        """Summed over this worker's rows, so that workers' gradients add up."""
+
+    def run(self, network: NetworkName, features: Batch) -> Batch:
+        specs = signature(self.inputs_of(network))
+        if network not in self._graphs:
+            self._graphs[network] = tf.function(self._network(network), input_signature=[specs], autograph=False)
+        outputs = self._graphs[network]({name: features[name] for name in specs})
+        return {name: values.numpy() for name, values in outputs.items()}
+
+    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+        function = self._network(network)
+        if network == "query":
+            function = _whole_vector(function, self.problem.settings.temperature, history)  # type: ignore[attr-defined]
+        export_model(
+            folder, function, signature(self.inputs_of(network)), self.outputs_of(network), self.model.variables
+        )
 
     @abstractmethod
-    def predict(self, features: Tensors) -> dict[str, tf.Tensor]:
-        """Each label's probability or value, [rows]."""
+    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
+        """The function from a network's inputs to its outputs."""
 
-    @property
-    def dense_variables(self) -> list[tf.Variable]:
-        return [variable for variable in self.model.trainable_variables if variable is not self.table.rows]
+    @abstractmethod
+    def _first_call(self, features: Tensors) -> None:
+        """Keras makes a layer's weights on its first call."""
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self.table.rows, *self.dense_variables]
+    def _call(self, layer: Any, batch: Tensors, columns: Schema, random: RandomSource | None = None) -> Any:
+        """With `random`, as in training. A layer that takes it hides ids by itself."""
+        features = {c.name: tf.cast(batch[c.name], self.code_type if holds_codes(c) else tf.float32) for c in columns}
+        if takes(layer.call, "random"):
+            return layer(features, random=random)
+        for name in (c.name for c in columns if random and holds_codes(c) and not c.is_list):
+            hidden = random.chance(features[name][:, None], self.problem.unknown_rates[name])[:, 0]  # type: ignore[union-attr]
+            features[name] = tf.where(hidden, tf.cast(UNKNOWN, self.code_type), features[name])
+        return layer(features, training=random is not None)
+
+    def _by_label(self, outputs: Any) -> list[tf.Tensor]:
+        """[rows] for each label. Keras keeps the logits of a last sigmoid, as its own losses use them."""
+        outputs = tf.nest.map_structure(lambda output: getattr(output, "_keras_logits", output), outputs)
+        return [tf.reshape(output, [-1]) for output in outputs_by_label(outputs, self.problem.targets, self.name)]
+
+    def _penalties(self, rows: tf.Tensor) -> list[tf.Tensor]:
+        """Keras adds a model's `losses` to a mean over rows, and the loss here is a sum."""
+        return [penalty * tf.cast(tf.size(rows), tf.float32) for penalty in self.model.losses]
+
+    def _collect_weights(self) -> None:
+        layers = [self.model, *self.model.submodules]
+        tables = [layer for layer in layers if isinstance(layer, EmbeddingTable)]
+        trained = _distinct([*(table.rows for table in tables), *self.model.trainable_variables])
+        of_metrics = {id(v) for layer in layers if isinstance(layer, tf.keras.metrics.Metric) for v in layer.variables}
+        others = [v for v in self.model.non_trainable_variables if v.dtype.is_floating and id(v) not in of_metrics]
+        if not trained:
+            raise InputError(f"{self.name} has no trainable weights. Keep its layers as attributes of the model.")
+        self.trained, self.statistics = trained, [KerasWeight(variable) for variable in _distinct(others)]
+        self.weights = [*map(KerasWeight, trained), *self.statistics]
+
+        positions = {id(variable): position for position, variable in enumerate(trained)}
+        self.embeddings = [
+            EmbeddingRows(positions[id(table.rows)], name, rows.start, rows.stop)
+            for table in tables
+            for name, rows in table.rows_by_vocabulary().items()
+        ]
+        sizes = vocabulary_sizes(self.problem.features)
+        for layer in (layer for layer in layers if isinstance(layer, tf.keras.layers.Embedding) and layer.built):
+            name = vocabulary_of_embedding(layer.embeddings.name, layer.input_dim, sizes)
+            if name is not None and id(layer.embeddings) in positions:
+                self.embeddings.append(EmbeddingRows(positions[id(layer.embeddings)], name, 0, layer.input_dim))
 
 
-def signature(schema: Schema) -> dict[str, tf.TensorSpec]:
-    specs = {}
-    for column in schema:
-        is_code = Tags.CATEGORICAL in column.tags and Tags.TARGET not in column.tags
-        shape = [None, column.shape.dims[1].max] if column.is_list else [None]
-        specs[column.name] = tf.TensorSpec(shape, tf.int32 if is_code else tf.float32)
-    return specs
+class RankingLearner(KerasLearner):
+    """The model maps features to an output for each label."""
+
+    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
+        outputs = self._by_label(self._call(self.model, batch, self.problem.features, random))
+        prior = getattr(self.model, "prior_loss", None)
+        penalties = self._penalties(outputs[0]) if prior is None else prior()
+        return added([label_loss(self.problem.targets, outputs, batch), *penalties])
+
+    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
+        def ranker(features: Tensors) -> Tensors:
+            outputs = self._by_label(self._call(self.model, features, self.problem.features))
+            return predictions(self.problem.targets, outputs)
+
+        return ranker
+
+    def _first_call(self, features: Tensors) -> None:
+        self._network("ranker")(features)
 
 
-def sample_batch(schema: Schema) -> dict[str, tf.Tensor]:
-    """Keras makes a model's weights on its first call."""
-    return {name: tf.ones([2, *spec.shape[1:]], spec.dtype) for name, spec in signature(schema).items()}
+class RetrievalLearner(KerasLearner):
+    """The model has a `query_encoder` and a `candidate_encoder` and, if it is joint, a `label_head`."""
+
+    problem: RetrievalProblem
+
+    def __init__(self, problem: RetrievalProblem, code_type: tf.DType) -> None:
+        super().__init__(problem, code_type)
+
+        def kept(values: np.ndarray) -> tf.Variable:
+            """A variable stays on the card, where a constant may be uploaded for every step."""
+            return tf.Variable(tf.cast(values, code_type if values.dtype.kind == "i" else tf.float32), trainable=False)
+
+        self._catalogue = {name: kept(values) for name, values in problem.catalogue.items()}
+        self._nums_by_code, self._trained_items = kept(problem.nums_by_code), kept(problem.trained_items)
+        self._log_q = kept(problem.log_q)
+
+    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
+        problem, queries = self.problem, self._queries(batch, random)
+        item_nums = tf.gather(self._nums_by_code, batch[problem.item_id])
+        if problem.positive is None:
+            return added([self._retrieval_loss(queries, item_nums, random, concat), *self._penalties(item_nums)])
+        liked = tf.where(batch[problem.positive.name] > 0)[:, 0]
+        retrieval = self._retrieval_loss(tf.gather(queries, liked), tf.gather(item_nums, liked), random, concat)
+        outputs = self._by_label(self.model.label_head([queries, self._items(batch, random)]))
+        weights = problem.settings.loss_weights
+        return weights["retrieval"] * retrieval + weights["label"] * label_loss(problem.targets, outputs, batch)
+
+    def _retrieval_loss(
+        self, queries: tf.Tensor, item_nums: tf.Tensor, random: RandomSource, concat: Concat | None
+    ) -> tf.Tensor:
+        """Candidates are the global batch's items and a uniform sample. Workers swap only item numbers for that."""
+        settings, known = self.problem.settings, self._trained_items
+        sampled = tf.gather(known, random.integers(settings.negatives, known.shape[0]))
+        everyones = concat(item_nums, "item_nums") if concat else item_nums
+        nums, places = tf.unique(tf.concat([everyones, sampled, item_nums], 0), self.code_type)
+        chosen = places[tf.size(everyones) + tf.size(sampled) :]
+        # Fillers that no row can choose round the count up, since the CPU's kernels are compiled for each shape.
+        fillers = [[0, CANDIDATE_MULTIPLE - tf.size(nums) % CANDIDATE_MULTIPLE]]
+        log_q = tf.pad(tf.gather(self._log_q, nums), fillers, constant_values=FILLER_LOG_Q)
+        nums = tf.pad(nums, fillers)
+        features = {name: tf.gather(column, nums) for name, column in self._catalogue.items()}
+        candidates = self._items(features, random.for_shared_rows(tf.size(nums)))
+        return tf.reduce_sum(sampled_softmax_loss(queries, candidates, chosen, log_q, settings.temperature))
+
+    def _queries(self, features: Tensors, random: RandomSource | None = None) -> tf.Tensor:
+        vectors = self._call(self.model.query_encoder, features, self.problem.user_features, random)
+        return tf.math.l2_normalize(vectors, -1)
+
+    def _items(self, features: Tensors, random: RandomSource | None = None) -> tf.Tensor:
+        vectors = self._call(self.model.candidate_encoder, features, self.problem.item_features, random)
+        return tf.math.l2_normalize(vectors, -1)
+
+    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
+        def ranker(features: Tensors) -> Tensors:
+            outputs = self.model.label_head([self._queries(features), self._items(features)])
+            return predictions(self.problem.targets, self._by_label(outputs))
+
+        tower = self._queries if network == "query" else self._items
+        return ranker if network == "ranker" else lambda features: {"vector": tower(features)}
+
+    def _first_call(self, features: Tensors) -> None:
+        self.problem.check_towers(self.model)
+        queries, items = self._queries(features), self._items(features)
+        self.problem.check_vectors(tuple(queries.shape), tuple(items.shape))
+        if self.problem.targets:
+            self.model.label_head([queries, items])
 
 
-def only(batch: Tensors, schema: Schema) -> dict[str, tf.Tensor]:
-    return {name: batch[name] for name in schema.column_names}
+def signature(schema: Schema, code_type: tf.DType = tf.int32) -> dict[str, tf.TensorSpec]:
+    """Each column's shape and type, for any number of rows."""
+    return {
+        column.name: tf.TensorSpec([None, *row_shape(column)], code_type if holds_codes(column) else tf.float32)
+        for column in schema
+    }
+
+
+def _whole_vector(
+    tower: Callable[[Tensors], Tensors], temperature: float, history: HistoryTerm | None
+) -> Callable[[Tensors], Tensors]:
+    def query(features: Tensors) -> Tensors:
+        parts = [tower(features)["vector"] / temperature]
+        if history:
+            parts.append(
+                tf.math.l2_normalize(tf.reduce_sum(tf.gather(history.by_code, features[history.column]), 1), 1)
+            )
+        return {"vector": tf.concat([*parts, tf.ones_like(parts[0][:, :1])], 1)}
+
+    return query
+
+
+def _distinct(variables: list[tf.Variable]) -> list[tf.Variable]:
+    return list({id(variable): variable for variable in variables}.values())

@@ -1,19 +1,33 @@
-"""The retrieval loss: a softmax over a sample of the catalogue that stands in for all of it."""
+"""The losses: one for labels, and for retrieval a softmax over a sample that stands in for the whole catalogue."""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+
 import tensorflow as tf
+
+from tiercel.frameworks.tensorflow.layers.sums import added
+from tiercel.models.targets import Target
 
 _LEAST_CHANCE = 1e-30
 
 
-def log_inclusion(frequencies: np.ndarray, batch_rows: float, sampled: int) -> np.ndarray:
-    """The log of each item's chance to be a candidate in a step: the logQ correction.
+def predictions(targets: Sequence[Target], outputs: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Each label's probability or value, from its output [rows]."""
+    return {
+        target.name: tf.sigmoid(output) if target.kind == "binary" else output * target.deviation + target.mean
+        for target, output in zip(targets, outputs, strict=True)
+    }
 
-    `frequencies` [items] are shares of the positive rows. Items with none are never sampled.
-    """
-    known = frequencies > 0
-    expected = batch_rows * frequencies + sampled * known / max(known.sum(), 1)
-    return np.log(np.maximum(-np.expm1(-expected), 1e-12)).astype(np.float32)
+
+def label_loss(targets: Sequence[Target], outputs: Sequence[tf.Tensor], batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    """Log loss, or half the squared error in deviations, weighted and summed over rows and labels."""
+    losses = []
+    for target, output in zip(targets, outputs, strict=True):
+        labels = batch[target.name]
+        if target.kind == "binary":
+            losses.append(target.weight * tf.nn.sigmoid_cross_entropy_with_logits(labels, output))
+        else:
+            losses.append(target.weight * (tf.square(output - (labels - target.mean) / target.deviation) / 2))
+    return tf.reduce_sum(added(losses))
 
 
 def sampled_softmax_loss(
@@ -46,4 +60,5 @@ def _cross_entropy(left: tf.Tensor, right: tf.Tensor, chosen: tf.Tensor, log_q: 
         for_left = (tf.matmul(chances, right) - tf.gather(right, chosen)) * weights
         return for_left, tf.matmul(chances, weighted, transpose_a=True) - pulled, None, None
 
-    return -tf.math.log(tf.gather(chances, chosen, batch_dims=1) + _LEAST_CHANCE), gradient
+    places = tf.stack([tf.range(tf.size(chosen, chosen.dtype)), chosen], 1)
+    return -tf.math.log(tf.gather_nd(chances, places) + _LEAST_CHANCE), gradient

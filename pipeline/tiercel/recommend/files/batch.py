@@ -14,23 +14,23 @@ from tiercel.progress import say, step
 from tiercel.recommend.caller_columns import RESULT_IDS, row_columns
 from tiercel.recommend.files.inputs import open_ids, open_input
 from tiercel.recommend.files.outputs import open_output
-from tiercel.recommend.lookup import Choice
-from tiercel.recommend.requested_users import Audience
-from tiercel.recommend.results import RECOMMENDATIONS, audience_of, first_rows, recommendation_tables, score_table
+from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.requested_users import RequestedUsers
+from tiercel.recommend.results import RECOMMENDATIONS, first_rows, recommendation_tables, requested_in, score_table
 from tiercel.recommend.scoring import score_names
 from tiercel.values.parsing import id_text
 
 SCORED_AT_ONCE = 32_768
 
 
-def recommend_to_file(bundle: Bundle, users: str | None, choice: Choice, output: Path, scratch: Path) -> None:
+def recommend_to_file(bundle: Bundle, users: str | None, options: ListOptions, output: Path, scratch: Path) -> None:
     """For all known users, or once for each user in the file `users`, in its order."""
     known = bundle.retrieval.users
     if users is None:
-        _write_lists(bundle, iter([(known.ids, Audience(np.arange(len(known))), 0)]), len(known), choice, output)
+        _write_lists(bundle, iter([(known.ids, RequestedUsers(np.arange(len(known))), 0)]), len(known), options, output)
     else:
         table = open_ids(bundle, users, "users", scratch)
-        _write_lists(bundle, _distinct_users(bundle, table), table.rows, choice, output)
+        _write_lists(bundle, _distinct_users(bundle, table), table.rows, options, output)
 
 
 def read_item_nums(bundle: Bundle, path: str | None, scratch: Path) -> np.ndarray | None:
@@ -70,23 +70,27 @@ def slices_of(table: OpenTable) -> Iterator[pa.Table]:
 
 
 def _write_lists(
-    bundle: Bundle, groups: Iterator[tuple[pa.Array, Audience, int]], total: int, choice: Choice, output: Path
+    bundle: Bundle,
+    groups: Iterator[tuple[pa.Array, RequestedUsers, int]],
+    total: int,
+    options: ListOptions,
+    output: Path,
 ) -> None:
     served = unknown = written = 0
     with open_output(output, RECOMMENDATIONS) as write, step("Recommending", total, "users") as advance:
-        for ids, audience, skipped in groups:
-            for users, table in recommendation_tables(bundle, ids, audience, choice):
+        for ids, requested, skipped in groups:
+            for users, table in recommendation_tables(bundle, ids, requested, options):
                 write(table)
                 written += table.num_rows
                 advance(users)
-            served, unknown = served + len(ids), unknown + int((audience.nums < 0).sum())
+            served, unknown = served + len(ids), unknown + int((requested.nums < 0).sum())
             advance(skipped)
     notes = f"; the bundle does not know {unknown:,} of them" if unknown else ""
     notes += f"; {total - served:,} rows repeat an id or have none" if total > served else ""
     say(f"Wrote {written:,} recommendations to {output} for {served:,} users{notes}.")
 
 
-def _distinct_users(bundle: Bundle, table: OpenTable) -> Iterator[tuple[pa.Array, Audience, int]]:
+def _distinct_users(bundle: Bundle, table: OpenTable) -> Iterator[tuple[pa.Array, RequestedUsers, int]]:
     """Each user's first row, piece by piece, with the number of rows passed over."""
     known = bundle.retrieval.users
     done, strangers = np.zeros(len(known) + 1, bool), set()
@@ -99,4 +103,4 @@ def _distinct_users(bundle: Bundle, table: OpenTable) -> Iterator[tuple[pa.Array
         fresh[new] = [user_id not in strangers for user_id in new_ids]
         strangers.update(new_ids)
         done[nums[nums >= 0]] = True
-        yield *audience_of(bundle, rows.filter(fresh)), int((~fresh).sum())
+        yield *requested_in(bundle, rows.filter(fresh)), int((~fresh).sum())

@@ -10,9 +10,10 @@ from tiercel.bundle.entities import Entities
 from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
 from tiercel.progress import step
-from tiercel.recommend.lookup import USERS_AT_ONCE, Choice, recommend
-from tiercel.recommend.requested_users import Audience
-from tiercel.search.exact import top_k
+from tiercel.recommend.from_bundle import USERS_AT_ONCE, recommend
+from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.requested_users import RequestedUsers
+from tiercel.search.popular import PopularSearch
 from tiercel.values.parsing import id_text
 
 
@@ -37,6 +38,7 @@ class ChosenItems:
         self._bundle, self._model = bundle, bundle.retrieval
         self._users, self._items = _Numbering(self._model.users), _Numbering(self._model.items)
         self._pairs = [np.empty(0, np.int64)]
+        self._baselines = {name: PopularSearch(scores) for name, scores in self._model.baselines.items()}
 
     def add(self, positives: pa.Table) -> None:
         users, items = (id_text(positives[self._bundle.ids[owner].name]) for owner in ("users", "items"))
@@ -62,7 +64,7 @@ class ChosenItems:
         rows, items = self._model.users.seen(nums)
         activity = np.bincount(rows, minlength=len(nums))
         seen = None if self._model.include_seen else as_lists(items, activity)
-        lists = {MODEL: recommend(self._bundle, Audience(nums), Choice(DEPTH)).item_nums}
-        for name, counts in self._model.baselines.items():
-            lists[name] = top_k(np.ones((len(nums), 1)), counts[:, None], lists[MODEL].shape[1], seen)[0]
+        lists = {MODEL: recommend(self._bundle, RequestedUsers(nums), ListOptions(DEPTH)).item_nums}
+        for name, search in self._baselines.items():
+            lists[name] = search.search(len(nums), lists[MODEL].shape[1], None if seen is None else (rows, items))[0]
         metrics.add(lists, Truth(chosen, seen), activity == 0, activity)

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from tiercel.errors import InputError
+from tiercel.progress import say
 
 WORKER_BYTES = 1 << 30
 LOCAL_WORKERS_PER_CORE = 8
@@ -21,6 +22,7 @@ _CONNECT_SECONDS = 10
 
 @contextmanager
 def ray_cluster(address: str | None, workers: int) -> Iterator[None]:
+    """Connected to the cluster at `address` or, without one, to a local one for so many workers."""
     if importlib.util.find_spec("ray") is None:
         raise InputError('Ray is not installed. Run `make setup-all`, or `pip install ".[ray]"` in the checkout.')
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -46,19 +48,22 @@ def ray_cluster(address: str | None, workers: int) -> Iterator[None]:
             _end(started)
 
 
-def place(workers: int, device: str) -> bool:
-    """Whether the workers get GPUs. Ray would wait for ever for resources that are not there."""
+def place(workers: int, device: str) -> str:
+    """The workers' `--device`: `cpu` unless each is to get a card. Ray would wait for ever for what it lacks."""
     import ray
 
     free = ray.available_resources()
-    on_gpu = device == "gpu" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
-    for resource in ("CPU", "GPU")[: 1 + on_gpu]:
+    if device == "auto" and (cards := int(free.get("GPU", 0))) < workers:
+        if ray.cluster_resources().get("GPU"):
+            say(f"warning: training runs on the CPU, as Ray has {cards} GPUs free for {workers} workers.")
+        device = "cpu"
+    for resource in ["CPU"] if device == "cpu" else ["CPU", "GPU"]:
         if (count := int(free.get(resource, 0))) < workers:
             raise InputError(
                 f"Ray cannot place {workers} workers: each needs a {resource}, and the cluster has {count} free. "
                 "Lower --ray-workers, or add nodes."
             )
-    return on_gpu
+    return device
 
 
 @contextmanager

@@ -19,18 +19,21 @@ from tiercel.train.watchdog.sentinel import REPORT
 STOP_SECONDS = 30.0
 
 
-def train_on_ray(job: Job, run: RunFolder, workers: int, address: str | None, device: str) -> None:
+def train_on_ray(
+    job: Job, run: RunFolder, framework: str, workers: int, address: str | None, device: str, model_folders: list[str]
+) -> None:
+    """`model_folders` are where workers look for a user's model."""
     with run.lock():
-        plan = begin(job, run, workers)
+        plan = begin(job, run, workers, framework)
         if plan.up_to_date:
             return
         with ray_cluster(address, workers):
             import ray
 
             interrupt_on_signals()
-            device = "gpu" if place(workers, device) else "cpu"
+            device = place(workers, device)
             board = ray.remote(num_cpus=0)(Board).remote()
-            assignment = Assignment(job, run, plan, device, board, secrets.token_bytes(32))
+            assignment = Assignment(job, run, plan, framework, device, model_folders, board, secrets.token_bytes(32))
             training = ray.remote(num_cpus=0, max_retries=0)(fit_on_workers).remote(assignment, workers)
             try:
                 _follow(training, assignment, workers)

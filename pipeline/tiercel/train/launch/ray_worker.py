@@ -10,13 +10,14 @@ from typing import Any
 from tiercel import progress
 from tiercel.errors import TiercelError, explain
 from tiercel.frameworks.tensorflow.workers import keep_horovod_out
+from tiercel.frameworks.workers import PeerLost
 from tiercel.job.schema import Job
+from tiercel.models.registry import look_also_in
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.launch.ring import RingWorkers
 from tiercel.train.launch.worker_process import status_folder, work
 from tiercel.train.loop.interruption import stop_requested
 from tiercel.train.plan import Plan
-from tiercel.train.session import Session
 from tiercel.train.watchdog.heartbeat import watched
 
 POLL_SECONDS = 0.2
@@ -32,16 +33,20 @@ class Board:
         self._stop = False
 
     def swap_addresses(self, rank: int, address: Any, wanted: int) -> Any:
+        """Record this rank's address. Returns that of the rank `wanted`, or None so far."""
         self._addresses[rank] = address
         return self._addresses.get(wanted)
 
     def say(self, text: str) -> None:
+        """A line for the driver to print."""
         self._lines.append(text)
 
     def fail(self, error: TiercelError) -> None:
+        """Only the first error is kept."""
         self._error = self._error or error
 
     def stopping(self) -> bool:
+        """Whether the driver was interrupted."""
         return self._stop
 
     def news(self, stop: bool) -> tuple[list[str], TiercelError | None, int]:
@@ -52,10 +57,14 @@ class Board:
 
 @dataclass(frozen=True)
 class Assignment:
+    """What the driver sends to every worker."""
+
     job: Job
     run: RunFolder
     plan: Plan
+    framework: str
     device: str
+    model_folders: list[str]
     board: Any
     secret: bytes
 
@@ -69,7 +78,7 @@ def fit_on_workers(assignment: Assignment, workers: int) -> None:
     DataParallelTrainer(
         _train_worker,
         train_loop_config={"assignment": assignment},
-        scaling_config=ScalingConfig(num_workers=workers, use_gpu=assignment.device == "gpu"),
+        scaling_config=ScalingConfig(num_workers=workers, use_gpu=assignment.device != "cpu"),
         run_config=RunConfig(name="ray", storage_path=str(status_folder(assignment.run))),
     ).fit()
 
@@ -95,14 +104,16 @@ def _train_worker(config: dict[str, Assignment]) -> None:
         stop_requested.set()
 
     keep_horovod_out()
+    look_also_in(task.model_folders)
     progress.divert((lambda text: ray.get(task.board.say.remote(text))) if workers.leads else None)
     threading.Thread(target=relay_stop, daemon=True).start()
     try:
         with watched(workers.rank, workers.size, task.job.training.stall_seconds) as heartbeat:
             workers.join_ring(ray.util.get_node_ip_address(), task.secret, next_address)
-            work(Session(task.job, task.run, workers, heartbeat), task.plan, task.device)
+            work(task.job, task.run, task.plan, task.framework, task.device, workers, heartbeat)
     except Exception as error:
-        if not workers.lost_peer:
-            failure = explain(error) or TiercelError(f"Rank {workers.rank} failed:\n{traceback.format_exc()}")
+        failure = workers.diagnose(error) or explain(error)
+        if not isinstance(failure, PeerLost):
+            failure = failure or TiercelError(f"Rank {workers.rank} failed:\n{traceback.format_exc()}")
             ray.get(task.board.fail.remote(failure))
         raise

@@ -5,23 +5,23 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Client, Connection, Listener
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
-
+from tiercel.errors import TiercelError
+from tiercel.frameworks.torch.workers import is_exchange_error
 from tiercel.frameworks.workers import PeerLost, Workers
-
-if TYPE_CHECKING:
-    import tensorflow as tf
 
 T = TypeVar("T")
 
 
 class RingWorkers(Workers):
-    lost_peer = False
+    """Each worker sends to the next, and receives from the one before."""
+
+    _lost_peer = False
 
     def join_ring(self, host: str, secret: bytes, swap_addresses: Callable[[Any], Any]) -> None:
         """`swap_addresses` takes this worker's address and gives the next one's. Only holders of `secret` connect."""
+        self.host = host
         self._sender = ThreadPoolExecutor(1, "tiercel-ring")
         with Listener((host, 0), authkey=secret) as listener:
             connecting = self._sender.submit(Client, swap_addresses(listener.address), authkey=secret)
@@ -31,6 +31,7 @@ class RingWorkers(Workers):
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def gather(self, value: T) -> list[T]:
+        """Every worker's value, in rank order."""
         values = {self.rank: value}
         message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         try:
@@ -41,12 +42,12 @@ class RingWorkers(Workers):
                 sending.result()
                 values[(self.rank - hop) % self.size] = pickle.loads(message)
         except (EOFError, OSError):
-            self.lost_peer = True
+            self._lost_peer = True
             raise PeerLost(f"Rank {self.rank} lost a neighbour.") from None
         return [values[rank] for rank in range(self.size)]
 
-    def concat(self, rows: "tf.Tensor", name: str) -> "tf.Tensor":
-        import tensorflow as tf
-
-        gathered = tf.numpy_function(lambda mine: np.concatenate(self.gather(mine)), [rows], rows.dtype, name=name)
-        return tf.ensure_shape(gathered, [None, *rows.shape[1:]])
+    def diagnose(self, error: BaseException) -> TiercelError | None:
+        """TensorFlow wraps the ring's error in one of its own. PyTorch's gradients go by its process group."""
+        if self._lost_peer:
+            return self._diagnosis("")
+        return self._diagnosis(str(error)) if is_exchange_error(error) else None

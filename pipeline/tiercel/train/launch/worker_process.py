@@ -1,4 +1,4 @@
-"""One worker's life, alone or under Horovod: watched from the start, and ended at once if anything fails."""
+"""One worker's life, alone or under a launcher: watched from the start, and ended at once if anything fails."""
 
 import os
 import shutil
@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import NoReturn
 
 from tiercel import progress
-from tiercel.errors import TiercelError, explain
-from tiercel.frameworks.tensorflow.devices import start_tensorflow
-from tiercel.frameworks.tensorflow.workers import is_lost_peer, keep_horovod_out
-from tiercel.frameworks.workers import Workers
+from tiercel.errors import explain
+from tiercel.frameworks.starting import start_framework
+from tiercel.frameworks.tensorflow.workers import keep_horovod_out
+from tiercel.frameworks.workers import PeerLost, Workers
 from tiercel.job.schema import Job
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.plan import Plan, plan_training
-from tiercel.train.session import Session
-from tiercel.train.watchdog.heartbeat import watched
+from tiercel.train.watchdog.heartbeat import Heartbeat, watched
 
 # How long a rank holds back an error that may be only the echo of another rank's.
 ECHO_SECONDS = 3.0
 
 
-def train_here(job: Job, run: RunFolder, workers: Workers, device: str) -> None:
+def train_here(job: Job, run: RunFolder, framework: str, workers: Workers, device: str) -> None:
+    """Train in this process, as one of `workers`."""
     if workers.size == 1:
         keep_horovod_out()
     if not workers.leads:
@@ -35,19 +35,19 @@ def train_here(job: Job, run: RunFolder, workers: Workers, device: str) -> None:
             plan = None
             if workers.leads:
                 held.enter_context(run.lock())
-                plan = begin(job, run, workers.size)
+                plan = begin(job, run, workers.size, framework)
             if workers.size > 1 or (plan and not plan.up_to_date):
                 heartbeat = held.enter_context(watched(workers.rank, workers.size, job.training.stall_seconds))
-                work(Session(job, run, workers, heartbeat), plan, device)
+                work(job, run, plan, framework, device, workers, heartbeat)
         except BaseException as error:
             if workers.size == 1:
                 raise
             _abort(error, workers)
 
 
-def begin(job: Job, run: RunFolder, workers: int) -> Plan:
+def begin(job: Job, run: RunFolder, workers: int, framework: str) -> Plan:
     """Called once a run, by whoever holds the lock."""
-    plan = plan_training(job, run, workers)
+    plan = plan_training(job, run, workers, framework)
     if plan.up_to_date:
         progress.say(f"{run.bundle} is up to date.")
     shutil.rmtree(status_folder(run), ignore_errors=True)
@@ -55,28 +55,30 @@ def begin(job: Job, run: RunFolder, workers: int) -> Plan:
     return plan
 
 
-def work(session: Session, plan: Plan | None, device: str) -> None:
-    """`plan` is the leader's."""
-    start_tensorflow(device, session.workers, session.job.training.mixed_precision)
-    plan = session.workers.broadcast(plan)
+def work(
+    job: Job, run: RunFolder, plan: Plan | None, framework: str, device: str, workers: Workers, heartbeat: Heartbeat
+) -> None:
+    """Start the framework, join the other workers, and train. `plan` is the leader's."""
+    started = start_framework(framework, device, workers, job.training.mixed_precision, heartbeat.allow)
+    plan = workers.broadcast(plan)
     if plan and not plan.up_to_date:
-        session.heartbeat.join(status_folder(session.run))
+        heartbeat.join(status_folder(run))
         from tiercel.train.stage import train
 
-        train(session, plan)
+        train(job, run, plan, started, heartbeat)
 
 
 def status_folder(run: RunFolder) -> Path:
+    """Where the watchdogs share their workers' states."""
     return run.root / "workers"
 
 
 def _abort(error: BaseException, workers: Workers) -> NoReturn:
-    """Exit without Horovod's shutdown, which waits for ranks that may be waiting for this one."""
+    """Exit without the launcher's shutdown, which waits for ranks that may be waiting for this one."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    explained = explain(error)
-    if is_lost_peer(error):
+    explained = workers.diagnose(error) or explain(error)
+    if isinstance(explained, PeerLost):
         time.sleep(2 * ECHO_SECONDS)
-        explained = TiercelError(f"Rank {workers.rank} stopped because another rank ended.")
     elif not workers.leads:
         time.sleep(ECHO_SECONDS)
     if explained:

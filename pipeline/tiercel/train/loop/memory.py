@@ -4,11 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import tensorflow as tf
 from merlin.schema import Schema, Tags
 
 from tiercel.errors import InputError
-from tiercel.frameworks.tensorflow.layers.embeddings import vocabulary_sizes
+from tiercel.frameworks.interface import Framework
+from tiercel.models.columns import vocabulary_sizes
+from tiercel.models.optimizers import SLOTS
 from tiercel.models.settings import RetrievalSettings, Settings
 
 _ACTIVATION_COPIES = 3
@@ -18,8 +19,8 @@ _CGROUP_FILES = (("memory.max", "memory.stat"), ("memory/memory.limit_in_bytes",
 class MemoryEstimate:
     """For one worker, which holds the whole table and its share of a batch."""
 
-    def __init__(self, schema: Schema, settings: Settings, section: str, workers: int) -> None:
-        self._section, self._settings = section, settings
+    def __init__(self, schema: Schema, settings: Settings, section: str, framework: Framework) -> None:
+        self._section, self._settings, self._on_card = section, settings, framework.card is not None
         features = schema.excluding_by_tag(Tags.TARGET)
         if isinstance(settings, RetrievalSettings):
             features = features.excluding_by_tag(Tags.CONTEXT)
@@ -27,35 +28,43 @@ class MemoryEstimate:
         else:
             products = len(features) ** 2
         self._rows = vocabulary_sizes(features)
-        # Weights and Adagrad's accumulators; on the host also the best epoch's copy, and two to make an average.
-        copies = 2 if _gpus() else 3 + 2 * (settings.averaged_epochs > 1)
-        self._bytes_per_id = 4 * settings.embedding_dim * copies
         per_row = len(features) * settings.embedding_dim + products
-        self.batch_bytes = 4 * _ACTIVATION_COPIES * per_row * -(-settings.batch_size // workers)
-        self.table_bytes = self._bytes_per_id * sum(self._rows.values())
+        self._batch_bytes = 4 * _ACTIVATION_COPIES * per_row * -(-settings.batch_size // framework.workers.size)
+        # The host holds the weights and the optimizer's slots, if only to write a checkpoint. It also holds the best
+        # epoch's weights, and two copies to make an average.
+        slots = SLOTS[settings.optimizer]
+        self._host_copies = slots + 2 + 2 * (settings.averaged_epochs > 1)
+        self._device_copies = framework.table_copies_on_card(slots) if self._on_card else self._host_copies
 
-    def refuse_above(self, free: int) -> None:
-        if (needed := self.table_bytes + self.batch_bytes) > free:
-            raise InputError(f"Training needs about {_size(needed)}, and {_size(free)} is free. {self.advice()}")
+    def refuse_above(self, host_bytes: int, card_bytes: int | None) -> None:
+        """Raises InputError if the model cannot fit in so much."""
+        on_host = self._table_bytes(self._host_copies) + (0 if self._on_card else self._batch_bytes)
+        on_card = self._table_bytes(self._device_copies) + self._batch_bytes
+        for place, needed, free in ((" on the GPU", on_card, card_bytes), ("", on_host, host_bytes)):
+            if free is not None and needed > free:
+                raise InputError(
+                    f"Training needs about {_size(needed)}{place}, and {_size(free)} is free. {self.advice()}"
+                )
 
     def advice(self) -> str:
+        """Where the memory goes, and the keys that shrink it."""
+        total = self._table_bytes(self._device_copies)
         largest = sorted(self._rows.items(), key=lambda entry: -entry[1])[:3]
-        tables = ", ".join(f"{name} ({rows:,} ids, {_size(rows * self._bytes_per_id)})" for name, rows in largest)
+        per_id = total // max(sum(self._rows.values()), 1)
+        tables = ", ".join(f"{name} ({rows:,} ids, {_size(rows * per_id)})" for name, rows in largest)
         return (
-            f"Embeddings and their optimizer take {_size(self.table_bytes)}; "
-            f"the largest tables are {tables or 'none'}. "
+            f"Embeddings and their optimizer take {_size(total)}; the largest tables are {tables or 'none'}. "
             f"Shrink them with `min_count`, `max_size` or `hash_buckets` on a feature, `min_events` on users or items, "
             f"or a lower `{self._section}.embedding_dim` (now {self._settings.embedding_dim}). A batch takes "
-            f"{_size(self.batch_bytes)}: lower `{self._section}.batch_size` (now {self._settings.batch_size})."
+            f"{_size(self._batch_bytes)}: lower `{self._section}.batch_size` (now {self._settings.batch_size})."
         )
 
+    def _table_bytes(self, copies: int) -> int:
+        return 4 * self._settings.embedding_dim * sum(self._rows.values()) * copies
 
-def free_bytes(workers_on_host: int) -> int:
-    """What one worker can still use: on its GPU, or else of the host's memory within any container's limit."""
-    if _gpus():
-        from merlin.core.compat import device_mem_size
 
-        return device_mem_size(kind="total")
+def free_host_bytes(workers_on_host: int) -> int:
+    """One worker's share of the host's free memory, within any container's limit."""
     free = psutil.virtual_memory().available
     for limit_file, stat_file in _CGROUP_FILES:
         with suppress(OSError, ValueError):
@@ -63,10 +72,6 @@ def free_bytes(workers_on_host: int) -> int:
             stats = dict(line.split() for line in Path("/sys/fs/cgroup", stat_file).read_text().splitlines())
             free = min(free, limit - int(stats.get("anon", stats.get("total_rss", 0))))
     return free // workers_on_host
-
-
-def _gpus() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def _size(count: int) -> str:

@@ -11,16 +11,15 @@ import numpy as np
 
 from tiercel import progress
 from tiercel.errors import Interrupted, TiercelError
-from tiercel.frameworks.tensorflow.learner import Learner
-from tiercel.frameworks.tensorflow.loader import Loader
-from tiercel.frameworks.tensorflow.step import Step
+from tiercel.frameworks.interface import Learner, Position, Report, Weight
+from tiercel.loader.scheduled import ScheduledLoader
+from tiercel.models.optimizers import Optimizer
 from tiercel.models.settings import Settings
 from tiercel.train.loop.checkpoints import Checkpoints
 from tiercel.train.loop.interruption import deferred_signals, stop_requested
 from tiercel.train.session import Session
 
 WARM_UP_STEPS = 10
-_STEPS_PER_EPOCH_AT_MOST = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Monitor:
 
 @dataclass
 class State:
-    """Where training stands. With the weights and accumulators, it is all that a checkpoint holds."""
+    """Where training stands. With the weights and the optimizer's slots, it is all that a checkpoint holds."""
 
     workers: int
     step: int = 0  # within the epoch
@@ -48,19 +47,20 @@ class State:
     bytes_per_step: int = 0
 
 
-class Training:
-    def __init__(
-        self, session: Session, name: str, key: str, learner: Learner, loader: Loader, settings: Settings
-    ) -> None:
-        self._session, self._name, self._settings = session, name, settings
+class Trainer:
+    """Trains one learner. `key` stands for all that a checkpoint called `name` has to share to be resumed."""
+
+    def __init__(self, session: Session, name: str, key: str, learner: Learner, loader: ScheduledLoader) -> None:
+        self._session, self._name, self._settings = session, name, learner.problem.settings
         self._learner, self._loader = learner, loader
         self._workers, self._heartbeat = session.workers, session.heartbeat
-        self._checkpoints = Checkpoints(session.run.checkpoints / name, key)
-        self._step = Step(learner, self._workers, settings.learning_rate, settings.batch_size, session.job.seed)
+        self._checkpoints = Checkpoints(session.checkpoints / name, key)
+        self._step = session.framework.step(learner, Optimizer.of(learner.problem))
         self._state = State(self._workers.size)
         self._best: list[np.ndarray] = []  # held by the leader alone, as is the average
         self._average: list[np.ndarray] = []
-        self._steps_here = 0
+        self._warm_up_steps = min(WARM_UP_STEPS, len(loader) // 2)
+        self._steps_here = 0  # in this process
         self._saved_at = time.monotonic()
 
     def fit(self, monitor: Monitor | None) -> State:
@@ -71,9 +71,9 @@ class Training:
             while not state.finished:
                 self._run_epoch()
                 self._check_weights()
-                self._heartbeat.enter(
-                    f"{self._name}, validating epoch {len(state.epochs) + 1}", patient=not state.epochs
-                )
+                self._share(self._learner.statistics, None)  # Each worker has updated its own, from its own rows.
+                phase = f"{self._name}, validating epoch {len(state.epochs) + 1}"
+                self._heartbeat.enter(phase, patient=not state.epochs)
                 self._close_epoch(monitor)
                 self._save()
                 self._stop_if(any(self._workers.gather(stop_requested.is_set())))
@@ -83,50 +83,61 @@ class Training:
         state, schedule, epoch = self._state, self._loader.schedule, len(self._state.epochs)
         title = f"{self._name}, epoch {epoch + 1} of at most {self._settings.epochs}"
         self._heartbeat.enter(title, patient=not self._steps_here)
-        batches = self._loader.arrays(epoch, state.step)
+        batches = self._step.batches(self._loader, epoch, state.step)
         with closing(batches), progress.step(title, schedule.steps, "steps", state.step) as advance:
-            clock = time.perf_counter()
+            clock, steps, rows = time.perf_counter(), 0, 0  # since the last report
             for batch in batches:
-                due = time.monotonic() - self._saved_at > self._session.job.training.checkpoint_seconds
-                rows, first_row = schedule.global_rows(state.step), schedule.first_row(state.step, self._workers.rank)
-                number = epoch * _STEPS_PER_EPOCH_AT_MOST + state.step
-                result = self._step(batch, number, first_row, rows, [stop_requested.is_set(), due])
-                if not math.isfinite(result.loss):
-                    raise self._diverged(f"the loss became {result.loss} at step {state.step + 1}")
-                self._count(rows, result.loss, result.bytes_exchanged, time.perf_counter() - clock)
+                position = self._position(epoch)
+                due = time.monotonic() - self._saved_at > self._session.checkpoint_seconds
+                self._step(batch, position, [stop_requested.is_set(), due])
+                state.step, self._steps_here = state.step + 1, self._steps_here + 1
+                steps, rows = steps + 1, rows + position.rows
+                if not self._report_is_due(steps):
+                    continue
+                report = self._step.report()
+                self._count(report, rows, time.perf_counter() - clock)
                 if self._steps_here == 1:
                     self._heartbeat.enter(title)
-                advance(1)
-                stop, due = result.flags
-                if stop or due:
+                advance(steps)
+                if any(report.flags):
                     self._check_weights()
                     self._save()
-                    self._stop_if(stop)
+                    self._stop_if(report.flags[0])
                     self._heartbeat.enter(title)
-                clock = time.perf_counter()
+                clock, steps, rows = time.perf_counter(), 0, 0
 
-    def _count(self, rows: int, loss: float, bytes_exchanged: int, seconds: float) -> None:
+    def _position(self, epoch: int) -> Position:
+        schedule, step = self._loader.schedule, self._state.step
+        first_row = schedule.first_row(step, self._workers.rank)
+        return Position(epoch, step, epoch * schedule.steps + step + 1, first_row, schedule.global_rows(step))
+
+    def _report_is_due(self, steps: int) -> bool:
+        """It depends on counts alone, so every worker asks at the same steps."""
+        is_last = self._state.step == len(self._loader)
+        is_early = self._steps_here <= max(self._warm_up_steps, 1)
+        return is_last or is_early or steps >= self._session.framework.steps_between_reports
+
+    def _count(self, report: Report, rows: int, seconds: float) -> None:
         state = self._state
-        state.step += 1
-        state.loss_sum += loss
+        if not math.isfinite(report.loss):
+            raise self._diverged(f"the loss became {report.loss} by step {state.step}")
+        state.loss_sum += report.loss
         state.loss_rows += rows
-        state.bytes_per_step = max(state.bytes_per_step, bytes_exchanged)
-        self._steps_here += 1
-        if self._steps_here > min(WARM_UP_STEPS, len(self._loader) // 2):
+        state.bytes_per_step = max(state.bytes_per_step, report.bytes_per_step)
+        if self._steps_here > self._warm_up_steps:
             state.timed_rows += rows
             state.timed_seconds += seconds
 
     def _close_epoch(self, monitor: Monitor | None) -> None:
-        state, settings = self._state, self._settings
+        state, settings, weights = self._state, self._settings, self._learner.weights
         number, loss = len(state.epochs) + 1, state.loss_sum / max(state.loss_rows, 1)
         averages = settings.averaged_epochs > 1 and settings.epochs > 1
         latest = self._copy_weights() if averages else []
         if averages:
             share = 1 / min(number, settings.averaged_epochs)
-            self._average = [
-                old + share * (new - old) for old, new in zip(self._average or latest, latest, strict=True)
-            ]
-            self._share(self._learner.variables, self._average)
+            pairs = zip(self._average or latest, latest, strict=True)
+            self._average = [np.asarray(old + share * (new - old), new.dtype) for old, new in pairs]
+            self._share(weights, self._average)
         valid = monitor.measure() if monitor else None
         state.epochs.append({"epoch": number, "loss": loss, "valid": valid})
         state.step, state.loss_sum, state.loss_rows = 0, 0.0, 0
@@ -139,15 +150,15 @@ class Training:
         state.finished = number >= settings.epochs or number - state.best_epoch >= settings.patience
         if state.finished:
             if state.best_epoch < number:
-                self._share(self._learner.variables, self._best)
+                self._share(weights, self._best)
             return
         if monitor and state.best_epoch == number:
             self._best = self._copy_weights()
         if averages:
-            self._share(self._learner.variables, latest)
+            self._share(weights, latest)
 
     def _copy_weights(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self._learner.variables] if self._workers.leads else []
+        return [weight.read().copy() for weight in self._learner.weights] if self._workers.leads else []
 
     def _resume(self) -> None:
         """The leader's weights go to all before the first step, whether they are new or from a checkpoint."""
@@ -156,14 +167,14 @@ class Training:
         if saved and saved["finished"] and self._session.retraining and saved["workers"] != self._workers.size:
             saved, arrays = None, {}
         saved = self._workers.broadcast(saved)
-        self._share(self._learner.variables, arrays.get("weights"))
+        self._share(self._learner.weights, arrays.get("weights"))
         if saved is None:
             return
         state = self._state = State(**saved)
         if state.finished:
             progress.say(f"{self._name}: already trained")
             return
-        self._share(self._step.accumulators, arrays.get("accumulators"))
+        self._share(self._step.slots, arrays.get("accumulators"))
         self._best, self._average = arrays.get("best", []), arrays.get("average", [])
         if state.workers != self._workers.size:
             # Another number of ranks deals a window's rows differently, so the window starts again and none is missed.
@@ -172,22 +183,22 @@ class Training:
             state.workers, state.timed_rows, state.timed_seconds = self._workers.size, 0, 0.0
         progress.say(f"{self._name}: resuming at epoch {len(state.epochs) + 1}, step {state.step}")
 
-    def _share(self, variables: list[Any], values: list[np.ndarray] | None) -> None:
-        """Set every worker's variables to the leader's `values`, or else to the leader's variables."""
-        for position, variable in enumerate(variables):
+    def _share(self, weights: list[Weight], values: list[np.ndarray] | None) -> None:
+        """Set every worker's weights to the leader's `values`, or else to the leader's weights."""
+        for position, weight in enumerate(weights):
             if values or self._workers.size > 1:
-                value = values[position] if values else np.array(variable.numpy())
+                value = values[position] if values else weight.read().copy()
                 self._workers.broadcast_into(value)
-                variable.assign(value)
+                weight.assign(value)
                 self._heartbeat.beat()
 
     def _save(self) -> None:
         self._heartbeat.enter(f"{self._name}, writing a checkpoint")
         if self._workers.leads:
-            arrays = {"weights": [np.asarray(variable.value()) for variable in self._learner.variables]}
+            arrays = {"weights": [weight.read() for weight in self._learner.weights]}
             if not self._state.finished:
-                accumulators = [np.asarray(accumulator.value()) for accumulator in self._step.accumulators]
-                arrays |= {"accumulators": accumulators, "best": self._best, "average": self._average}
+                slots = [slot.read() for slot in self._step.slots]
+                arrays |= {"accumulators": slots, "best": self._best, "average": self._average}
             self._checkpoints.save(asdict(self._state), arrays, self._heartbeat.beat)
         self._workers.gather(None)
         self._saved_at = time.monotonic()
@@ -199,9 +210,9 @@ class Training:
 
     def _check_weights(self) -> None:
         """A finite loss does not prove finite weights."""
-        for variable in self._learner.variables:
-            if not np.isfinite(np.asarray(variable.value()).sum()):
-                raise self._diverged(f"the weights `{variable.name}` stopped being finite")
+        for weight in self._learner.weights:
+            if not weight.is_finite():
+                raise self._diverged(f"the weights `{weight.name}` stopped being finite")
 
     def _diverged(self, what: str) -> TiercelError:
         return TiercelError(
@@ -211,6 +222,7 @@ class Training:
 
 
 def learning_results(state: State, settings: Settings, monitor: Monitor | None) -> dict[str, Any]:
+    """How the learning went, for metrics.json."""
     return {
         "model": settings.model,
         "settings": asdict(settings),

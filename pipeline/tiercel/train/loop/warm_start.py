@@ -1,7 +1,7 @@
-"""Weights kept in a bundle, and a later training that starts from them."""
+"""Weights kept in a bundle, and a later training that starts from them, in either framework."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +10,25 @@ from merlin.schema import Tags
 from tiercel.bundle import layout
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
-from tiercel.frameworks.tensorflow.layers.embeddings import vocabulary_sizes
-from tiercel.frameworks.tensorflow.learner import Learner
+from tiercel.frameworks.interface import EmbeddingRows, Learner
 from tiercel.progress import say
 
 
 def save_weights(bundle: Path, section: str, learner: Learner) -> None:
+    """The weights in their order, and which rows of which ones are each vocabulary's embeddings."""
     (bundle / "weights").mkdir(exist_ok=True)
-    np.savez(bundle / f"weights/{section}.npz", *(np.asarray(variable.value()) for variable in learner.variables))
-    rows = {name: learner.table.rows_of(name) for name in vocabulary_sizes(learner.features)}
-    layout_of_weights = {"features": _described(learner), "rows": {name: [r.start, r.stop] for name, r in rows.items()}}
-    (bundle / f"weights/{section}.json").write_text(json.dumps(layout_of_weights, indent=1))
+    np.savez(bundle / f"weights/{section}.npz", *(weight.read() for weight in learner.weights))
+    record = {
+        "features": _described(learner),
+        "rows": {rows.vocabulary: [rows.start, rows.stop] for rows in learner.embeddings if rows.position == 0},
+        "other_rows": [rows for rows in learner.embeddings if rows.position > 0],
+    }
+    (bundle / f"weights/{section}.json").write_text(json.dumps(record, indent=1))
 
 
 class EarlierModel:
+    """The bundle that `training.warm_start` names."""
+
     def __init__(self, bundle: Path) -> None:
         self._bundle = bundle
 
@@ -33,41 +38,63 @@ class EarlierModel:
         if not stem.with_suffix(".npz").exists():
             warn(f"{self._bundle} has no {section} model, so {section} starts from scratch.")
             return
-        saved = json.loads(stem.with_suffix(".json").read_text())
+        record = json.loads(stem.with_suffix(".json").read_text())
+        embeddings = [EmbeddingRows(0, name, *span) for name, span in record["rows"].items()]
+        embeddings += [EmbeddingRows(*rows) for rows in record.get("other_rows", [])]
         with np.load(stem.with_suffix(".npz")) as archive:
-            table, *dense = (archive[f"arr_{position}"] for position in range(len(archive.files)))
-        if table.shape[1] != learner.table.dim:
-            raise InputError(
-                f"{self._bundle} has {table.shape[1]} dimensions, and this job {learner.table.dim}. "
-                f"Set `{section}.embedding_dim: {table.shape[1]}`, or remove `training.warm_start`."
-            )
-        kept = self._carry_embeddings(learner, table, saved["rows"], encoder)
+            arrays = [archive[f"arr_{position}"] for position in range(len(archive.files))]
+        kept = self._carry_embeddings(learner, section, arrays, embeddings, encoder)
         say(f"{section}: {kept:,} ids keep their embeddings from {self._bundle}")
-        shapes = [tuple(variable.shape) for variable in learner.dense_variables]
-        if saved["features"] != _described(learner) or shapes != [values.shape for values in dense]:
+
+        old, new = _besides(arrays, embeddings), _besides(learner.weights, learner.embeddings)
+        if record["features"] != _described(learner) or [each.shape for each in old] != [each.shape for each in new]:
             warn(f"The {section} model in {self._bundle} has other features or layers, so only embeddings carry over.")
             return
-        for variable, values in zip(learner.dense_variables, dense, strict=True):
-            variable.assign(values)
+        for weight, values in zip(new, old, strict=True):
+            weight.assign(values)
 
     def _carry_embeddings(
-        self, learner: Learner, table: np.ndarray, spans: dict[str, list[int]], encoder: Encoder
+        self, learner: Learner, section: str, arrays: list[np.ndarray], saved: list[EmbeddingRows], encoder: Encoder
     ) -> int:
-        earlier, rows, kept = Encoder.load(self._bundle / layout.ENCODING), learner.table.rows.numpy(), 0
-        for name in vocabulary_sizes(learner.features).keys() & spans.keys():
-            old, new = table[slice(*spans[name])], rows[learner.table.rows_of(name)]
-            if encoder.rules[name].vocabulary and earlier.rules[name].vocabulary:
-                before, after = earlier.vocabulary(name), encoder.vocabulary(name)
-                positions = before.positions(after.values)
-                new[after.first_code :][positions >= 0] = old[before.first_code + positions[positions >= 0]]
-                kept += int((positions >= 0).sum())
-                if before.first_code == after.first_code:
-                    new[: after.first_code] = old[: before.first_code]
-            elif encoder.rules[name].kind == earlier.rules[name].kind and old.shape == new.shape:
-                new[:] = old  # Quantile buckets have no ids, only an order.
-        learner.table.rows.assign(rows)
+        earlier, unused, kept = Encoder.load(self._bundle / layout.ENCODING), list(saved), 0
+        tables = {n: learner.weights[n].read().copy() for n in {rows.position for rows in learner.embeddings}}
+        for rows in learner.embeddings:
+            # A model may embed one vocabulary twice. Then its first is matched with the first, and so on.
+            match = next((each for each in unused if each.vocabulary == rows.vocabulary), None)
+            if match is None:
+                continue
+            unused.remove(match)
+            old, new = arrays[match.position][match.start : match.stop], tables[rows.position][rows.start : rows.stop]
+            if old.shape[1] != new.shape[1]:
+                raise InputError(
+                    f"{self._bundle} has {old.shape[1]} dimensions, and this job {new.shape[1]}. "
+                    f"Set `{section}.embedding_dim: {old.shape[1]}`, or remove `training.warm_start`."
+                )
+            kept += _copy_by_id(rows.vocabulary, old, earlier, new, encoder)
+        for position, table in tables.items():
+            learner.weights[position].assign(table)
         return kept
 
 
+def _copy_by_id(name: str, old: np.ndarray, earlier: Encoder, new: np.ndarray, encoder: Encoder) -> int:
+    """Returns how many ids both vocabularies have."""
+    if not (encoder.rules[name].vocabulary and earlier.rules[name].vocabulary):
+        if encoder.rules[name].kind == earlier.rules[name].kind and old.shape == new.shape:
+            new[:] = old  # Quantile buckets have no ids, only an order.
+        return 0
+    before, after = earlier.vocabulary(name), encoder.vocabulary(name)
+    positions = before.positions(after.values)
+    known = positions >= 0
+    new[after.first_code :][known] = old[before.first_code + positions[known]]
+    if before.first_code == after.first_code:
+        new[: after.first_code] = old[: before.first_code]
+    return int(known.sum())
+
+
+def _besides(weights: Sequence, embeddings: list[EmbeddingRows]) -> list:
+    tables = {rows.position for rows in embeddings}
+    return [weight for position, weight in enumerate(weights) if position not in tables]
+
+
 def _described(learner: Learner) -> list[list[object]]:
-    return [[column.name, column.is_list, Tags.CATEGORICAL in column.tags] for column in learner.features]
+    return [[column.name, column.is_list, Tags.CATEGORICAL in column.tags] for column in learner.problem.features]

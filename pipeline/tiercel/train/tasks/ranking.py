@@ -1,6 +1,5 @@
 """Training, judging and exporting a model that predicts labels."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,15 +7,16 @@ from typing import Any
 from merlin.schema import Tags
 
 from tiercel import progress
+from tiercel.bundle import layout
 from tiercel.evaluate.ranking_metrics import LabelMetrics, merged, metrics_for
-from tiercel.frameworks.tensorflow.export import export_model
-from tiercel.frameworks.tensorflow.layers.heads import Target
-from tiercel.frameworks.tensorflow.layers.ranker import Ranker
-from tiercel.frameworks.tensorflow.learner import Learner, signature
-from tiercel.models.settings import RankingSettings, ranking_settings
+from tiercel.frameworks.interface import Learner
+from tiercel.job.schema import Ranking
+from tiercel.loader.arrays import Batch
+from tiercel.models.problems import RankingProblem
+from tiercel.models.settings import ranking_settings
+from tiercel.recommend.pipeline import Reranker
 from tiercel.train.data import TrainingData
-from tiercel.train.inference import on_arrays
-from tiercel.train.loop.preparation import fit, guarded
+from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
 
@@ -26,8 +26,17 @@ class LabelModel:
 
     def __init__(self, session: Session, data: TrainingData, learner: Learner) -> None:
         self._session, self._data, self.learner = session, data, learner
-        self.targets: Sequence[Target] = data.targets
-        self.predict = on_arrays(learner.predict, learner.features, session.heartbeat.beat)
+        self.targets = data.targets
+
+    def predict(self, features: Batch) -> Batch:
+        """Each label's probability or value, [rows]."""
+        return run_in_pieces(self._session, self.learner, "ranker", features)
+
+    def reranker(self) -> Reranker:
+        """Scores candidates by the first label."""
+        first, context = self.targets[0], self.learner.problem.features.excluding_by_tag([Tags.USER, Tags.ITEM])
+        nulls = self._data.nulls(context.column_names)
+        return Reranker(lambda rows: self.predict(rows)[first.name], first.kind, self._data.catalogue, nulls)
 
     def validation_loss(self) -> float:
         """The training loss's counterpart: log loss, or half the squared error in deviations, weighted over labels."""
@@ -50,8 +59,8 @@ class LabelModel:
         return result
 
     def export(self, bundle: Path) -> None:
-        learner, names = self.learner, [target.name for target in self.targets]
-        export_model(bundle / "models/ranker", learner.predict, signature(learner.features), names, learner.variables)
+        """Save the network that the bundle scores with."""
+        self.learner.export("ranker", bundle / layout.RANKER_MODEL)
 
     def _results(self, split: str, by_user: bool) -> dict[str, list[dict[str, Any]]]:
         data, workers = self._data, self._session.workers
@@ -61,7 +70,7 @@ class LabelModel:
             for group in (("all", "warm", "cold") if user_id else ("all",))
         }
         with progress.step(f"ranking, evaluating on {split}", len(workers.share(data.rows(split)))) as advance:
-            for batch in data.scan(split, self.learner.inputs.column_names):
+            for batch in data.scan(split, self.learner.problem.inputs.column_names):
                 scores = self.predict(batch)
                 members: dict[str, Any] = {"all": slice(None)}
                 if user_id:
@@ -78,22 +87,36 @@ class LabelModel:
         }
 
 
-def train_ranker(session: Session, data: TrainingData) -> tuple[LabelModel, RankingSettings, dict[str, Any]]:
-    """The model, the settings that repeat its best epoch, and how the learning went."""
-    assert session.job.ranking is not None
-    settings = ranking_settings(session.job.ranking, data.schema, data.rows("train"), data.has("valid"))
-    model, results = fit_ranker(session, "ranking", data, settings)
-    return model, replace(settings, epochs=results["best_epoch"]), results
+class RankingTask:
+    """Call `train`, and perhaps `refit`. `learner` is the model as last trained."""
 
+    learner: Learner
 
-def fit_ranker(
-    session: Session, name: str, data: TrainingData, settings: RankingSettings
-) -> tuple[LabelModel, dict[str, Any]]:
-    with guarded(session, name, data.schema, settings):
-        # A single pass meets each row once and cannot memorise it, so it needs no decay.
-        counts = None if session.job.ranking and session.job.ranking.epochs == 1 else data.code_counts
-        learner = Ranker(data.schema, settings, data.targets, session.job.seed, counts)
-        model = LabelModel(session, data, learner)
-        monitor = Monitor("valid loss", model.validation_loss, higher_is_better=False) if data.has("valid") else None
-        state = fit(session, name, data, learner, settings, monitor)
-    return model, learning_results(state, settings, monitor)
+    def __init__(self, session: Session, data: TrainingData, section: Ranking) -> None:
+        self._session, self._data = session, data
+        on_card = session.framework.card is not None
+        self._settings = ranking_settings(section, data.schema, data.rows("train"), data.has("valid"), on_card)
+        # A single pass meets each row once and cannot memorise it, so it needs no prior. Only our own rankers have one.
+        self._has_prior = section.epochs != 1 and section.model in ("dlrm", "dcn")
+
+    def train(self) -> dict[str, Any]:
+        """Returns how the learning went."""
+        results = self._fit("ranking", self._data)
+        self._settings = replace(self._settings, epochs=results["best_epoch"])
+        return results
+
+    def refit(self, data: TrainingData) -> None:
+        """Train afresh on all events, for as many epochs as were best."""
+        del self.learner  # Its memory is needed for the new model.
+        self._fit("ranking-refit", data)
+
+    def _fit(self, name: str, data: TrainingData) -> dict[str, Any]:
+        session, settings = self._session, self._settings
+        with within_memory(session, name, data.schema, settings):
+            counts = data.code_counts if self._has_prior else None
+            problem = RankingProblem(data.schema, settings, data.targets, session.seed, counts)
+            self.learner = build_learner(session, problem, ["ranker"])
+            measure = LabelModel(session, data, self.learner).validation_loss
+            monitor = Monitor("valid loss", measure, higher_is_better=False) if data.has("valid") else None
+            state = fit(session, name, data, self.learner, monitor)
+        return learning_results(state, settings, monitor)

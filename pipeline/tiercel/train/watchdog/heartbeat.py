@@ -16,24 +16,34 @@ from typing import Any
 from tiercel import progress
 from tiercel.train.watchdog import sentinel
 
-# Importing TensorFlow and tracing a graph show no progress, and are slow on a busy machine.
+# Importing a framework and tracing a graph show no progress, and are slow on a busy machine.
 PATIENT_SECONDS = 180.0
 _BEAT_SECONDS = 0.2
 
 
 class Heartbeat:
+    """Tells the watchdog which phase a worker is in, and that it is making progress."""
+
     def __init__(self, pipe: int | None = None, stall_seconds: float = 0.0) -> None:
         """Without a pipe, nobody is listening."""
         self._pipe, self._stall_seconds = pipe, stall_seconds
         self._phase, self._limit, self._sent = "", stall_seconds, 0.0
+        self._patience = PATIENT_SECONDS
+
+    def allow(self, seconds: float) -> None:
+        """Give patient phases this long from now on, the current one included."""
+        self._patience = seconds
+        self.enter(self._phase, patient=True)
 
     def enter(self, phase: str, patient: bool = False) -> None:
+        """Begin a phase. A patient one cannot show progress, and gets longer."""
         self._phase = phase
-        self._limit = max(self._stall_seconds, PATIENT_SECONDS) if patient else self._stall_seconds
+        self._limit = max(self._stall_seconds, self._patience) if patient else self._stall_seconds
         self._sent = 0.0
         self.beat()
 
     def beat(self, detail: str = "") -> None:
+        """Say that the phase is making progress."""
         if (now := time.monotonic()) - self._sent >= _BEAT_SECONDS:
             self._sent = now
             self._send({"phase": f"{self._phase}, {detail}" if detail else self._phase, "limit": self._limit})

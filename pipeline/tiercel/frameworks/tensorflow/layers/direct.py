@@ -1,42 +1,33 @@
 """The shallow part of a ranker, which keeps it sound on data too small for its deep part."""
 
-from collections.abc import Callable
-
-import merlin.models.tf as mm
-import numpy as np
 import tensorflow as tf
-from merlin.schema import Tags
 
-from tiercel.frameworks.tensorflow.layers.embeddings import FieldEmbeddings, LookUp, descriptive
+from tiercel.frameworks.tensorflow.layers.embeddings import LookUp
 from tiercel.frameworks.tensorflow.layers.sums import added
-
-# Precisions of normal priors. The first is for each field, so that the sum over fields has one prior however many.
-LINEAR_PRECISION = 0.4
-FACTOR_PRECISION = 8.0
+from tiercel.models.columns import Fields, descriptive
 
 
-class DirectTerms(mm.Block):
+class DirectTerms(tf.keras.layers.Layer):
     """For each label, a logistic regression plus a matrix factorisation of the user's fields by the item's.
 
     The regression's weights for ids are the first columns of their embeddings, one for each label.
     """
 
-    def __init__(self, fields: FieldEmbeddings, labels: int) -> None:
+    def __init__(self, fields: Fields, labels: int) -> None:
         super().__init__()
         self._labels, self._scalars = labels, fields.scalars
-        describing = descriptive(fields.columns)
-        self._lists = tuple(column.name for column in describing if column.is_list)
-        self._sides = [tuple(c.name for c in describing if tag in c.tags) for tag in (Tags.USER, Tags.ITEM)]
+        self._lists = tuple(column.name for column in descriptive(fields.columns) if column.is_list)
+        self._sides = fields.sides()
         self.numeric = tf.keras.layers.Dense(labels, use_bias=False, kernel_initializer="zeros")
         if pairs := len(self._sides[0]) * len(self._sides[1]):
             start = tf.keras.initializers.Constant(min(1.0, (2 / pairs) ** 0.5))
             self.factors = tf.keras.layers.Dense(labels, use_bias=False, kernel_initializer=start)
 
     def terms(self, found: LookUp | None, values: tf.Tensor | None) -> tf.Tensor:
-        """[rows, labels]"""
+        """[rows, labels], from embeddings and numbers [rows, width]. Either may be absent."""
         terms = [] if values is None else [self.numeric(values)]
         if found:
-            summed = _summed if _on_gpu() else _summed_on_cpu
+            summed = _summed_on_cpu if found.slots.dtype == tf.int32 else _summed  # On a card, codes are int64.
             terms.append(summed(found.vectors[:, : self._labels], found.scalar_slots))
             terms += [found.pooled[name][0][:, : self._labels] for name in self._lists]
             if all(self._sides):
@@ -48,10 +39,6 @@ class DirectTerms(mm.Block):
         if name in found.pooled:
             return found.pooled[name][0]
         return found.scalar(self._scalars.index(name))
-
-
-def _on_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def _summed(weights: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
@@ -71,17 +58,3 @@ def _summed_on_cpu(weights: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, obj
         return tf.transpose(tf.raw_ops.DenseBincount(input=places, size=tf.shape(weights)[0], weights=spread)), None
 
     return _summed(weights, slots), gradient
-
-
-def weight_decay(fields: FieldEmbeddings, labels: int, counts: np.ndarray) -> Callable[[LookUp], tf.Tensor]:
-    """A batch's share of the embeddings' prior: over an epoch, each row of the table is penalised once."""
-    describing = len(descriptive(fields.columns))
-    precisions = np.where(np.arange(fields.table.dim) < labels, LINEAR_PRECISION * describing, FACTOR_PRECISION)
-    shares = tf.constant(np.where(counts > 0, 1 / np.maximum(counts, 1), 0), tf.float32)
-
-    def penalty(found: LookUp) -> tf.Tensor:
-        uses = tf.math.unsorted_segment_sum(tf.ones_like(found.slots, tf.float32), found.slots, tf.size(found.ids))
-        squares = tf.linalg.matvec(tf.square(found.vectors), precisions.astype(np.float32) / 2)
-        return tf.reduce_sum(uses * tf.gather(shares, found.ids) * squares)
-
-    return penalty

@@ -1,13 +1,10 @@
 """DLRM's pairwise dot products and the layer after them, fused."""
 
-from typing import Any
-
-import merlin.models.tf as mm
 import numpy as np
 import tensorflow as tf
 
 
-class DenseInteraction(mm.Block):
+class DenseInteraction(tf.keras.layers.Layer):
     """[rows, fields, dim] to [rows, units]: Merlin's `DotProductInteraction`, then a dense layer without a bias.
 
     Picking the triangle out of every row's products costs more than the products. The kernel is spread over the square
@@ -17,16 +14,13 @@ class DenseInteraction(mm.Block):
     def __init__(self, fields: int, units: int) -> None:
         super().__init__()
         left, right = np.triu_indices(fields, 1)
-        slots = np.full((fields, fields), len(left), np.int32)
+        slots = np.full((fields, fields), len(left), np.int64)
         slots[left, right] = slots[right, left] = np.arange(len(left))
         self._slots = slots.reshape(-1)
         self.kernel = self.add_weight("kernel", [len(left), units], initializer="glorot_uniform")
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return _interact(inputs, tf.gather(tf.pad(self.kernel / 2, [[0, 1], [0, 0]]), self._slots))
-
-    def compute_output_shape(self, input_shape: Any) -> tf.TensorShape:
-        return tf.TensorShape([None, self.kernel.shape[1]])
 
 
 @tf.custom_gradient

@@ -1,0 +1,167 @@
+"""All that training asks of a framework. The loop, checkpoints, evaluation and the bundle are written against this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from merlin.schema import Schema
+
+from tiercel.frameworks.workers import Workers
+from tiercel.hardware import Card
+from tiercel.loader.arrays import Batch
+from tiercel.loader.scheduled import ScheduledLoader
+from tiercel.models.optimizers import Optimizer
+from tiercel.models.problems import Problem, RetrievalProblem
+from tiercel.search.exact import ExactSearch
+
+# `ranker` gives each label's probability or value, [rows]. `query` and `item` give `vector`, [rows, dim], of length 1.
+NetworkName = Literal["ranker", "query", "item"]
+# Reading a step's loss makes the host wait for the card, so it is done once in this many steps.
+STEPS_BETWEEN_READS_ON_A_CARD = 32
+
+
+class Weight(ABC):
+    """One array of a model or of its optimizer, wherever it lives."""
+
+    name: str
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def read(self) -> np.ndarray:
+        """The values. They may share the weight's memory, so copy them to keep or change them."""
+
+    @abstractmethod
+    def assign(self, values: np.ndarray) -> None:
+        """Replace the values."""
+
+    @abstractmethod
+    def is_finite(self) -> bool:
+        """Whether it is free of NaN and infinity."""
+
+
+class EmbeddingRows(NamedTuple):
+    """The rows `start` to `stop` of the weight at `position` are a vocabulary's embeddings, in the order of codes."""
+
+    position: int
+    vocabulary: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class HistoryTerm:
+    """Further columns of a user's vector: the sum of `by_code` [codes, width] over a list column, at length 1."""
+
+    column: str
+    by_code: np.ndarray
+
+
+class Learner(ABC):
+    """A model with its loss.
+
+    For a built-in model, `weights` has the same order and shapes in both frameworks. That order is part of the formats
+    of checkpoints and bundles.
+    """
+
+    problem: Problem
+    weights: list[Weight]
+    statistics: list[Weight]  # those of `weights` that no gradient moves, such as a batch norm's means
+    embeddings: list[EmbeddingRows]
+
+    @abstractmethod
+    def run(self, network: NetworkName, features: Batch) -> Batch:
+        """The network's outputs for encoded rows, as at serving."""
+
+    @abstractmethod
+    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+        """Save the network so that it runs without Tiercel, Merlin or a user's module.
+
+        The saved `query` gives the whole of a user's vector: [tower / temperature, history term if any, 1].
+        """
+
+    def inputs_of(self, network: NetworkName) -> Schema:
+        """The columns that a network takes."""
+        if network == "ranker":
+            return self.problem.features
+        assert isinstance(self.problem, RetrievalProblem)
+        return self.problem.user_features if network == "query" else self.problem.item_features
+
+    def outputs_of(self, network: NetworkName) -> list[str]:
+        """The names of a network's outputs."""
+        return [target.name for target in self.problem.targets] if network == "ranker" else ["vector"]
+
+
+class Position(NamedTuple):
+    """Where a step stands in training, and a worker's rows in it."""
+
+    epoch: int
+    step: int  # within the epoch
+    number: int  # of steps since training began, this one included
+    first_row: int  # of this worker's, in the global batch
+    rows: int  # of the global batch
+
+
+class Report(NamedTuple):
+    """Of the steps since the last report, and the same on every worker."""
+
+    loss: float  # summed over all rows
+    flags: list[bool]  # true where any worker raised that flag in the last step
+    bytes_per_step: int
+
+
+class Step(ABC):
+    """One update of a learner's weights on a global batch."""
+
+    slots: list[Weight]  # the optimizer's state
+
+    @abstractmethod
+    def batches(self, loader: Any, epoch: int, first_step: int) -> Generator[Any, None, None]:
+        """This worker's batches from the framework's loader, in the form that a call takes."""
+
+    @abstractmethod
+    def __call__(self, batch: Any, position: Position, flags: Sequence[bool]) -> None:
+        """Take the step, or queue it on the card. The two `flags` are sent in the same exchange as the gradients."""
+
+    @abstractmethod
+    def report(self) -> Report:
+        """Wait for the steps so far."""
+
+
+class Framework(ABC):
+    """A framework that has been started on this worker's device. `card` is None on the CPU."""
+
+    name: str
+    loader: type[ScheduledLoader]
+    memory_errors: tuple[type[BaseException], ...]
+
+    def __init__(self, workers: Workers | None = None, card: Card | None = None, mixed_precision: bool = False) -> None:
+        self.workers, self.card = workers or Workers(), card
+        self.mixed_precision = mixed_precision and card is not None
+
+    @property
+    def steps_between_reports(self) -> int:
+        """How many steps the loop takes before it asks for a report."""
+        return STEPS_BETWEEN_READS_ON_A_CARD if self.card else 1
+
+    @abstractmethod
+    def learner(self, problem: Problem) -> Learner:
+        """The model that the problem's settings name, with first weights drawn from its seed."""
+
+    @abstractmethod
+    def step(self, learner: Any, optimizer: Optimizer) -> Step:
+        """The training step for one of this framework's learners."""
+
+    @abstractmethod
+    def table_copies_on_card(self, slots: int) -> int:
+        """How many arrays of the embedding table's size a card holds at most, when the optimizer has so many slots."""
+
+    def free_card_bytes(self) -> int | None:
+        """What a model can use of the card, if that is known."""
+        return self.card.free_bytes if self.card else None
+
+    def search(self, items: np.ndarray) -> ExactSearch:
+        """Exact search among `items` [items, dim]."""
+        return ExactSearch(items)

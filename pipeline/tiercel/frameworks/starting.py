@@ -1,0 +1,113 @@
+"""Chooses the framework, gives a worker its card or its share of the cores, and then imports the framework."""
+
+import importlib
+import os
+import socket
+import sys
+import warnings
+from collections.abc import Callable, MutableMapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from tiercel.errors import InputError
+from tiercel.frameworks.workers import Workers
+from tiercel.hardware import Card, usable_cores, visible_cards
+from tiercel.progress import say
+
+if TYPE_CHECKING:
+    from tiercel.frameworks.interface import Framework
+
+NO_CARD = "--device gpu was asked for, but no GPU is visible. See `tiercel doctor`, or use --device cpu."
+_PACKAGES = {"tensorflow": ["tensorflow"], "torch": ["torch", "onnx", "onnxscript", "onnxruntime", "tensorboard"]}
+_REMEDIES = {
+    "tensorflow": "It needs Python 3.10 or 3.11: run `make setup`, or set `training.framework: torch`.",
+    "torch": "Run `make train FRAMEWORK=torch`, or see docs/install.md.",
+}
+_THREAD_VARIABLES = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"
+
+
+def choose_framework(wanted: str | None, launcher: str | None = None) -> str:
+    """The job's `training.framework` or its default. `launcher` is the framework that the launcher works with."""
+    name = wanted or launcher or ("torch" if find_spec("torch") and not find_spec("tensorflow") else "tensorflow")
+    if launcher not in (None, name):
+        command = "torchrun --nproc-per-node N -m tiercel" if name == "torch" else "horovodrun -np N tiercel"
+        raise InputError(f"This launcher cannot start `training.framework: {name}`. Use `{command} train JOB`.")
+    if missing := [package for package in _PACKAGES[name] if not find_spec(package)]:
+        raise InputError(f"Training in {name} needs {', '.join(missing)}, which this Python lacks. {_REMEDIES[name]}")
+    return name
+
+
+def claim_card(
+    environment: MutableMapping[str, str], device: str, workers: Workers, cards: Sequence[Card], cores: int
+) -> Card | None:
+    """Leave one of the visible `cards` in the environment, or none and a share of the cores."""
+    if device == "gpu" and not cards:
+        raise InputError(NO_CARD)
+    if device == "cpu" or not cards:
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+        for name in _THREAD_VARIABLES if workers.local_size > 1 else ():
+            environment.setdefault(name, str(max(1, cores // workers.local_size)))
+        return None
+    # A launcher may have left each rank a single card of its own. `check_cards` finds out once the ranks can talk.
+    if 1 < len(cards) < workers.local_size:
+        raise _too_few_cards(workers.local_size, len(cards))
+    card = cards[workers.local_rank % len(cards)]
+    environment["CUDA_VISIBLE_DEVICES"] = card.handle
+    environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # CUDA then numbers cards as the driver does.
+    return card
+
+
+def check_cards(workers: Workers, card: Card | None) -> None:
+    """Every worker has a card of its own, or none has one."""
+    claims = workers.gather((socket.gethostname(), card.uuid or card.handle) if card else None)
+    if None in claims and any(claims):
+        raise InputError(
+            f"Rank {claims.index(None)} cannot use a GPU, while other ranks can. Run `tiercel doctor` on its machine, "
+            "or use --device cpu."
+        )
+    if card and len(set(claims)) < len(claims):
+        raise _too_few_cards(len(claims), len(set(claims)))
+
+
+def start_framework(
+    name: str, device: str, workers: Workers, mixed_precision: bool, allow_seconds: Callable[[float], None]
+) -> "Framework":
+    """For a process that only trains. `allow_seconds` tells the watchdog of a start that is known to be slow."""
+    # Merlin imports every framework that it finds, which takes seconds.
+    for other in {*_PACKAGES} - {name}:
+        sys.modules.setdefault(other, None)  # type: ignore[arg-type]
+    for noise in (".* dtype mappings did not load", "Initializing an NVTabular Dataset in CPU", "Converting sparse"):
+        warnings.filterwarnings("ignore", noise)
+    warnings.filterwarnings("ignore", module="merlin|keras|horovod|dask")
+    card = claim_card(os.environ, device, workers, visible_cards(), usable_cores())
+    devices = importlib.import_module(f"tiercel.frameworks.{name}.devices")
+    if problem := devices.start(card, allow_seconds):
+        if device == "gpu":
+            raise InputError(f"{problem} Or use --device cpu.")
+        say(f"warning: training runs on the CPU. {problem}")
+        card = None
+    if mixed_precision and card is None:
+        say("warning: `mixed_precision` needs a GPU, so training runs in float32.")
+    _hide_cards_from_merlin()
+    workers.connect()
+    check_cards(workers, card)
+    return framework_class(name)(workers, card, mixed_precision)
+
+
+def framework_class(name: str) -> "type[Framework]":
+    """Imports the framework, and Merlin with it."""
+    return importlib.import_module(f"tiercel.frameworks.{name}.framework").FRAMEWORK
+
+
+def _hide_cards_from_merlin() -> None:
+    """Merlin counts cards once, on import. Finding one, it loads cuDF and caps TensorFlow at half of the card's memory,
+    or crashes if TensorFlow has started. Batches are read on the CPU, so it need not know."""
+    claimed, os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"], ""
+    try:
+        importlib.import_module("merlin.core.has_gpu")
+    finally:
+        os.environ["CUDA_VISIBLE_DEVICES"] = claimed
+
+
+def _too_few_cards(workers: int, cards: int) -> InputError:
+    return InputError(f"{workers} workers would share {cards} GPU(s). Start one worker a card, or use --device cpu.")

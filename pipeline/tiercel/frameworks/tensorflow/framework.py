@@ -1,0 +1,63 @@
+"""TensorFlow, as training sees it."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tiercel.frameworks.interface import Framework
+from tiercel.frameworks.tensorflow.learner import KerasLearner, RankingLearner, RetrievalLearner
+from tiercel.frameworks.tensorflow.loader import Loader
+from tiercel.frameworks.tensorflow.step import Concat, GraphStep
+from tiercel.frameworks.tensorflow.workers import HorovodWorkers
+from tiercel.frameworks.workers import Workers
+from tiercel.models.optimizers import Optimizer
+from tiercel.models.problems import Problem, RetrievalProblem
+from tiercel.progress import say
+
+
+class TensorFlow(Framework):
+    """Builds Keras models, and trains them with one traced graph."""
+
+    name = "tensorflow"
+    loader = Loader
+    memory_errors = (tf.errors.ResourceExhaustedError, MemoryError)
+
+    def __init__(self, *arguments: Any, **keys: Any) -> None:
+        super().__init__(*arguments, **keys)
+        # Arithmetic optimization would turn sums of a fixed order back into ones whose rounding varies.
+        tf.config.optimizer.set_experimental_options(
+            {"arithmetic_optimization": False, "auto_mixed_precision": self.mixed_precision}
+        )
+        # Dropout layers then keep their random state in a variable, which the step can set.
+        tf.keras.backend.experimental.enable_tf_random_generator()
+        if self.card and isinstance(self.workers, HorovodWorkers) and not self.workers.horovod.nccl_built():
+            say("warning: Horovod was built without NCCL, so gradients pass through the host. See docs/install.md.")
+
+    def learner(self, problem: Problem) -> KerasLearner:
+        """TensorFlow keeps int32 tensors in the host's memory, so on a card codes are int64."""
+        tf.keras.utils.set_random_seed(problem.seed)
+        kind = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
+        return kind(problem, tf.int64 if self.card else tf.int32)
+
+    def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:
+        """One graph for the loss, the exchange and the update."""
+        return GraphStep(learner, optimizer, _concat_over(self.workers) if self.workers.size > 1 else None)
+
+    def table_copies_on_card(self, slots: int) -> int:
+        """Filling or assigning a variable makes a whole new tensor beside the old one."""
+        return slots + 2
+
+
+def _concat_over(workers: Workers) -> Concat:
+    if isinstance(workers, HorovodWorkers):
+        return lambda rows, name: workers.horovod.allgather(rows, name=name)
+
+    def concat(rows: tf.Tensor, name: str) -> tf.Tensor:
+        gathered = tf.numpy_function(lambda mine: np.concatenate(workers.gather(mine)), [rows], rows.dtype, name=name)
+        return tf.ensure_shape(gathered, [None, *rows.shape[1:]])
+
+    return concat
+
+
+FRAMEWORK = TensorFlow

@@ -1,0 +1,1 @@
+"""What runs only on an NVIDIA card: Triton kernels, graph replay and search."""

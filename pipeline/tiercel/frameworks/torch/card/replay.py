@@ -1,0 +1,64 @@
+"""The step as one CUDA graph. At usual sizes a step is bound by launching its hundred kernels, not by their work."""
+
+from collections.abc import Sequence
+
+import torch
+
+from tiercel.frameworks.interface import Position
+from tiercel.frameworks.torch.card.kernels import SparseAdagrad, card_words, gather_rows
+from tiercel.frameworks.torch.learner import Tensors, TorchLearner
+from tiercel.frameworks.torch.step import EagerStep, LookUps, random_index
+from tiercel.models.optimizers import Optimizer
+
+# Kernels are compiled, and libraries make their workspaces, in the first steps. A graph can hold neither.
+STEPS_BEFORE_CAPTURE = 2
+
+
+class ReplayedStep(EagerStep):
+    """For one worker, Adagrad, and a model whose tensors' shapes follow from the batch's alone."""
+
+    def __init__(self, learner: TorchLearner, optimizer: Optimizer) -> None:
+        super().__init__(learner, optimizer, None)
+        assert learner.table is not None
+        learner.table.gather = gather_rows
+        self._update_rows = SparseAdagrad(learner.table.rows, self._slots[0][0], optimizer.learning_rate)
+        self._number = torch.zeros([], dtype=torch.int64, device=learner.device)
+        self._stream = torch.cuda.Stream()
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._inputs: Tensors = {}  # The graph reads its batch from these.
+        self._names_by_type: dict[torch.dtype, list[str]] = {}
+        self._whole_steps = 0
+
+    def __call__(self, batch: Tensors, position: Position, flags: Sequence[bool]) -> None:
+        self._flags = list(flags)
+        self._number.fill_(random_index(position))
+        is_whole = position.rows == self._optimizer.batch_size
+        self._whole_steps += is_whole
+        if not is_whole or self._whole_steps <= STEPS_BEFORE_CAPTURE:
+            self._run_aside(batch, position)
+            return
+        graph = self._graph or self._capture(batch, position)
+        for names in self._names_by_type.values():
+            torch._foreach_copy_([self._inputs[name] for name in names], [batch[name] for name in names])
+        graph.replay()
+
+    def _run_aside(self, batch: Tensors, position: Position) -> None:
+        """On the stream that the graph is captured on, since cuBLAS keeps a workspace for each stream."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            self._run(batch, position, card_words(self._number))
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _capture(self, batch: Tensors, position: Position) -> torch.cuda.CUDAGraph:
+        for name, values in batch.items():
+            self._inputs[name] = values.clone()
+            self._names_by_type.setdefault(values.dtype, []).append(name)
+        self._graph = torch.cuda.CUDAGraph()
+        # The loader's thread goes on copying to the card meanwhile.
+        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._run(self._inputs, position, card_words(self._number))
+        return self._graph
+
+    def _apply_sparse(self, sparse: dict[int, LookUps], count: int) -> None:
+        for look_ups in sparse.values():
+            self._update_rows(look_ups)

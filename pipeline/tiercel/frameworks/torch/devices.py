@@ -1,0 +1,21 @@
+"""Imports PyTorch, on the card that the worker has claimed if it can use that card."""
+
+from collections.abc import Callable
+
+from tiercel.hardware import Card
+
+
+def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | None:
+    """Returns why the card cannot be used, if it cannot."""
+    import torch
+
+    if card is None:
+        return None
+    if torch.version.cuda is None:
+        return f"PyTorch {torch.__version__} was built without CUDA: install a CUDA build, as `make setup-torch` does."
+    try:
+        torch.ones(1, device="cuda").sum().item()
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"PyTorch, built for CUDA {torch.version.cuda}, cannot use the {card.name}: {reason}."
+    return None

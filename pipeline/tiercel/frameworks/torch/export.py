@@ -1,0 +1,74 @@
+"""ONNX files that ONNX Runtime runs with no PyTorch, no pickle and none of the model's own code."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from merlin.schema import Schema
+
+from tiercel.bundle.network import ONNX_FILE, Network, identifiers, write_names
+from tiercel.errors import InputError, explain
+from tiercel.models.columns import sample_rows
+
+Tensors = dict[str, torch.Tensor]
+_TRACED_ROWS, _CHECKED_ROWS = 7, 48
+
+
+class _Positional(torch.nn.Module):
+    """The exporter wants a module that owns the weights, and takes and gives tensors in order."""
+
+    def __init__(self, model: torch.nn.Module, function: Callable[[Tensors], Tensors], names: list[str]) -> None:
+        super().__init__()
+        self.model, self._function, self._names = model, function, names
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self._function(dict(zip(self._names, tensors, strict=True))).values())
+
+
+def export_model(
+    folder: Path,
+    model: torch.nn.Module,
+    function: Callable[[Tensors], Tensors],
+    inputs: Schema,
+    outputs: Sequence[str],
+    name: str,
+) -> None:
+    """`function` runs `model`, which is on the CPU. The file is checked against it on another number of rows."""
+    arguments = identifiers(inputs.column_names)
+    results = identifiers(outputs, taken=arguments.values())
+    module = _Positional(model, function, inputs.column_names).eval()
+    folder.mkdir(parents=True)
+    for library in ("torch.onnx", "torch.export", "torch._export", "torch.fx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                module,
+                tuple(map(torch.from_numpy, sample_rows(inputs, _TRACED_ROWS).values())),
+                folder / ONNX_FILE,
+                input_names=list(arguments.values()),
+                output_names=list(results.values()),
+                dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments),),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise explain(error) or _unexportable(name, str(error.__cause__ or error)) from None
+    write_names(folder, arguments, results)
+
+    rows = sample_rows(inputs, _CHECKED_ROWS)
+    with torch.no_grad():
+        expected = function({column: torch.from_numpy(values) for column, values in rows.items()})
+    for output, found in Network(folder)(rows).items():
+        if not np.allclose(found, expected[output], rtol=1e-3, atol=1e-4 * float(expected[output].abs().max())):
+            raise _unexportable(name, f"the exported `{output}` differs from the module's")
+
+
+def _unexportable(name: str, reason: str) -> InputError:
+    return InputError(
+        f"{name} cannot be saved as ONNX: {reason.strip().splitlines()[0][:300]}. It has to take any number of rows, "
+        "and must not branch on their values."
+    )

@@ -1,0 +1,66 @@
+"""PyTorch, as training sees it."""
+
+import os
+import shutil
+from functools import cached_property
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+
+from tiercel.frameworks.interface import Framework
+from tiercel.frameworks.torch.card.search import CardSearch
+from tiercel.frameworks.torch.exchange import Exchange
+from tiercel.frameworks.torch.learner import RankingLearner, RetrievalLearner, TorchLearner
+from tiercel.frameworks.torch.loader import TorchLoader
+from tiercel.frameworks.torch.step import EagerStep
+from tiercel.frameworks.torch.workers import gradient_group
+from tiercel.models.optimizers import Optimizer
+from tiercel.models.problems import Problem, RetrievalProblem
+from tiercel.progress import say
+from tiercel.search.exact import ExactSearch
+
+
+class Torch(Framework):
+    """Builds torch modules. On a card, a built-in model's step is replayed as one CUDA graph."""
+
+    name = "torch"
+    loader = TorchLoader
+    memory_errors = (torch.OutOfMemoryError, MemoryError)
+
+    def learner(self, problem: Problem) -> TorchLearner:
+        """Its first weights are drawn on the CPU, and so are the same on any device."""
+        torch.manual_seed(problem.seed)
+        kind = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
+        return kind(problem, torch.device("cuda" if self.card else "cpu"), self.mixed_precision)  # type: ignore[arg-type]
+
+    def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
+        """A user's module may branch on values, which a graph would freeze, so it is never replayed."""
+        if self.card and self.workers.size == 1 and learner.table and optimizer.name == "adagrad":
+            if find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+                from tiercel.frameworks.torch.card.replay import ReplayedStep
+
+                return ReplayedStep(learner, optimizer)
+            say("warning: training is several times slower without Triton and a C compiler. Install gcc.")
+        return EagerStep(learner, optimizer, self._exchange)
+
+    def table_copies_on_card(self, slots: int) -> int:
+        """Weights are updated and assigned in place."""
+        return slots + 1
+
+    def free_card_bytes(self) -> int | None:
+        """Memory that PyTorch has kept from an earlier model counts as free."""
+        if self.card is None:
+            return None
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def search(self, items: np.ndarray) -> ExactSearch:
+        """On the card, if there is one."""
+        return CardSearch(items) if self.card else ExactSearch(items)
+
+    @cached_property
+    def _exchange(self) -> Exchange | None:
+        return Exchange(gradient_group(self.workers, self.card is not None)) if self.workers.size > 1 else None
+
+
+FRAMEWORK = Torch

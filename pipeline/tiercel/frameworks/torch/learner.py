@@ -1,0 +1,288 @@
+"""Any torch module with its loss, for ranking or for retrieval."""
+
+import operator
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from merlin.schema import Schema
+from torch import nn
+
+from tiercel.encoding.vocabulary import UNKNOWN
+from tiercel.errors import InputError
+from tiercel.frameworks.interface import EmbeddingRows, HistoryTerm, Learner, NetworkName, Weight
+from tiercel.frameworks.torch.exchange import LookUps
+from tiercel.frameworks.torch.export import export_model
+from tiercel.frameworks.torch.layers.dense import unit_length
+from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable
+from tiercel.frameworks.torch.losses import NO_CHOICE, label_losses, predictions, sampled_softmax_loss
+from tiercel.frameworks.torch.randomness import RandomSource
+from tiercel.loader.arrays import Batch
+from tiercel.models.columns import holds_codes, sample_rows, table_rows, vocabulary_sizes
+from tiercel.models.dropout import in_256ths
+from tiercel.models.problems import FILLER_LOG_Q, RetrievalProblem
+from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
+from tiercel.models.targets import outputs_by_label
+
+Tensors = dict[str, torch.Tensor]
+# From a value for each of this worker's rows to one for each row of the global batch.
+Concat = Callable[[torch.Tensor], torch.Tensor]
+
+
+class TorchWeight(Weight):
+    """A parameter, a buffer or an optimizer's slot."""
+
+    def __init__(self, name: str, tensor: torch.Tensor) -> None:
+        self.name, self.shape, self._tensor = name, tuple(tensor.shape), tensor
+
+    def read(self) -> np.ndarray:
+        return self._tensor.detach().cpu().contiguous().numpy()
+
+    def assign(self, values: np.ndarray) -> None:
+        self._tensor.detach().copy_(torch.from_numpy(np.require(values, requirements="W")))
+
+    def is_finite(self) -> bool:
+        return bool(self._tensor.detach().sum().isfinite())
+
+
+class TorchLearner(Learner):
+    """`trained` are the weights that gradients move, and `sparse` the positions of those that get rows of one."""
+
+    def __init__(self, problem: Any, device: torch.device, mixed_precision: bool = False) -> None:
+        self.problem, self.device, self._mixed_precision = problem, device, mixed_precision
+        self.name = name = problem.settings.model
+        schema = problem.features + problem.labels
+        self.model: Any = build_model(name, "torch", schema, settings=problem.settings, problem=problem)
+        if not isinstance(self.model, nn.Module):
+            raise InputError(
+                f"{name} should return a torch module, got a {type(self.model).__name__}. "
+                "For a Keras model, set `training.framework: tensorflow`."
+            )
+        self.table = next((module for module in self.model.modules() if isinstance(module, EmbeddingTable)), None)
+        # Lazy modules make their weights on the first call. On the CPU they are then the same for every device.
+        self.model.eval()
+        self._first_call({name: torch.from_numpy(rows) for name, rows in sample_rows(problem.features, 2).items()})
+        self.model.to(device)
+        self._collect_weights()
+
+    @abstractmethod
+    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> torch.Tensor:
+        """Summed over this worker's rows, so that workers' gradients add up."""
+
+    def gradients(
+        self, batch: Tensors, random: RandomSource, concat: Concat | None
+    ) -> tuple[torch.Tensor, dict[int, torch.Tensor], dict[int, LookUps]]:
+        """The loss, and by position the dense gradients and the sparse ones."""
+        self._set_training(True)
+        with torch.autocast(self.device.type, torch.bfloat16, self._mixed_precision, cache_enabled=False):
+            loss = self.loss(batch, random, concat)
+        uses = self.table.take_uses() if self.table else []
+        leaves = [leaf for use in uses for leaf in use.leaves]
+        wanted = {n: weight for n, weight in enumerate(self.trained) if weight.requires_grad}
+        found = iter(torch.autograd.grad(loss, [*wanted.values(), *leaves], materialize_grads=True))
+        dense = dict(zip(wanted, found, strict=False))
+        sparse = {n: _as_look_ups(dense.pop(n)) for n in self.sparse if n in dense}
+        if uses:
+            sparse[0] = [(use.ids, use.gradient([next(found) for _ in use.leaves])) for use in uses]
+        return loss.detach(), {n: gradient.contiguous() for n, gradient in dense.items()}, sparse
+
+    def run(self, network: NetworkName, features: Batch) -> Batch:
+        self._set_training(False)
+        names = self.inputs_of(network).column_names
+        with torch.no_grad():
+            outputs = self._network(network)({name: torch.tensor(features[name], device=self.device) for name in names})
+        return {name: values.cpu().numpy() for name, values in outputs.items()}
+
+    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+        function = self._network(network)
+        if network == "query":
+            function = _whole_vector(function, self.problem.settings.temperature, history)  # type: ignore[attr-defined]
+        self._set_training(False)
+        try:
+            export_model(
+                folder, self.model.cpu(), function, self.inputs_of(network), self.outputs_of(network), self.name
+            )
+        finally:
+            self.model.to(self.device)
+
+    @abstractmethod
+    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
+        """The function from a network's inputs to its outputs."""
+
+    @abstractmethod
+    def _first_call(self, features: Tensors) -> None:
+        """Runs the model on two rows, and checks what it returns."""
+
+    def _set_training(self, training: bool) -> None:
+        if self.model.training != training:
+            self.model.train(training)
+
+    def _call(self, module: nn.Module, batch: Tensors, columns: Schema, random: RandomSource | None = None) -> Any:
+        """With `random`, as in training. A module that takes it hides ids by itself, and takes codes of any width."""
+        if takes(module.forward, "random"):
+            return module(batch, random=random)
+        features = {c.name: batch[c.name].long() if holds_codes(c) else batch[c.name].float() for c in columns}
+        for name in (c.name for c in columns if holds_codes(c) and not c.is_list):
+            if random is not None:
+                hidden = random.chance(features[name][:, None], int(in_256ths(self.problem.unknown_rates[name])))
+                features[name] = features[name].masked_fill(hidden[:, 0], UNKNOWN)
+        return module(features)
+
+    def _by_label(self, outputs: Any) -> list[torch.Tensor]:
+        """[rows] for each label."""
+        return [output.reshape(-1).float() for output in outputs_by_label(outputs, self.problem.targets, self.name)]
+
+    def _collect_weights(self) -> None:
+        names = {id(tensor): name for name, tensor in self.model.state_dict(keep_vars=True).items()}
+        table = [self.table.rows] if self.table else []
+        self.trained = [*table, *(parameter for parameter in self.model.parameters() if parameter.requires_grad)]
+        positions = {id(weight): position for position, weight in enumerate(self.trained)}
+        if not self.trained:
+            raise InputError(f"{self.name} has no trainable weights. Keep its layers as attributes of the module.")
+        # Moving a module to another device replaces its buffers, so those are found by name when they are needed.
+        others = [name for key, name in names.items() if key not in positions]
+        self.statistics = [_NamedWeight(name, self.model) for name in others]
+        self.weights = [*(TorchWeight(names[id(weight)], weight) for weight in self.trained), *self.statistics]
+
+        in_table = table_rows(self.problem.features) if self.table else {}
+        self.embeddings = [EmbeddingRows(0, name, rows.start, rows.stop) for name, rows in in_table.items()]
+        self.sparse, sizes = {0} if self.table else set(), vocabulary_sizes(self.problem.features)
+        for name, layer in self.model.named_modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and id(layer.weight) in positions:
+                position = positions[id(layer.weight)]
+                self.sparse |= {position} if layer.sparse else set()
+                if vocabulary := vocabulary_of_embedding(name, layer.num_embeddings, sizes):
+                    self.embeddings.append(EmbeddingRows(position, vocabulary, 0, layer.num_embeddings))
+
+
+class _NamedWeight(TorchWeight):
+    def __init__(self, name: str, model: nn.Module) -> None:
+        self.name, self._model = name, model
+        self.shape = tuple(self._tensor.shape)
+
+    @property
+    def _tensor(self) -> torch.Tensor:  # type: ignore[override]
+        return self._model.state_dict(keep_vars=True)[self.name]
+
+
+class RankingLearner(TorchLearner):
+    """The model maps features to an output for each label."""
+
+    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> torch.Tensor:
+        outputs = self._by_label(self._call(self.model, batch, self.problem.features, random))
+        penalties = self.model.prior_loss() if hasattr(self.model, "prior_loss") else []
+        return reduce(operator.add, [*label_losses(self.problem.targets, outputs, batch), *penalties])
+
+    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
+        def ranker(features: Tensors) -> Tensors:
+            outputs = self._by_label(self._call(self.model, features, self.problem.features))
+            return predictions(self.problem.targets, outputs)
+
+        return ranker
+
+    def _first_call(self, features: Tensors) -> None:
+        for output in self._by_label(self._call(self.model, features, self.problem.features)):
+            operation = output.grad_fn
+            while operation and operation.name().startswith(("View", "Squeeze", "Select", "Reshape", "UnsafeView")):
+                operation = operation.next_functions[0][0]
+            if operation and operation.name().startswith("Sigmoid"):
+                raise InputError(
+                    f"{self.name} ends in a sigmoid. Remove it: Tiercel takes logits, and applies its own."
+                )
+
+
+class RetrievalLearner(TorchLearner):
+    """The model has a `query_encoder` and a `candidate_encoder` and, if it is joint, a `label_head`."""
+
+    problem: RetrievalProblem
+
+    def __init__(self, problem: RetrievalProblem, device: torch.device, mixed_precision: bool = False) -> None:
+        super().__init__(problem, device, mixed_precision)
+        # One more item, after the last, fills places. It borrows the first one's features.
+        self._filler = len(problem.log_q)
+        self._catalogue = {n: torch.tensor(np.r_[v, v[:1]], device=device) for n, v in problem.catalogue.items()}
+        self._log_q = torch.tensor(np.r_[problem.log_q, FILLER_LOG_Q], dtype=torch.float32, device=device)
+        self._nums_by_code = torch.tensor(problem.nums_by_code, dtype=torch.int64, device=device)
+        self._trained_items = torch.tensor(problem.trained_items, dtype=torch.int64, device=device)
+
+    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> torch.Tensor:
+        problem, queries = self.problem, self._queries(batch, random)
+        item_nums = self._nums_by_code.index_select(0, batch[problem.item_id])
+        if problem.positive is None:
+            return self._retrieval_loss(queries, item_nums, random, concat)
+        liked = item_nums.masked_fill(batch[problem.positive.name] <= 0, self._filler)
+        retrieval = self._retrieval_loss(queries, liked, random, concat)
+        outputs = self._by_label(self.model.label_head(queries, self._items(batch, random)))
+        weights = problem.settings.loss_weights
+        return weights["retrieval"] * retrieval + weights["label"] * sum(label_losses(problem.targets, outputs, batch))
+
+    def _retrieval_loss(
+        self, queries: torch.Tensor, item_nums: torch.Tensor, random: RandomSource, concat: Concat | None
+    ) -> torch.Tensor:
+        """Candidates are the global batch's items and a uniform sample. Workers swap only item numbers for that."""
+        settings, known = self.problem.settings, self._trained_items
+        sampled = known[random.integers(settings.negatives, len(known))]
+        nums, place_of = self._distinct(torch.cat([concat(item_nums) if concat else item_nums, sampled]))
+        features = {name: column.index_select(0, nums) for name, column in self._catalogue.items()}
+        candidates = self._items(features, random.for_shared_rows())
+        chosen = place_of(item_nums)
+        if self.problem.positive:
+            chosen = chosen.masked_fill(item_nums == self._filler, NO_CHOICE)
+        return sampled_softmax_loss(queries, candidates, chosen, self._log_q[nums], settings.temperature)
+
+    def _distinct(self, nums: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+        """Each item once, in the order in which they first come, and a function that gives an item's place there.
+
+        On a card fillers follow, since a count that varies could not be part of a graph.
+        """
+        positions = torch.arange(len(nums), device=nums.device)
+        firsts = nums.new_empty(self._filler + 1).scatter_reduce_(0, nums, positions, "amin", include_self=False)
+        is_first = (firsts[nums] == positions) & (nums != self._filler)
+        places = is_first.cumsum(0)
+        # Place 0 takes all that are not wanted, and is cut off.
+        distinct = nums.new_full([len(nums) + 1], self._filler).scatter_(0, places * is_first, nums)[1:]
+        if not nums.is_cuda:
+            distinct = distinct[: int(places[-1]) + 1]
+        return distinct, lambda wanted: places[firsts[wanted]] - 1
+
+    def _queries(self, features: Tensors, random: RandomSource | None = None) -> torch.Tensor:
+        return unit_length(self._call(self.model.query_encoder, features, self.problem.user_features, random))
+
+    def _items(self, features: Tensors, random: RandomSource | None = None) -> torch.Tensor:
+        return unit_length(self._call(self.model.candidate_encoder, features, self.problem.item_features, random))
+
+    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
+        def ranker(features: Tensors) -> Tensors:
+            outputs = self.model.label_head(self._queries(features), self._items(features))
+            return predictions(self.problem.targets, self._by_label(outputs))
+
+        tower = self._queries if network == "query" else self._items
+        return ranker if network == "ranker" else lambda features: {"vector": tower(features)}
+
+    def _first_call(self, features: Tensors) -> None:
+        self.problem.check_towers(self.model)
+        self.problem.check_vectors(tuple(self._queries(features).shape), tuple(self._items(features).shape))
+
+
+def _as_look_ups(gradient: torch.Tensor) -> LookUps:
+    """Of an `nn.Embedding(sparse=True)`. One that a step did not use has a dense gradient of zeros."""
+    gradient = gradient if gradient.is_sparse else gradient.to_sparse(1)
+    return [(gradient._indices()[0], gradient._values())]
+
+
+def _whole_vector(
+    tower: Callable[[Tensors], Tensors], temperature: float, history: HistoryTerm | None
+) -> Callable[[Tensors], Tensors]:
+    by_code = torch.from_numpy(history.by_code) if history else None
+
+    def query(features: Tensors) -> Tensors:
+        parts = [tower(features)["vector"] / temperature]
+        if history and by_code is not None:
+            parts.append(unit_length(nn.functional.embedding(features[history.column], by_code).sum(1)))
+        return {"vector": torch.cat([*parts, torch.ones_like(parts[0][:, :1])], 1)}
+
+    return query

@@ -1,0 +1,46 @@
+"""The losses: one for labels, and for retrieval a softmax over a sample that stands in for the whole catalogue."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch.nn import functional
+
+from tiercel.models.targets import Target
+
+# The target of a row that the retrieval loss leaves out.
+NO_CHOICE = -1
+
+
+def predictions(targets: Sequence[Target], outputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Each label's probability or value, from its output [rows]."""
+    return {
+        target.name: output.sigmoid() if target.kind == "binary" else output * target.deviation + target.mean
+        for target, output in zip(targets, outputs, strict=True)
+    }
+
+
+def label_losses(
+    targets: Sequence[Target], outputs: Sequence[torch.Tensor], batch: Mapping[str, torch.Tensor]
+) -> list[torch.Tensor]:
+    """For each label, its log loss or half its squared error in deviations, weighted and summed over rows."""
+    losses = []
+    for target, output in zip(targets, outputs, strict=True):
+        labels = batch[target.name].float()
+        if target.kind == "binary":
+            loss = functional.binary_cross_entropy_with_logits(output, labels, reduction="sum")
+        else:
+            loss = functional.mse_loss(output, (labels - target.mean) / target.deviation, reduction="sum") / 2
+        losses.append(loss if target.weight == 1 else target.weight * loss)
+    return losses
+
+
+def sampled_softmax_loss(
+    queries: torch.Tensor, candidates: torch.Tensor, chosen: torch.Tensor, log_q: torch.Tensor, temperature: float
+) -> torch.Tensor:
+    """Summed over rows.
+
+    queries [rows, dim]; candidates [distinct items, dim]; chosen [rows], places among the candidates or NO_CHOICE;
+    log_q [distinct items]. The correction is not scaled by the temperature.
+    """
+    logits = torch.addmm(log_q, queries, candidates.T, beta=-1, alpha=1 / temperature)
+    return functional.cross_entropy(logits, chosen, ignore_index=NO_CHOICE, reduction="none").sum()

@@ -1,0 +1,84 @@
+"""One step on a global batch, with embedding gradients kept sparse from the loss to the update."""
+
+from collections.abc import Generator, Sequence
+
+import torch
+
+from tiercel.frameworks.interface import Position, Report, Step
+from tiercel.frameworks.torch.exchange import Exchange, LookUps, summed_by_id
+from tiercel.frameworks.torch.learner import Tensors, TorchLearner, TorchWeight
+from tiercel.frameworks.torch.loader import TorchLoader
+from tiercel.frameworks.torch.randomness import RandomSource, Words, host_words
+from tiercel.models.dropout import STEPS_PER_EPOCH_AT_MOST
+from tiercel.models.optimizers import EPSILON, Optimizer
+
+
+def random_index(position: Position) -> int:
+    """What a step's random numbers are drawn from."""
+    return position.epoch * STEPS_PER_EPOCH_AT_MOST + position.step
+
+
+class EagerStep(Step):
+    """Runs any model on any device. `exchange` is None for a single worker."""
+
+    def __init__(self, learner: TorchLearner, optimizer: Optimizer, exchange: Exchange | None) -> None:
+        self._learner, self._optimizer, self._exchange = learner, optimizer, exchange
+        embeddings = {rows.position for rows in learner.embeddings}
+        self._slots = [
+            [torch.full_like(weight, start) for start in optimizer.slot_starts(n in embeddings)]
+            for n, weight in enumerate(learner.trained)
+        ]
+        self.slots = [TorchWeight("optimizer", slot) for own in self._slots for slot in own]
+        self._dense = [n for n in range(len(learner.trained)) if n not in learner.sparse]
+        self._loss = torch.zeros([], dtype=torch.float64, device=learner.device)  # since the last report
+        self._flags: Sequence[bool] | torch.Tensor = ()
+        self._bytes = 0
+
+    def batches(self, loader: TorchLoader, epoch: int, first_step: int) -> Generator[Tensors, None, None]:
+        return loader._columns(epoch, first_step, self._learner.device)
+
+    def __call__(self, batch: Tensors, position: Position, flags: Sequence[bool]) -> None:
+        self._flags = flags
+        # For a user's own random layers, such as `Dropout`. Python hashes integers alike in every process.
+        seed = hash((self._learner.problem.seed, random_index(position), position.first_row))
+        generators = torch.cuda.default_generators if self._learner.device.type == "cuda" else [torch.default_generator]
+        generators[0].manual_seed(seed)
+        self._run(batch, position, host_words(random_index(position), self._learner.device))
+
+    def report(self) -> Report:
+        report = Report(self._loss.item(), [bool(flag) for flag in self._flags], self._bytes)
+        self._loss.zero_()
+        return report
+
+    def _run(self, batch: Tensors, position: Position, words: Words) -> None:
+        learner, exchange = self._learner, self._exchange
+        random = RandomSource(learner.problem.seed, words, position.first_row)
+        join = (lambda nums: exchange.concat(nums, position)) if exchange else None
+        loss, gradients, sparse = learner.gradients(batch, random, join)
+        dense = [gradients[n] for n in self._dense]
+        with torch.no_grad():
+            if exchange:
+                flags = torch.tensor(self._flags, dtype=loss.dtype, device=loss.device)
+                (loss, self._flags, *dense), sparse, self._bytes = exchange.summed([loss, flags, *dense], sparse)
+            self._loss += loss
+            self._apply_sparse(sparse, position.number)
+            self._apply_dense(dense, position.number)
+
+    def _apply_sparse(self, sparse: dict[int, LookUps], count: int) -> None:
+        for n, look_ups in sparse.items():
+            (ids, gradient), state = summed_by_id(look_ups), [self._learner.trained[n], *self._slots[n]]
+            weight, *slots = (each.index_select(0, ids) for each in state)
+            for each, rows in zip(state, self._optimizer.updated(weight, slots, gradient, count), strict=True):
+                each.index_copy_(0, ids, rows)
+
+    def _apply_dense(self, gradients: list[torch.Tensor], count: int) -> None:
+        weights, slots = [self._learner.trained[n] for n in self._dense], [self._slots[n] for n in self._dense]
+        if self._optimizer.name == "adagrad" and weights:  # All weights at once: four kernels, however many there are.
+            squares = [own[0] for own in slots]
+            torch._foreach_addcmul_(squares, gradients, gradients)
+            roots = torch._foreach_sqrt(squares)
+            torch._foreach_add_(roots, EPSILON)
+            torch._foreach_addcdiv_(weights, gradients, roots, -self._optimizer.learning_rate)
+            return
+        for weight, own, gradient in zip(weights, slots, gradients, strict=True):
+            torch._foreach_copy_([weight, *own], self._optimizer.updated(weight, own, gradient, count))

@@ -1,0 +1,67 @@
+"""The cores and NVIDIA cards that this process may use, found without starting CUDA."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU. What the driver does not tell is left at its default."""
+
+    handle: str  # as CUDA_VISIBLE_DEVICES names it
+    name: str = "GPU"
+    uuid: str = ""
+    capability: tuple[int, int] = (0, 0)
+    free_bytes: int | None = None
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def visible_cards(environment: Mapping[str, str] = os.environ) -> list[Card]:
+    """The driver's cards, narrowed and ordered by CUDA_VISIBLE_DEVICES."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:
+        return []
+    return [_described(handle) for handle in visible_handles(environment.get("CUDA_VISIBLE_DEVICES"), count)]
+
+
+def visible_handles(listed: str | None, count: int) -> list[str]:
+    """What a value of CUDA_VISIBLE_DEVICES leaves of `count` cards. CUDA ignores all from the first wrong number on."""
+    if listed is None:
+        return [str(number) for number in range(count)]
+    handles = []
+    for handle in map(str.strip, listed.split(",") if count else ()):
+        if not (handle.startswith(("GPU-", "MIG-")) or (handle.isdigit() and int(handle) < count)):
+            break
+        handles.append(handle)
+    return handles
+
+
+def _described(handle: str) -> Card:
+    import pynvml
+
+    def text(value: str | bytes) -> str:
+        return value.decode() if isinstance(value, bytes) else value
+
+    with suppress(pynvml.NVMLError):
+        if handle.isdigit():
+            card = pynvml.nvmlDeviceGetHandleByIndex(int(handle))
+        else:
+            card = pynvml.nvmlDeviceGetHandleByUUID(handle.encode())
+        return Card(
+            handle,
+            name=text(pynvml.nvmlDeviceGetName(card)),
+            uuid=text(pynvml.nvmlDeviceGetUUID(card)),
+            capability=tuple(pynvml.nvmlDeviceGetCudaComputeCapability(card)),
+            free_bytes=pynvml.nvmlDeviceGetMemoryInfo(card).free,
+        )
+    return Card(handle)
