@@ -9,16 +9,13 @@ horovod     DLRM on two ranks with a core each, against one process on one core
 import argparse
 import json
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from contest import STOCK_WORKERS, TASKS, Contest, Result
-from measuring import TIERCEL, CommandFailed, script
+from measuring import TIERCEL, CommandFailed, describe_machine, script
 
 PARTS = ("preprocess", "load", "train", "horovod")
 HOROVODRUN = TIERCEL.with_name("horovodrun")
@@ -98,13 +95,6 @@ def two_ranks(rows: int, folder: Path) -> Iterator[Row]:
     speeds = f"one core {one['rows_per_second']:,.0f} rows/s; two ranks {two['rows_per_second']:,.0f} rows/s"
     summary = f"{efficiency:.0%} efficient   {speeds}; {two['bytes_per_step']:,.0f} bytes a step"
     yield "horovod", summary, {"efficiency": efficiency, "one_rank": one, "two_ranks": two}
-
-
-def describe_machine() -> str:
-    names = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
-    processor = names[0].partition(":")[2].strip() if names else platform.machine()
-    memory = psutil.virtual_memory().total / 2**30
-    return f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB, Python {platform.python_version()}"
 
 
 def main() -> None:

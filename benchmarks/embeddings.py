@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import RetrievalExport, write_bundle
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column
 from tiercel.job.schema import Job
+from tiercel.recommend.from_bundle import store_ready_lists
 from tiercel.store.processed import ID, SEEN, Processed
 
 DIM = 64
@@ -62,4 +64,5 @@ def write_synthetic_bundle(folder: Path, users: int, items: int) -> Path:
     bundle.mkdir()
     job = Job.model_validate({"version": 1, **sections})
     write_bundle(bundle, job=job, view=view.root, key="synthetic", metrics={}, retrieval=export)
+    store_ready_lists(Bundle(bundle))
     return bundle

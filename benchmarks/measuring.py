@@ -1,6 +1,7 @@
 """Run a command, and measure it and all of its children from outside."""
 
 import json
+import platform
 import resource
 import shlex
 import subprocess
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from tiercel.hardware import usable_cores
 
 TIERCEL = Path(sys.executable).with_name("tiercel")
 SAMPLE_SECONDS = 0.2
@@ -61,6 +64,14 @@ def measure(*command: object, cwd: Path | None = None) -> Measurement:
 def script(name: str) -> list[object]:
     """The command that runs another file of this folder."""
     return [sys.executable, Path(__file__).resolve().with_name(name)]
+
+
+def describe_machine() -> str:
+    """The processor, the memory and the Python."""
+    names = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+    processor = names[0].partition(":")[2].strip() if names else platform.machine()
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{usable_cores()} cores of {processor}, {memory:.0f} GiB, Python {platform.python_version()}"
 
 
 def _cpu_of_children() -> float:

@@ -6,6 +6,7 @@ lists   has the shape of MovieLens 25M after its joins: genres and a watch histo
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,17 @@ SPLITS = ("train", "valid", "test")
 
 DLRM_DIM, DLRM_LAYERS, TOWER_DIM = 16, (32, 16), 64
 BATCH_SIZES = {"clicks": 4096, "lists": 1024}
+# The DLRMs that benchmarks/gpu.py trains on `clicks`. The large one has the layers of MLPerf's.
+GPU_SIZES: dict[str, dict[str, Any]] = {
+    "small": {"embedding_dim": 16, "bottom": [32, 16], "top": [32, 16], "batch_size": 4096, "mixed_precision": False},
+    "large": {
+        "embedding_dim": 128,
+        "bottom": [512, 256, 128],
+        "top": [1024, 1024, 512, 256],
+        "batch_size": 65_536,
+        "mixed_precision": True,
+    },
+}
 _SECTIONS = {
     "clicks": {
         "events": {

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from tiercel.sample.writing import write_sample
 from tiercel.store.run_folder import RunFolder
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # as in a training process
 use_fast_cpu_kernels()
 # Importing Merlin's models would start MPI in the test process, and launchers refuse to run inside an MPI process.
 sys.modules.setdefault("horovod", None)
@@ -29,6 +31,8 @@ def seeded():
     np.random.seed(SEED)
     if tensorflow := sys.modules.get("tensorflow"):
         tensorflow.keras.utils.set_random_seed(SEED)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(SEED)
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +66,9 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return SHARED_DATA
+
+
+def pytest_ignore_collect(collection_path):
+    """An environment may have one framework only. CI has both, and checks that it has."""
+    needs = {"test_agreement.py": ["tensorflow", "torch"], "tensorflow": ["tensorflow"], "torch": ["torch"]}
+    return True if not all(map(find_spec, needs.get(collection_path.name, ()))) else None

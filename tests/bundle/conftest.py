@@ -9,11 +9,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from tiercel import Recommender
+from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import RetrievalExport, write_bundle
 from tiercel.encoding.encoder import Encoder, Rule
 from tiercel.encoding.list_columns import as_column
 from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.job.schema import Job
+from tiercel.recommend.from_bundle import store_ready_lists
 
 JOB = {
     "version": 1,
@@ -79,6 +81,8 @@ class World:
         export = RetrievalExport(self.item_vectors, self.user_vectors, self.popularity, 4, rerank_weight, baselines)
         job = Job.model_validate({**JOB, "retrieval": retrieval if isinstance(retrieval, dict) else {}, **sections})
         write_bundle(folder, job=job, view=self.root, key="k", metrics={}, retrieval=export if retrieval else None)
+        if retrieval:
+            store_ready_lists(Bundle(folder))
         return folder
 
     def _write_view(self):

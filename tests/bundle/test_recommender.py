@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from tiercel.recommend.reranking import CANDIDATES
 
 from tiercel import InputError, Recommender
 from tiercel.recommend import lookup as recommending
-from tiercel.recommend.reranking import CANDIDATES
 
 
 def items_of(frame):

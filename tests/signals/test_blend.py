@@ -4,8 +4,8 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
-
 from tiercel.recommend.reranking import rerank
+
 from tiercel.signals.blend import Blend, best_blend, expected_counts
 from tiercel.signals.popularity import HALF_LIVES, Popularity
 from tiercel.store.processed import PERIODS

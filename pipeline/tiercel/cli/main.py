@@ -1,6 +1,8 @@
 """The `tiercel` command: its subcommands, and how failures become exit codes."""
 
+import os
 import sys
+import warnings
 
 import typer
 
@@ -20,6 +22,7 @@ from tiercel.job.redaction import redact
 
 
 def build_app() -> typer.Typer:
+    """Every command."""
     app = typer.Typer(
         help="Raw interaction logs in, a trustworthy recommender out.",
         add_completion=False,
@@ -44,6 +47,10 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command. A failure that users can act on is one line and an exit code."""
+    # Merlin needs Dask's first kind of data frame. Recent Dask has to be told so, and then warns that it is old.
+    os.environ.setdefault("DASK_DATAFRAME__QUERY_PLANNING", "False")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="dask")
     try:
         build_app()(prog_name="tiercel")
     except Exception as error:

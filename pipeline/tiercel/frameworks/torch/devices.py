@@ -1,5 +1,6 @@
 """Imports PyTorch, on the card that the worker has claimed if it can use that card."""
 
+import os
 from collections.abc import Callable
 
 from tiercel.hardware import Card
@@ -7,6 +8,9 @@ from tiercel.hardware import Card
 
 def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | None:
     """Returns why the card cannot be used, if it cannot."""
+    # By default idle threads spin so long that a step takes ten times as long beside any other busy process.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
     import torch
 
     if card is None:

@@ -1,0 +1,45 @@
+"""A ranker and a pair of towers of your own, in PyTorch. docs/own-model.md explains them."""
+
+import torch
+from merlin.schema import Tags
+from torch import nn
+
+
+class Inputs(nn.Module):
+    """Every feature side by side: [rows, width]."""
+
+    def __init__(self, schema, dim):
+        super().__init__()
+        self.coded = schema.select_by_tag(Tags.CATEGORICAL).column_names
+        self.numeric = schema.excluding_by_tag(Tags.CATEGORICAL).column_names
+        sizes = [schema[name].int_domain.max + 1 for name in self.coded]
+        self.tables = nn.ModuleList(nn.Embedding(size, dim, sparse=True) for size in sizes)
+        for table in self.tables:
+            nn.init.normal_(table.weight, std=0.05)
+
+    def forward(self, features):
+        parts = [features[name].reshape(features[name].shape[0], -1) for name in self.numeric]
+        for name, table in zip(self.coded, self.tables, strict=True):
+            codes = features[name].reshape(features[name].shape[0], -1)  # A single code is a list of one.
+            present = (codes != 0)[:, :, None]  # 0 is padding.
+            parts.append((table(codes) * present).sum(1) / present.sum(1).clamp(min=1))
+        return torch.cat(parts, 1)
+
+
+def network(schema, dim, outputs):
+    hidden = nn.LazyLinear(64), nn.ReLU(), nn.Dropout(0.1)
+    return nn.Sequential(Inputs(schema, dim), *hidden, nn.Linear(64, outputs))
+
+
+def ranker(schema, settings):
+    """`ranking: {model: own_torch_models:ranker}`"""
+    labels = schema.select_by_tag(Tags.TARGET)
+    return network(schema.excluding_by_tag(Tags.TARGET), settings.embedding_dim, len(labels))
+
+
+def towers(schema, settings):
+    """`retrieval: {model: own_torch_models:towers}`"""
+    model, dim = nn.Module(), settings.embedding_dim
+    model.query_encoder = network(schema.select_by_tag(Tags.USER), dim, dim)
+    model.candidate_encoder = network(schema.select_by_tag(Tags.ITEM), dim, dim)
+    return model
