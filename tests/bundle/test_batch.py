@@ -6,7 +6,7 @@ import pytest
 from tiercel import InputError
 from tiercel.cli.recommend import recommend
 from tiercel.cli.score import score
-from tiercel.recommend import lookup as recommending
+from tiercel.recommend import from_bundle
 from tiercel.recommend.files import batch
 
 EVENTS = (
@@ -32,7 +32,7 @@ def read(path):
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "deep/out.parquet"])
 def test_the_file_holds_what_the_api_gives_with_awkward_ids_intact(bundle, recommender, tmp_path, monkeypatch, name):
     expected = recommender.recommend(k=80)
-    monkeypatch.setattr(recommending, "USERS_AT_ONCE", 2)
+    monkeypatch.setattr(from_bundle, "USERS_AT_ONCE", 2)
     recommend(bundle, tmp_path / name, k=80)
     pd.testing.assert_frame_equal(read(tmp_path / name), expected, check_exact=True)
 

@@ -5,7 +5,7 @@ from scipy.special import expit
 from tiercel.recommend.reranking import CANDIDATES
 
 from tiercel import InputError, Recommender
-from tiercel.recommend import lookup as recommending
+from tiercel.recommend import pipeline
 
 
 def items_of(frame):
@@ -48,7 +48,7 @@ def test_the_job_says_whether_seen_items_count_unless_the_caller_does(world, rec
 @pytest.mark.parametrize("few", [0, 256])
 @pytest.mark.parametrize("user", ["7", "stranger"])
 def test_exclude_and_allow(world, recommender, monkeypatch, user, few):
-    monkeypatch.setattr(recommending, "FEW_EXCLUDED", few)
+    monkeypatch.setattr(pipeline, "FEW_EXCLUDED", few)
     full = items_of(recommender.recommend(user, k=80))
     assert items_of(recommender.recommend([user], 5, exclude=[*full[:2], full[0], "no such"])) == full[2:7]
     allowed = [full[9], full[3], full[30], "no such"]

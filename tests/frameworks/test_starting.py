@@ -1,23 +1,31 @@
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.frameworks.tensorflow.devices import claim_device
-from tiercel.frameworks.workers import Workers
+from tiercel.frameworks import starting
+from tiercel.frameworks.starting import check_cards, choose_framework, claim_card
+from tiercel.frameworks.tensorflow.workers import HorovodWorkers
+from tiercel.frameworks.torch.workers import TorchrunWorkers
+from tiercel.frameworks.workers import PeerLost, Workers
+from tiercel.hardware import Card, visible_handles
 
 
 def claimed(listed, device="auto", local_rank=1, local_size=2, cards=4):
-    environment = {} if listed is None else {"CUDA_VISIBLE_DEVICES": listed}
-    claim_device(environment, device, Workers(local_rank, local_size, local_rank, local_size), cards, cores=8)
+    environment, visible = {}, [Card(handle) for handle in visible_handles(listed, cards)]
+    claim_card(environment, device, Workers(local_rank, local_size, local_rank, local_size), visible, cores=8)
     return environment
 
 
-@pytest.mark.parametrize(("listed", "card"), [(None, "1"), ("3,2", "2"), ("GPU-a, GPU-b", "GPU-b"), ("3", "3")])
+def group_of(*claims):
+    workers = Workers(0, len(claims))
+    workers.gather = lambda own: [own, *(claim and (own[0], claim) for claim in claims[1:])]
+    return workers, Card("0", uuid=claims[0])
+
+
+@pytest.mark.parametrize(
+    ("listed", "card"), [(None, "1"), ("3,2", "2"), ("GPU-a, GPU-b", "GPU-b"), ("3", "3"), ("2,7,1", "2")]
+)
 def test_a_rank_takes_the_card_of_its_local_rank_among_those_visible(listed, card):
-    assert claimed(listed) == {
-        "CUDA_VISIBLE_DEVICES": card,
-        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-        "TF_GPU_ALLOCATOR": "cuda_malloc_async",
-    }
+    assert claimed(listed)["CUDA_VISIBLE_DEVICES"] == card
 
 
 @pytest.mark.parametrize("situation", [{"listed": ""}, {"listed": "-1"}, {"listed": None, "cards": 0}])
@@ -28,9 +36,50 @@ def test_a_missing_gpu_is_an_error_only_when_asked_for(situation):
 
 
 def test_more_ranks_than_cards_is_an_error():
-    with pytest.raises(InputError, match="3 workers on this host have 2 GPUs"):
+    with pytest.raises(InputError, match="3 workers would share 2 GPU"):
         claimed("0,1", local_size=3)
+
+
+def test_ranks_that_each_see_one_card_must_see_different_ones():
+    check_cards(*group_of("GPU-a", "GPU-b"))
+    with pytest.raises(InputError, match="2 workers would share 1 GPU"):
+        check_cards(*group_of("GPU-a", "GPU-a"))
+    with pytest.raises(InputError, match="Rank 1 cannot use a GPU, while other ranks can"):
+        check_cards(*group_of("GPU-a", None))
 
 
 def test_the_cpu_can_be_chosen_beside_a_gpu():
     assert claimed(None, device="cpu")["CUDA_VISIBLE_DEVICES"] == ""
+
+
+@pytest.mark.parametrize(
+    ("absent", "wanted", "launcher", "chosen"),
+    [(None, None, None, "tensorflow"), ("tensorflow", None, None, "torch"), (None, None, "torch", "torch")],
+)
+def test_tensorflow_is_the_default_where_it_can_run(monkeypatch, absent, wanted, launcher, chosen):
+    monkeypatch.setattr(starting, "find_spec", lambda name: name != absent)
+    assert choose_framework(wanted, launcher) == chosen
+
+
+def test_a_missing_framework_and_the_wrong_launcher_name_their_remedies(monkeypatch):
+    monkeypatch.setattr(starting, "find_spec", lambda name: name != "onnxscript")
+    with pytest.raises(InputError, match=r"needs onnxscript.*make train FRAMEWORK=torch"):
+        choose_framework("torch")
+    with pytest.raises(InputError, match="Use `torchrun"):
+        choose_framework("torch", launcher="tensorflow")
+
+
+@pytest.mark.parametrize(
+    ("workers", "kind", "lost", "broken"),
+    [
+        (HorovodWorkers, "UnknownError", "HorovodAllgather: Horovod has been shut down", "ncclAllGather failed: x"),
+        (TorchrunWorkers, "DistBackendError", "[gloo/transport/tcp/pair.cc] Connection closed", "NCCL error in: x"),
+    ],
+)
+def test_an_error_of_nccl_is_shown_and_not_taken_for_a_lost_peer(workers, kind, lost, broken):
+    error, group = type(kind, (RuntimeError,), {}), workers(1, 2)
+    assert isinstance(group.diagnose(error(lost)), PeerLost)
+    diagnosis = group.diagnose(error(f"in HorovodAllgather\n{broken}"))
+    assert not isinstance(diagnosis, PeerLost)
+    assert broken in str(diagnosis)
+    assert group.diagnose(ValueError(lost)) is None

@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 from tiercel.cli.options import open_job
+from tiercel.frameworks.starting import framework_class
 from tiercel.prepare.stage import preprocess
 from tiercel.sample.writing import write_sample
 from tiercel.train.launch.worker_process import begin
-from tiercel.train.session import Session
+from tiercel.train.watchdog.heartbeat import Heartbeat
 
 MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_rmaps_base_oversubscribe": "1"}
 MPI |= {"OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_btl_tcp_if_include": "lo"}
@@ -43,7 +44,8 @@ class Run:
     def trained_here(self):
         from tiercel.train.stage import train
 
-        train(Session(self.job, self.folder), begin(self.job, self.folder, 1))
+        name = self.job.training.framework or "tensorflow"
+        train(self.job, self.folder, begin(self.job, self.folder, 1, name), framework_class(name)(), Heartbeat())
         return self
 
     @property

@@ -161,8 +161,8 @@ def test_training_needs_processed_data_that_matches_the_job(ranking, run_of, sma
         (ranking.but("split.valid=0.2"), "other data settings"),
     ):
         with pytest.raises(InputError, match=message):
-            begin(run.job, run.folder, 1)
-    assert not begin(ranking.but("ranking.learning_rate=0.5").job, ranking.folder, 1).up_to_date
+            begin(run.job, run.folder, 1, "tensorflow")
+    assert not begin(ranking.but("ranking.learning_rate=0.5").job, ranking.folder, 1, "tensorflow").up_to_date
 
 
 def test_a_finished_run_is_skipped(tiercel, trained, trained_job):

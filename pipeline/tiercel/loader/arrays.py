@@ -77,7 +77,7 @@ def views(array: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
     return [array[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
-def split(columns: Mapping[str, Column], sizes: list[int], cut: Cut) -> Iterator[Batch]:
+def split(columns: Mapping[str, Column], sizes: list[int], cut: Cut, offset_type: type = np.int32) -> Iterator[Batch]:
     """Consecutive batches. A ragged column becomes Merlin's pair of `__values` and `__offsets`."""
     bounds = np.r_[0, np.cumsum(sizes)]
     offsets = {name: np.r_[0, np.cumsum(c.lengths)] for name, c in columns.items() if isinstance(c, Ragged)}
@@ -88,7 +88,9 @@ def split(columns: Mapping[str, Column], sizes: list[int], cut: Cut) -> Iterator
                 own = offsets[name]
                 from_zero = np.concatenate([own[start : stop + 1] - own[start] for start, stop in pairwise(edges)])
                 pieces[f"{name}__values"] = cut(column.values, own[edges])
-                pieces[f"{name}__offsets"] = cut(from_zero.astype(np.int32), edges - edges[0] + np.arange(len(edges)))
+                pieces[f"{name}__offsets"] = cut(
+                    from_zero.astype(offset_type), edges - edges[0] + np.arange(len(edges))
+                )
             else:
                 pieces[name] = cut(column, edges)
         for batch in zip(*pieces.values(), strict=True):

@@ -27,7 +27,7 @@ def plan(parts: Parts, batch_size: int, ranks: int, drop_last: bool) -> Schedule
     return Schedule([block.rows for block in parts.blocks], batch_size, window_rows, ranks, drop_last)
 
 
-def on_host(cut: Cut = views) -> Assemble:
+def on_host(cut: Cut = views, offset_type: type = np.int32) -> Assemble:
     """Shuffles in the host's memory. `cut` turns a column into its batches' arrays or tensors."""
 
     def assemble(
@@ -36,7 +36,7 @@ def on_host(cut: Cut = views) -> Assemble:
         # Shuffling takes most of a window's time, and frees the interpreter's lock.
         names = list(pieces)
         joined = pool.map(lambda name: join(pieces.pop(name), order), names)
-        return split(dict(zip(names, joined, strict=True)), sizes, cut)
+        return split(dict(zip(names, joined, strict=True)), sizes, cut, offset_type)
 
     return assemble
 

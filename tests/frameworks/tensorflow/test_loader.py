@@ -11,7 +11,7 @@ from merlin.io import Dataset
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.errors import InputError
-from tiercel.loader import Loader, parts, stream
+from tiercel.loader import Loader, blocks, stream
 
 
 def write(folder, sizes, row_group_size=None):
@@ -35,7 +35,7 @@ def rows_of(batches):
 @pytest.fixture
 def small_windows(monkeypatch):
     monkeypatch.setattr(stream, "WINDOW_ROWS", 256)
-    monkeypatch.setattr(parts, "BLOCK_ROWS", 50)
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 50)
 
 
 def test_batches_equal_the_stock_loaders():
@@ -100,10 +100,10 @@ def test_ranks_share_the_rows_and_rank_zero_is_honoured(tmp_path):
 def test_an_idle_loader_has_no_thread_at_work(tmp_path, small_windows):
     batches = iter(Loader(write(tmp_path, [2000]), 64))
     next(batches)
-    (reader,) = (thread for thread in threading.enumerate() if thread.name.startswith("tiercel-loader"))
+    threads = [thread for thread in threading.enumerate() if thread.name.startswith("tiercel-loader")]
     batches.close()
-    reader.join(10)
-    assert not reader.is_alive()
+    assert threads
+    assert not any(thread.is_alive() for thread in threads)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -5,7 +5,8 @@ import tensorflow as tf
 from merlin.models.tf.outputs.base import DotProduct
 from merlin.schema import Tags
 
-from tiercel.frameworks.tensorflow.losses import log_inclusion, sampled_softmax_loss
+from tiercel.frameworks.tensorflow.losses import sampled_softmax_loss
+from tiercel.models.problems import log_inclusion
 
 
 def test_the_loss_equals_stock_merlins_in_batch_loss(schema):

@@ -3,19 +3,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tiercel.frameworks.tensorflow.layers.direct import FACTOR_PRECISION, LINEAR_PRECISION
-from tiercel.frameworks.tensorflow.layers.heads import Target
+from tiercel.frameworks.tensorflow.framework import TensorFlow
 from tiercel.frameworks.tensorflow.layers.interaction import DenseInteraction
-from tiercel.frameworks.tensorflow.layers.ranker import Ranker
-from tiercel.job.schema import Ranking
-from tiercel.models.settings import ranking_settings
-
-LIKED = [Target("liked", "binary", 1.0, 0.5, 0.5)]
-
-
-def ranker(schema, names, counts=None, **keys):
-    columns = schema.select_by_name([*names, "liked"])
-    return Ranker(columns, ranking_settings(Ranking(**keys), columns, 1000, True), LIKED, 0, counts)
+from tiercel.frameworks.tensorflow.layers.numeric import numbers
+from tiercel.models.problems import FACTOR_PRECISION, LINEAR_PRECISION, RankingProblem
 
 
 def test_the_fused_interaction_equals_the_stock_one_with_its_gradients():
@@ -27,11 +18,13 @@ def test_the_fused_interaction_equals_the_stock_one_with_its_gradients():
         np.testing.assert_allclose(tf.convert_to_tensor(own), stock, atol=1e-4)
 
 
-def test_the_deep_part_equals_stock_dlrm_with_the_same_weights(schema, rows):
+def test_the_deep_part_equals_stock_dlrm_with_the_same_weights(schema, rows, learner_for):
     names, batch = ["device", "item", "price"], rows(9)
-    body = ranker(schema, names, embedding_dim=4, bottom=[6, 4], top=[5, 3]).model.first
-    table, inputs = body.fields.table, {name: batch[name][:, None] for name in names}
-    weights = {name: tf.constant_initializer(table.rows.numpy()[table.rows_of(name)]) for name in names[:2]}
+    model = learner_for("dlrm", names, embedding_dim=4, bottom=[6, 4], top=[5, 3]).model
+    body, table, inputs = model.deep, model.embeddings.table, {name: batch[name][:, None] for name in names}
+    weights = {
+        name: tf.constant_initializer(table.rows.numpy()[table.rows_by_vocabulary()[name]]) for name in names[:2]
+    }
     embeddings = mm.Embeddings(schema.select_by_name(names[:2]), dim=4, embeddings_initializer=weights)
     bottom, top = mm.MLPBlock([6, 4]), mm.MLPBlock([5, 3])
     stock = mm.DLRMBlock(schema.select_by_name(names), embeddings=embeddings, bottom_block=bottom, top_block=top)
@@ -46,31 +39,32 @@ def test_the_deep_part_equals_stock_dlrm_with_the_same_weights(schema, rows):
     top.set_weights([np.concatenate([kernel, pairs]), bias, *body.top.get_weights()])
     expected = stock(inputs).numpy()
     assert expected.std(axis=0).max() > 1e-3
-    np.testing.assert_allclose(body({name: batch[name] for name in names})[:, 1:], expected, atol=1e-6)
+    found = body.units(model.embeddings.look_up(batch), numbers(batch, schema.select_by_name("price")))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn"])
 @pytest.mark.parametrize(
     "names", [["device"], ["price"], ["genres"], ["history"], ["user", "item", "history", "price"]]
 )
-def test_any_mix_of_features_works_down_to_one_feature_and_one_row(schema, rows, noise, model, names):
-    learner, batch = ranker(schema, names, model=model), rows(1)
-    assert learner.predict(batch)["liked"].numpy().tolist() == [pytest.approx(0.5, abs=0.2)]
-    assert learner.loss(batch, noise(1), None).numpy() == pytest.approx(np.log(2), abs=0.5)
+def test_any_mix_of_features_works_down_to_one_feature_and_one_row(learner_for, rows, random, model, names):
+    learner, batch = learner_for(model, names, prior=False), rows(1)
+    assert learner.run("ranker", batch)["liked"].tolist() == [pytest.approx(0.5, abs=0.2)]
+    assert learner.loss(batch, random(1), None).numpy() == pytest.approx(np.log(2), abs=0.5)
 
 
-def test_two_models_share_no_weights(schema):
-    first, second = (ranker(schema, ["device", "price"], model="dcn") for _ in range(2))
-    assert not {id(variable) for variable in first.variables} & {id(variable) for variable in second.variables}
+def test_two_models_share_no_weights(learner_for):
+    first, second = (learner_for("dcn", ["device", "price"]) for _ in range(2))
+    assert not {id(variable) for variable in first.trained} & {id(variable) for variable in second.trained}
 
 
-def test_an_epochs_decay_is_the_prior_on_every_used_row_once(schema, rows, noise):
-    batch = rows(40)
-    learner = ranker(schema, ["device"], np.bincount(batch["device"]), dropout=0)
-    table = learner.table.rows.assign_add(tf.ones_like(learner.table.rows)).numpy()[3:]
-    penalties = []
+def test_an_epochs_decay_is_the_prior_on_every_used_row_once(problem_for, rows, random):
+    batch, plain = rows(40), problem_for("dlrm", ["device"], dropout=0)
+    problem = RankingProblem(plain.inputs, plain.settings, plain.targets, 0, np.bincount(batch["device"]))
+    learner, penalties = TensorFlow().learner(problem), []
+    table = learner.trained[0].assign_add(tf.ones_like(learner.trained[0])).numpy()[3:]
     for half in (slice(0, 20), slice(20, 40)):
-        learner.loss({name: values[half] for name, values in batch.items()}, noise(20), None)
-        penalties += learner.model.losses
+        learner.loss({name: values[half] for name, values in batch.items()}, random(20), None)
+        penalties += learner.model.prior_loss()
     prior = LINEAR_PRECISION * (table[:, 0] ** 2).sum() + FACTOR_PRECISION * (table[:, 1:] ** 2).sum()
     assert sum(penalties).numpy() == pytest.approx(prior / 2, rel=1e-5)

@@ -1,55 +1,110 @@
-from unittest import mock
+"""The step as it is traced for a card. TensorFlow's x86-64 build lists its GPU kernels even on a machine without one."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework import kernels
+from tensorflow.python.framework import kernels, op_def_registry
 
-from tiercel.frameworks.tensorflow.layers import direct
-from tiercel.frameworks.tensorflow.layers.ranker import Ranker
-from tiercel.frameworks.tensorflow.models.two_tower import TwoTower
-from tiercel.frameworks.tensorflow.step import Step
-from tiercel.frameworks.workers import Workers
-from tiercel.models.settings import ranking_settings, retrieval_settings
-from tiercel.store.processed import Processed
-from tiercel.train.data import TrainingData
-from tiercel.train.session import Session
+from tiercel.frameworks.tensorflow.framework import TensorFlow
+from tiercel.frameworks.tensorflow.step import GraphStep
+from tiercel.hardware import Card
+from tiercel.models.optimizers import Optimizer
+
+needs_gpu_kernels = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="built without GPU kernels")
 
 
-def has_gpu_kernel(node):
-    """TensorFlow's x86-64 build lists its GPU kernels even on a machine without a card."""
-
+def gpu_kernel(operation):
     def admits(constraint):
-        value = node.attr[constraint.name]
+        value = operation.node_def.attr[constraint.name]
         return set(value.list.type or [value.type]) <= set(constraint.allowed_values.list.type)
 
-    registered = kernels.get_registered_kernels_for_op(node.op).kernel
-    return any(k.device_type in ("GPU", "DEFAULT") and all(map(admits, k.constraint)) for k in registered)
+    registered = kernels.get_registered_kernels_for_op(operation.type).kernel
+    fitting = [k for k in registered if k.device_type in ("GPU", "DEFAULT") and all(map(admits, k.constraint))]
+    return max(fitting, key=lambda kernel: kernel.device_type == "GPU", default=None)
+
+
+def on_host(operation, side, position):
+    """Whether the kernel keeps this input or output in the host's memory."""
+    if "CPU" in operation.device:
+        return True
+    for argument in getattr(op_def_registry.get(operation.type), side):
+        position -= operation.get_attr(argument.number_attr) if argument.number_attr else 1
+        if position < 0:
+            return argument.name in gpu_kernel(operation).host_memory_arg
+
+
+def operations_that_run(graph):
+    """TensorFlow prunes the others."""
+    found, waiting = set(), [*(tensor.op for tensor in graph.outputs), *graph.control_outputs]
+    while waiting:
+        found.add(operation := waiting.pop())
+        waiting += {*(tensor.op for tensor in operation.inputs), *operation.control_inputs} - found
+    return found
+
+
+def copies(graph):
+    """The tensors that cross between host and card in each step: the inputs, and what kernels want elsewhere."""
+    crossing = {tensor.name: tensor for tensor in graph.inputs[1 : len(graph.inputs) - len(graph.captures)]}
+    for operation in operations_that_run(graph):
+        for position, tensor in enumerate(operation.inputs):
+            if (
+                tensor.op.type in ("Const", "Placeholder")
+                or tensor.dtype == tf.resource
+                or "/Assert/" in operation.name
+            ):
+                continue
+            if on_host(tensor.op, "output_arg", tensor.value_index) != on_host(operation, "input_arg", position):
+                crossing[tensor.name] = tensor
+    return list(crossing.values())
+
+
+def traced(problem, concat=None):
+    return GraphStep(TensorFlow(card=Card("0")).learner(problem), Optimizer.of(problem), concat).graph.graph
 
 
 @pytest.fixture(scope="module", params=["dlrm", "dcn", "joint"])
-def nodes(request, both_data):
-    """The operations of a step on one of two workers, as traced for a GPU."""
-    job, model = both_data.job, request.param
-    data = TrainingData(Session(job, both_data.folder), Processed(both_data.folder.processed))
-    if model == "joint":
-        items = len(data.catalogue["item_id"])
-        settings = retrieval_settings(job.retrieval, 1000, items, True)
-        learner = TwoTower(data.schema, settings, data.catalogue, np.ones(items), 0, data.targets)
-    else:
-        settings = ranking_settings(job.ranking.model_copy(update={"model": model}), data.schema, 1000, True)
-        learner = Ranker(data.schema, settings, data.targets, 0, data.code_counts)
-    with mock.patch.object(direct, "_on_gpu", return_value=True):
-        return Step(learner, Workers(size=2), 0.1, 64, 0)._graph.graph.as_graph_def().node
+def graph(request, problem_for):
+    """On one of several workers."""
+    return traced(problem_for(request.param), lambda rows, name: tf.identity(rows, f"all_{name}"))
 
 
-def test_no_sum_has_an_order_that_threads_can_change(nodes):
-    assert [node.name for node in nodes if node.op == "AddN" and node.attr["N"].i > 2] == []
+def test_no_sum_has_an_order_that_threads_can_change(graph):
+    assert [each.name for each in graph.get_operations() if each.type == "AddN" and len(each.inputs) > 2] == []
 
 
-@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow was built without GPU kernels")
-def test_every_operation_has_a_gpu_kernel_for_its_types(nodes):
-    assert len(nodes) > 100
-    computing = [node for node in nodes if node.op != "Placeholder" and "/Assert/" not in node.name]
-    assert {(node.op, node.name) for node in computing if not has_gpu_kernel(node)} == set()
-    assert "DenseBincount" not in {node.op for node in nodes}
+def test_ids_travel_as_integers_which_mixed_precision_leaves_alone(graph):
+    (message,) = graph.get_operation_by_name("all_gradients").outputs
+    assert message.dtype == tf.int64
+
+
+@needs_gpu_kernels
+def test_every_operation_has_a_gpu_kernel_for_its_types(graph):
+    computing = [each for each in graph.get_operations() if each.type != "Placeholder" and "/Assert/" not in each.name]
+    assert len(computing) > 100
+    assert {(each.type, each.name) for each in computing if "CPU" not in each.device and not gpu_kernel(each)} == set()
+    assert "DenseBincount" not in {each.type for each in computing}
+
+
+@needs_gpu_kernels
+@pytest.mark.parametrize("model", ["dlrm", "dcn", "two_tower", "joint"])
+def test_only_the_batch_and_a_few_sizes_cross_between_host_and_card(problem_for, model):
+    graph = traced(problem_for(model))
+    crossing = copies(graph)
+    arrays = [
+        tensor for tensor in crossing if tensor.op.type != "Placeholder" and (tensor.shape.num_elements() or 9) > 8
+    ]
+    print(model, len(crossing), sorted((t.op.type, str(t.shape), [c.type for c in t.consumers()]) for t in crossing))
+    assert arrays == []
+    assert len(crossing) <= 20
+
+
+@pytest.mark.parametrize("dim", [8, 5])
+@pytest.mark.parametrize("model", ["dlrm", "joint"])
+def test_a_cards_step_with_its_exchange_gives_the_cpus_weights(problem_for, take_steps, model, dim):
+    """Both run on the CPU here, but a card's has other integer types and sums."""
+    problem, plain, card = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(card=Card("0"))
+    card.step = lambda learner, optimizer: GraphStep(learner, optimizer, lambda rows, name: rows)
+    expected, found = plain.learner(problem), card.learner(problem)
+    np.testing.assert_allclose(take_steps(card, found), take_steps(plain, expected), rtol=1e-5)
+    for ours, theirs in zip(found.weights, expected.weights, strict=True):
+        np.testing.assert_allclose(ours.read(), theirs.read(), atol=1e-5)

@@ -35,7 +35,7 @@ class TensorFlow(Framework):
             say("warning: Horovod was built without NCCL, so gradients pass through the host. See docs/install.md.")
 
     def learner(self, problem: Problem) -> KerasLearner:
-        """TensorFlow keeps int32 tensors in the host's memory, so on a card codes are int64."""
+        """On a card codes are int64, for the reason that `layers.placement` gives."""
         tf.keras.utils.set_random_seed(problem.seed)
         kind = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
         return kind(problem, tf.int64 if self.card else tf.int32)

@@ -190,9 +190,9 @@ class RetrievalLearner(KerasLearner):
         nums, places = tf.unique(tf.concat([everyones, sampled, item_nums], 0), self.code_type)
         chosen = places[tf.size(everyones) + tf.size(sampled) :]
         # Fillers that no row can choose round the count up, since the CPU's kernels are compiled for each shape.
-        fillers = [[0, CANDIDATE_MULTIPLE - tf.size(nums) % CANDIDATE_MULTIPLE]]
-        log_q = tf.pad(tf.gather(self._log_q, nums), fillers, constant_values=FILLER_LOG_Q)
-        nums = tf.pad(nums, fillers)
+        fillers = [CANDIDATE_MULTIPLE - tf.size(nums) % CANDIDATE_MULTIPLE]
+        log_q = tf.concat([tf.gather(self._log_q, nums), tf.fill(fillers, FILLER_LOG_Q)], 0)
+        nums = tf.concat([nums, tf.zeros(fillers, nums.dtype)], 0)
         features = {name: tf.gather(column, nums) for name, column in self._catalogue.items()}
         candidates = self._items(features, random.for_shared_rows(tf.size(nums)))
         return tf.reduce_sum(sampled_softmax_loss(queries, candidates, chosen, log_q, settings.temperature))

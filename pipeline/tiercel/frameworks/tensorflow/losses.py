@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
+from tiercel.frameworks.tensorflow.layers.placement import on_card
 from tiercel.frameworks.tensorflow.layers.sums import added
 from tiercel.models.targets import Target
 
@@ -43,6 +44,9 @@ def sampled_softmax_loss(
     items]. Candidates are distinct, so no row has its own item as a negative. The correction is not scaled by the
     temperature.
     """
+    if on_card(chosen):
+        logits = tf.matmul(queries / temperature, candidates, transpose_b=True) - log_q
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(chosen, logits)
     return _cross_entropy(queries / temperature, candidates, chosen, log_q)
 
 
@@ -60,5 +64,4 @@ def _cross_entropy(left: tf.Tensor, right: tf.Tensor, chosen: tf.Tensor, log_q: 
         for_left = (tf.matmul(chances, right) - tf.gather(right, chosen)) * weights
         return for_left, tf.matmul(chances, weighted, transpose_a=True) - pulled, None, None
 
-    places = tf.stack([tf.range(tf.size(chosen, chosen.dtype)), chosen], 1)
-    return -tf.math.log(tf.gather_nd(chances, places) + _LEAST_CHANCE), gradient
+    return -tf.math.log(tf.gather(chances, chosen, batch_dims=1) + _LEAST_CHANCE), gradient

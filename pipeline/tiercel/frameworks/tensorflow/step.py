@@ -53,7 +53,9 @@ class GraphStep(Step):
         """Returns the loss, the two flags and the bytes exchanged."""
         batch: dict[str, tf.Tensor] = {}
         for names, stack in zip(self._stacks.values(), stacks, strict=True):
-            batch.update(zip(names, tf.unstack(stack), strict=True))
+            # `unstack` is quicker, but would copy int64 columns to the host.
+            columns = [stack[n] for n in range(len(names))] if stack.dtype == tf.int64 else tf.unstack(stack)
+            batch.update(zip(names, columns, strict=True))
         with tf.device("/CPU:0"):  # Seeds and shapes are read on the host.
             position = Position(*tf.unstack(control[:-2]))
             random = RandomSource.at(self._learner.problem.seed, position)

@@ -58,7 +58,7 @@ def _assemble_on(device: torch.device) -> Assemble:
         return torch.as_tensor(column[edges[0] : edges[-1]], device=device).split(np.diff(edges).tolist())
 
     if device.type != "cuda":
-        return on_host(cut)
+        return on_host(cut, np.int64)
     copies = torch.cuda.Stream(device)  # A second stream lets the next window arrive while this one is trained on.
 
     def assemble(
@@ -83,7 +83,7 @@ def _assemble_on(device: torch.device) -> Assemble:
             training.wait_event(ready)
             for name in dense:
                 columns[name].record_stream(training)  # Otherwise its memory could be reused under a queued step.
-            yield from split(columns, sizes, cut)
+            yield from split(columns, sizes, cut, np.int64)
 
         return batches()
 

@@ -1,6 +1,7 @@
 """All categorical features in one table, so that a step makes one look-up and one sparse update."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 from merlin.schema import Schema
 
 from tiercel.encoding.vocabulary import PADDING, UNKNOWN
+from tiercel.frameworks.tensorflow.layers import placement
 from tiercel.frameworks.tensorflow.layers.sums import added
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.models.columns import Fields, table_rows, vocabulary_of
@@ -41,9 +43,9 @@ class LookUp(NamedTuple):
         The other fields join the distinct vectors before one gather, which is cheaper than joining after it.
         """
         others = [span for spans in self.pooled.values() for span in spans] + ([] if last is None else [last])
-        kind = self.slots.dtype
-        rows, first = tf.shape(self.scalar_slots, kind)[0], tf.size(self.ids, kind)
-        slots = tf.transpose(tf.reshape(tf.range(first, first + rows * len(others)), [len(others), rows]))
+        rows, first = tf.shape(self.scalar_slots)[0], tf.size(self.ids)
+        slots = placement.places(first, first + rows * len(others), self.slots.dtype)
+        slots = tf.transpose(tf.reshape(slots, [len(others), rows]))
         return _gather(tf.concat([self.vectors, *others], 0), tf.concat([self.scalar_slots, slots], 1))
 
     def scalar(self, position: int) -> tf.Tensor:
@@ -57,8 +59,12 @@ class LookUp(NamedTuple):
         return added([field * weight for field, weight in zip(fields, tf.unstack(weights), strict=True)])
 
 
+def _gather(vectors: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
+    return tf.gather(vectors, slots) if placement.on_card(slots) else _gather_on_cpu(vectors, slots)
+
+
 @tf.custom_gradient
-def _gather(vectors: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
+def _gather_on_cpu(vectors: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, object]:
     """With a dense gradient: a sparse one is slow to pass back through a join."""
     count = tf.shape(vectors)[0]
     return tf.gather(vectors, slots), lambda upstream: (tf.math.unsorted_segment_sum(upstream, slots, count), None)
@@ -80,7 +86,8 @@ class FieldEmbeddings(tf.keras.layers.Layer):
         wanted += [tf.gather_nd(inputs[name], at) + self._first_row(name) for name, at in places.items()]
         ids, slots = tf.unique(tf.concat(wanted, 0), first.dtype)
         vectors = tf.gather(self.table.rows, ids)
-        scalar_slots, *list_slots = tf.split(slots, [tf.size(part) for part in wanted])
+        edges = accumulate((tf.size(part) for part in wanted), initial=0)
+        scalar_slots, *list_slots = (slots[start:stop] for start, stop in pairwise(edges))
         pooled = {
             name: self._pool(vectors, name, inputs[name], places[name][:, 0], own)
             for name, own in zip(lists, list_slots, strict=True)
@@ -99,16 +106,16 @@ class FieldEmbeddings(tf.keras.layers.Layer):
         """[rows, dim] for each span, by sparse products that skip padding. `rows` and `slots` place each entry."""
         lengths = tf.reduce_sum(tf.cast(tf.not_equal(codes, PADDING), codes.dtype), 1)
         # Entries come row by row, so an entry's age is its distance from the last of its row.
-        ages = tf.gather(tf.cumsum(lengths), rows) - 1 - tf.range(tf.size(rows, codes.dtype))
+        ages = tf.gather(tf.cumsum(lengths), rows) - 1 - placement.places(0, tf.size(rows), codes.dtype)
         last_ages = tf.gather(lengths, rows) - 1
         indices = tf.stack([rows, tf.cast(slots, tf.int64)], 1)
-        row_count, distinct = tf.shape(codes)[0], tf.shape(vectors)[0]
-        with tf.device("/CPU:0"):  # The product reads its shape on the host.
-            shape = tf.cast([row_count, distinct], tf.int64)
+        shape = placement.sizes(tf.stack([tf.shape(codes)[0], tf.shape(vectors)[0]]), tf.int64)
         pooled = []
         for decay, norms in zip(*self.fields.pooling(name), strict=True):
             weights = tf.gather(decay, ages) / tf.gather(norms, last_ages)
-            pooled.append(tf.sparse.sparse_dense_matmul(tf.SparseTensor(indices, weights, shape), vectors))
+            pooled.append(
+                tf.raw_ops.SparseTensorDenseMatMul(a_indices=indices, a_values=weights, a_shape=shape, b=vectors)
+            )
         return [tf.ensure_shape(span, [None, self.table.dim]) for span in pooled]
 
     def _first_row(self, name: str) -> int:

@@ -19,15 +19,19 @@ class DenseInteraction(tf.keras.layers.Layer):
         self._slots = slots.reshape(-1)
         self.kernel = self.add_weight("kernel", [len(left), units], initializer="glorot_uniform")
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return _interact(inputs, tf.gather(tf.pad(self.kernel / 2, [[0, 1], [0, 0]]), self._slots))
+    def call(self, inputs: tf.Tensor, on_card: bool = False) -> tf.Tensor:
+        square = tf.gather(tf.pad(self.kernel / 2, [[0, 1], [0, 0]]), self._slots)
+        return tf.matmul(_products(inputs), square) if on_card else _interact(inputs, square)
+
+
+def _products(fields: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.matmul(fields, fields, transpose_b=True), [-1, fields.shape[1] ** 2])
 
 
 @tf.custom_gradient
 def _interact(fields: tf.Tensor, square: tf.Tensor) -> tuple[tf.Tensor, object]:
     """`square` [fields * fields, units] is symmetric, so one product gives the gradient of both factors."""
-    count = fields.shape[1]
-    products = tf.reshape(tf.matmul(fields, fields, transpose_b=True), [-1, count * count])
+    count, products = fields.shape[1], _products(fields)
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         slopes = tf.reshape(tf.matmul(upstream, 2 * square, transpose_b=True), [-1, count, count])

@@ -4,7 +4,7 @@ import merlin.models.tf as mm
 import tensorflow as tf
 from merlin.schema import Schema, Tags
 
-from tiercel.frameworks.tensorflow.layers.ragged import Unpadded, stock_schema
+from tiercel.frameworks.tensorflow.layers.stock import StockAdapter, stock_schema
 from tiercel.models.settings import RetrievalSettings
 
 
@@ -20,8 +20,8 @@ class StockTwoTower(tf.keras.layers.Layer):
         super().__init__()
         users, items = schema.select_by_tag(Tags.USER), schema.select_by_tag(Tags.ITEM)
         model = mm.TwoTowerModelV2(_tower(stock_schema(users), dim), _tower(stock_schema(items), dim))
-        self.query_encoder = Unpadded(model.query_encoder, users)
-        self.candidate_encoder = Unpadded(model.candidate_encoder, items)
+        self.query_encoder = StockAdapter(model.query_encoder, users)
+        self.candidate_encoder = StockAdapter(model.candidate_encoder, items)
 
 
 def _tower(schema: Schema, dim: int) -> mm.Encoder:

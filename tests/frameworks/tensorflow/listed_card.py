@@ -1,0 +1,38 @@
+"""Runs the command as if the driver listed one card: listed_card.py MAJOR_CAPABILITY ARGUMENTS ...
+
+TensorFlow's CPU stands in for it. The order of imports decides what happens, so each fake is set as its module loads.
+"""
+
+import runpy
+import sys
+from types import SimpleNamespace
+
+import wrapt
+
+CAPABILITY = int(sys.argv.pop(1)), 0
+
+
+def fake_driver(nvml):
+    nvml.nvmlInit, nvml.nvmlDeviceGetCount = (lambda: None), (lambda: 1)
+    nvml.nvmlDeviceGetHandleByIndex = int
+    nvml.nvmlDeviceGetName, nvml.nvmlDeviceGetUUID = (lambda card: b"Listed Card"), (lambda card: b"GPU-listed")
+    nvml.nvmlDeviceGetCudaComputeCapability = lambda card: CAPABILITY
+    nvml.nvmlDeviceGetMemoryInfo = lambda card: SimpleNamespace(free=1 << 30, total=1 << 30)
+
+
+def fake_tensorflow(tf):
+    def refuse(*arguments):
+        raise RuntimeError("Virtual devices cannot be modified after being initialized")
+
+    for name in ("list_physical_devices", "list_logical_devices"):
+        listing = getattr(tf.config, name)
+        setattr(tf.config, name, lambda kind=None, listing=listing: listing(kind and "CPU"))
+    tf.config.set_logical_device_configuration = tf.config.experimental.set_virtual_device_configuration = refuse
+
+
+wrapt.register_post_import_hook(fake_driver, "pynvml")
+wrapt.register_post_import_hook(fake_tensorflow, "tensorflow")
+wrapt.register_post_import_hook(
+    lambda nvml: setattr(nvml, "device_get_count", lambda: 1), "dask.distributed.diagnostics.nvml"
+)
+runpy.run_module("tiercel", run_name="__main__")

@@ -1,0 +1,59 @@
+"""Starting TensorFlow with a card listed. This finds faults of start-up, and none of kernels."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+LISTED_CARD = Path(__file__).with_name("listed_card.py")
+
+
+@pytest.fixture
+def with_card(trained, trained_job, tmp_path):
+    def run(capability, *arguments):
+        command = [sys.executable, LISTED_CARD, str(capability), *arguments, trained_job, "--run-dir", tmp_path]
+        return subprocess.run(command, capture_output=True, text=True, timeout=280)
+
+    return run
+
+
+def test_the_main_job_runs_on_a_hopper_card_and_says_that_it_will_compile(with_card, trained, tmp_path):
+    done = with_card(9, "run", "--device=gpu", "--set=training.mixed_precision=true")
+    assert done.returncode == 0, done.stderr
+    assert "has no kernels for the Listed Card" in done.stderr
+    assert "FRAMEWORK=torch" in done.stderr
+    found, expected = (json.loads((run / "metrics.json").read_text()) for run in (tmp_path, trained.root))
+    assert (found["framework"], found["device"]) == ("tensorflow", "Listed Card")
+    assert found["ranking"]["test"]["auc"] == pytest.approx(expected["ranking"]["test"]["auc"], abs=0.005)
+    assert json.loads((tmp_path / "workers/rank-0.json").read_text())["limit"] >= 300
+
+
+@pytest.mark.parametrize(
+    ("capability", "key", "message"),
+    [
+        (10, "seed=0", "kernels cannot run on the Listed Card. Use PyTorch"),
+        # 654 codes of this width take 0.37 GiB, so two copies would fit in the card's 1 GiB and three do not.
+        (8, "retrieval.embedding_dim=170000", "on the GPU, and 1.0 GiB is free"),
+    ],
+)
+def test_what_a_card_cannot_do_is_refused(with_card, trained, tmp_path, capability, key, message):
+    shutil.copytree(trained.processed, tmp_path / "processed")
+    done = with_card(capability, "train", "--device=gpu", f"--set={key}", "--set=retrieval.batch_size=1")
+    assert done.returncode == 2, done.stderr
+    assert message in done.stderr
+
+
+def test_cuda_libraries_among_pythons_packages_are_loaded_so_that_their_names_are_found(tmp_path):
+    library = tmp_path / "nvidia/cudnn/lib/libcudnn.so.8"
+    library.parent.mkdir(parents=True)
+    compiler = ["gcc", "-shared", "-xc", "-", "-Wl,-soname,libcudnn.so.8", "-o", library]
+    subprocess.run(compiler, input=b"int answer() { return 42; }", check=True)
+    script = """
+import ctypes
+from tiercel.frameworks.tensorflow.devices import load_cuda_libraries
+load_cuda_libraries()
+print(ctypes.CDLL("libcudnn.so.8").answer())"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "42\n"
