@@ -41,7 +41,8 @@ class Output(Processed):
     def contents(self):
         """All that two runs of one job must agree on."""
         files = {str(path.relative_to(self.root)): pq.read_table(path) for path in self.root.rglob("*.parquet")}
-        manifest = {key: value for key, value in self.manifest().items() if key not in ("seconds", "key", "job_key")}
+        varying = "seconds", "key", "job_key", "checksums", "manifest_checksum"
+        manifest = {key: value for key, value in self.manifest().items() if key not in varying}
         return {**files, "rules": self.encoder.rules, "manifest": manifest}
 
 

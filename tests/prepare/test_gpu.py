@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from tiercel.errors import InputError
+from tiercel.prepare import views
 from tiercel.prepare.executors import gpu
 from tiercel.prepare.executors.choice import gpu_problem
-from tiercel.prepare.workflow import fitting
 
 
 def assert_same_meaning(first, second):
@@ -37,7 +37,9 @@ def assert_same_meaning(first, second):
 
 def test_the_stock_graph_on_pandas_matches_the_fast_path(shop, run_job, monkeypatch):
     fast = run_job(shop, "fast", ["parts.count=1"])
-    monkeypatch.setattr(fitting, "fit", lambda rows, scheduler: gpu.fit_stock(rows, scheduler, pa.Table.to_pandas, 1))
+    monkeypatch.setattr(
+        views, "fit_features", lambda rows, scheduler: gpu.fit_stock(rows, scheduler, pa.Table.to_pandas, 1)
+    )
     stock = run_job(shop, "stock", ["parts.count=1"])
     assert_same_meaning(fast, stock)
     graph = nvt.Workflow.load(stock.workflow).graph

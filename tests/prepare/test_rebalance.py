@@ -80,6 +80,9 @@ def test_it_replaces_only_its_own_output_and_only_when_it_succeeds(tmp_path):
     (target / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match=r"holds notes\.txt, which `tiercel balance` did not write"):
         rebalance(str(source / "a"), target, 1)
+    (target / "link").symlink_to(source)
+    with pytest.raises(InputError, match="holds link, which"):
+        rebalance(str(source / "a"), target, 1)
     with pytest.raises(InputError, match="holds csv, not Parquet"):
         rebalance(str(target / "notes.txt"), tmp_path / "other", 1)
     assert [len(part) for part in parts_of(target)] == [2, 1] and sorted(tmp_path.iterdir()) == [source, target]

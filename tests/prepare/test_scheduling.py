@@ -20,9 +20,9 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(shop, run_jo
     died = tmp_path / "died"
 
     def die_once_with_a_part_half_written():
-        from tiercel.prepare.parts import balancing as parts
+        from tiercel.prepare.parts import balancing
 
-        open_writer = parts.open_writer
+        open_writer = balancing.open_writer
 
         def open_and_die(path, schema):
             writer = open_writer(path, schema)
@@ -32,7 +32,7 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(shop, run_jo
                 return writer
             os.kill(os.getpid(), signal.SIGKILL)
 
-        parts.open_writer = open_and_die
+        balancing.open_writer = open_and_die
 
     with cluster_of(2) as cluster, Client(cluster, set_as_default=False) as client:
         client.run(die_once_with_a_part_half_written)

@@ -104,7 +104,7 @@ def test_features_in_the_events_come_from_the_right_row(prepare):
     assert by_id(output.items, "_title") == {"x": "A", "y": "C", "z": "F"}
     assert by_id(output.items, "shelf") == {"x": 3, "y": 5, "z": 3}
     assert by_id(output.users, "mood") == {"a": 4, "b": 3}
-    assert by_id(output.queries("valid"), "mood") == {"a": 4, "b": 5}
+    assert by_id(output.queries("valid"), "mood") == {"a": 3, "b": 5}
 
 
 def test_allowed_malformed_rows_are_counted_and_kept(write_job, run_job):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.prepare.events import event_index as ledger
+from tiercel.prepare.events import event_index
 
 ROW = {"column": "row", "kind": "regression"}
 
@@ -11,13 +11,15 @@ ROW = {"column": "row", "kind": "regression"}
 @pytest.fixture
 def split(prepare, monkeypatch):
     """The events with the split that each was given."""
-    monkeypatch.setattr(ledger, "CHUNK", 97)
+    monkeypatch.setattr(event_index, "CHUNK", 97)
 
     def run(settings, users, times, files=1, seed=0):
         raw = pd.DataFrame({"user": users, "time": 1_700_000_000 + np.asarray(times), "row": np.arange(len(times))})
         job = {"events": {"time": "time", "label": ROW}, "users": {"id": "user"}, "ranking": {}, "seed": seed}
-        events = prepare({**job, "split": settings}, files, events=raw).events()
-        return raw.assign(split=events.sort_values("row")["split"].to_numpy())
+        output = prepare({**job, "split": settings}, files, events=raw)
+        raw["split"] = output.events().sort_values("row")["split"].to_numpy()
+        raw.attrs["notes"] = output.manifest()["notes"]
+        return raw
 
     return run
 
@@ -70,3 +72,55 @@ def test_files_that_are_already_split(prepare):
     output = prepare(job, a={"row": [0, 1], "x": [7, 8]}, b={"row": [2], "x": ["8"]})
     assert output.events()[["row", "x", "split"]].to_numpy().tolist() == [[0, 3, 0], [1, 4, 0], [2, 4, 2]]
     assert not output.split("valid").exists()
+
+
+def short_users(random):
+    users = np.repeat(np.arange(2000), random.choice([1, 2, 3], 2000, p=[0.7, 0.2, 0.1]))
+    return users, np.arange(len(users))
+
+
+def two_baskets_each(_):
+    return np.arange(3000) // 20, np.arange(3000) // 10
+
+
+def a_large_first_basket(_):
+    return np.arange(3000) // 10, np.maximum(np.arange(3000) % 10, 6)
+
+
+def one_busy_user_among_strangers(_):
+    return np.maximum(np.arange(3000), 900), np.arange(3000)
+
+
+@pytest.mark.parametrize("log", [short_users, two_baskets_each, a_large_first_basket, one_busy_user_among_strangers])
+def test_a_split_by_user_gives_its_shares_whatever_the_shape_of_the_log(split, log):
+    events = split({"by": "user_time", "test": 0.15}, *log(np.random.default_rng(0)))
+    assert np.bincount(events["split"]) / len(events) == pytest.approx([0.75, 0.1, 0.15], abs=0.02)
+    assert (events.groupby(["user", "time"])["split"].nunique() == 1).all()
+    by_user = events.sort_values("time").groupby("user")["split"]
+    assert by_user.is_monotonic_increasing.all()
+    assert (by_user.first() == 0).all()
+    assert events.attrs["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("by", "users", "times", "sizes"),
+    [
+        ("time", 0, [*range(60), *[60] * 40], [50, 10, 40]),
+        ("time", 0, [0] * 88 + [1] * 11 + [2], [88, 11, 1]),
+        ("user_time", [*range(90), *range(10)], range(100), [90, 5, 5]),
+    ],
+)
+def test_shares_that_cannot_be_had_are_approached_and_explained(split, by, users, times, sizes):
+    events = split({"by": by}, users, times)
+    assert np.bincount(events["split"]).tolist() == sizes
+    (note,) = events.attrs["notes"]
+    assert f"hold {sizes[1]}.0% and {sizes[2]}.0% of the events, not 10.0% and 10.0%, because" in note
+
+
+def test_sessions_that_are_all_new_are_pointed_to_a_split_by_user(write_job, run_job):
+    events = {"session": np.arange(400) // 4, "item": np.arange(400) % 7, "time": 1_700_000_000 + np.arange(400)}
+    job = {"events": {"time": "time"}, "users": {"id": "session"}, "items": {"id": "item"}, "retrieval": {}}
+    path = write_job(job, events=events)
+    (note,) = run_job(path).manifest()["notes"]
+    assert note.startswith("100% of the held-out events are of users with no training event") and "user_time" in note
+    assert run_job(path, overrides=["split.by=user_time"]).manifest()["notes"] == []

@@ -1,7 +1,9 @@
 """Skipping, failing and being killed."""
 
+import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,13 +11,16 @@ import sys
 import pytest
 
 from tiercel.errors import InputError
+from tiercel.job.loading import load_job
+from tiercel.prepare import views
+from tiercel.store.processed import content_key
 
 KILLED_AFTER_ONE_PART = """
 import os, signal, sys
 from tiercel.cli.main import main
-from tiercel.prepare.parts import balancing as parts
+from tiercel.prepare.parts import balancing
 
-write_part = parts.write_part
+write_part = balancing.write_part
 
 def write_and_die(path, *arguments):
     write_part(path, *arguments)
@@ -23,7 +28,7 @@ def write_and_die(path, *arguments):
         assert "tensorflow.python" not in sys.modules
         os.kill(os.getpid(), signal.SIGKILL)
 
-parts.write_part = write_and_die
+balancing.write_part = write_and_die
 main()
 """
 
@@ -46,6 +51,76 @@ def test_only_a_change_to_the_data_or_its_settings_runs_it_again(shop, run_job):
     os.utime(shop.parent / "events" / "000.parquet", (1, 1))
     second = written_at()
     assert first < second < written_at("seed=1")
+
+
+def edit_manifest(output, change):
+    manifest = output.manifest()
+    change(manifest)
+    (output.root / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_damage_is_refused_for_training_and_mended_by_preprocessing(shop, run_job, capsys):
+    output, job = run_job(shop, overrides=["parts.count=1"]), load_job(shop, ["parts.count=1"])
+    whole, part = output.contents(), output.parts("train")[0]
+    content = part.read_bytes()
+    for damage in (
+        lambda: part.write_bytes(content[:2_000] + bytes(8_192) + content[10_192:]),
+        lambda: part.write_bytes(content[:-100]),
+        output.items.unlink,
+        lambda: edit_manifest(output, lambda manifest: manifest.pop("job_key")),
+        lambda: edit_manifest(output, lambda manifest: manifest.pop("checksums")),
+        lambda: edit_manifest(output, lambda manifest: manifest["checksums"].pop("users.parquet")),
+    ):
+        assert output.verified_manifest(job)["read"] == 900
+        damage()
+        with pytest.raises(InputError, match=r"processed is damaged: .*Run `tiercel preprocess`"):
+            output.verified_manifest(job)
+        assert run_job(shop, overrides=["parts.count=1"]).contents() == whole
+        assert "Making it again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("features", [None, "users", "items"])
+def test_a_released_folder_is_made_again_only_if_it_took_features_from_events(write_job, run_job, capsys, features):
+    job = {"users": {"id": "user"}, "items": {"id": "item"}, "retrieval": {}}
+    if features:
+        job[features]["categorical"] = ["x"]
+    path = write_job(job, events={"user": [1, 2] * 10, "item": range(20), "x": range(20)})
+    output = run_job(path)
+    added_since = "revision", "checksums", "known_items", "manifest_checksum"
+    edit_manifest(output, lambda manifest: [manifest.pop(name) for name in added_since])
+    released_key = content_key(output.verified_manifest(load_job(path)))
+    assert ("metrics may be too high" in capsys.readouterr().err) == bool(features)
+    assert (content_key(run_job(path).manifest()) != released_key) == bool(features)
+
+
+@pytest.mark.parametrize("change", ["replaced", "cut short", "removed", "added"])
+def test_an_input_that_changes_during_the_run_is_one_message(shop, run_job, monkeypatch, change):
+    output = run_job(shop)
+    before, file, fit = files_of(output), shop.parent / "events/001.parquet", views.fit_features
+    changes = {
+        "replaced": lambda: shutil.copy2(file, shop.parent / "copy") and (shop.parent / "copy").replace(file),
+        "cut short": lambda: os.truncate(file, 100),
+        "removed": file.unlink,
+        "added": lambda: shutil.copy(file, file.with_name("009.parquet")),
+    }
+
+    def change_and_fit(*arguments):
+        changes[change]()
+        return fit(*arguments)
+
+    monkeypatch.setattr(views, "fit_features", change_and_fit)
+    with pytest.raises(InputError, match=r"00[19]\.parquet changed while it was being read"):
+        run_job(shop, overrides=["seed=1"])
+    assert files_of(output) == before
+
+
+def test_a_run_does_not_replace_its_own_input(write_job, run_job):
+    path = write_job(
+        {"events": {"label": "y", "numeric": ["x"]}, "ranking": {}}, events={"x": range(40), "y": [0, 1] * 20}
+    )
+    output = run_job(path)
+    with pytest.raises(InputError, match=r"is inside .*processed, which a run replaces"):
+        run_job(path, overrides=[f"events.path={output.parts('train')[0]}"])
 
 
 def test_a_failed_run_leaves_the_last_output_whole(shop, run_job):

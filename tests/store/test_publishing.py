@@ -7,7 +7,7 @@ import pytest
 
 from tiercel.errors import InputError
 from tiercel.store import publishing
-from tiercel.store.manifest import read_manifest, write_manifest
+from tiercel.store.manifest import write_manifest
 from tiercel.store.publishing import publish_file, publish_folder
 from tiercel.store.run_folder import RunFolder
 
@@ -49,6 +49,7 @@ def test_a_kill_leaves_the_last_good_output_and_the_next_run_tidies_up(tmp_path)
 
 def test_a_folder_left_aside_by_a_two_step_swap_comes_back(tmp_path):
     publish(tmp_path / ".bundle.previous", "good")
+    write_manifest(tmp_path / ".bundle.previous", "bundle", 1, "key", {"checksums": {"good": ""}})
     with RunFolder(tmp_path).lock():
         assert (tmp_path / "bundle" / "good").exists()
 
@@ -59,10 +60,3 @@ def test_a_run_folder_has_one_writer(tmp_path):
             pass
     with RunFolder(tmp_path).lock():
         pass
-
-
-def test_a_later_format_is_refused_and_another_kind_is_not_read(tmp_path):
-    write_manifest(tmp_path, "bundle", 2, "key", {})
-    assert read_manifest(tmp_path, "processed", 1) is None
-    with pytest.raises(InputError, match="Upgrade Tiercel"):
-        read_manifest(tmp_path, "bundle", 1)

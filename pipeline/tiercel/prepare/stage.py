@@ -7,30 +7,47 @@ from tiercel import progress
 from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
 from tiercel.prepare.executors.choice import use_gpu
-from tiercel.prepare.summary import summary_of
-from tiercel.store.manifest import make_key, write_manifest
-from tiercel.store.processed import KIND, VERSION, Processed
+from tiercel.prepare.input_files import check_outside, unchanged_inputs
+from tiercel.prepare.printed_summary import summary_of
+from tiercel.store.manifest import fast_checksums, make_key, write_manifest
+from tiercel.store.processed import KIND, LEAK, REVISION, VERSION, Processed, may_leak
 from tiercel.store.publishing import publish_folder
 from tiercel.store.run_folder import RunFolder
 
 
 def preprocess(job: Job, run: RunFolder, *, scheduler: str | None = None, device: str = "auto") -> None:
-    """The caller holds the run folder's lock."""
+    """Write `run.processed`, unless it is whole and up to date. The caller holds the run folder's lock."""
     started = time.monotonic()
     on_gpu = use_gpu(device, on_cluster=scheduler is not None)
     key = make_key(job.data_settings(), inputs_key(job))
-    manifest = Processed(run.processed).manifest()
-    if manifest and (manifest["key"], manifest["format_version"]) == (key, VERSION):
+    check_outside(job, run.replaced_folders)
+    if _is_up_to_date(Processed(run.processed), job, key):
         progress.say(f"{run.processed} is up to date.")
         return
-    from tiercel.prepare.views import write_processed  # NVTabular takes seconds to import
+    with publish_folder(run.processed) as output, unchanged_inputs(job):
+        from tiercel.prepare.views import write_processed  # NVTabular takes seconds to import
 
-    with publish_folder(run.processed) as output:
         # Inside the unpublished folder, scratch files go with it after a failure or a kill.
         scratch = output / "scratch"
         scratch.mkdir()
         details = write_processed(job, output, scratch, scheduler, on_gpu)
         shutil.rmtree(scratch)
-        details |= {"job_key": make_key(job.data_settings()), "seconds": round(time.monotonic() - started, 2)}
+        details |= {"job_key": make_key(job.data_settings()), "revision": REVISION, "checksums": fast_checksums(output)}
+        details["seconds"] = round(time.monotonic() - started, 2)
         write_manifest(output, KIND, VERSION, key, details)
     progress.say(summary_of(details))
+
+
+def _is_up_to_date(processed: Processed, job: Job, key: str) -> bool:
+    """Says why not, where the reason is not a change to the job or its inputs."""
+    manifest = processed.manifest()
+    if not processed.encoding.exists() and manifest is None:
+        return False
+    if manifest and (manifest["key"], manifest["format_version"]) != (key, VERSION):
+        return False
+    if manifest and may_leak(manifest, job):
+        progress.say(f"{processed.root} {LEAK}. Making it again.")
+        return False
+    if damage := processed.damage(job):
+        progress.say(f"{processed.root} is damaged: {damage}. Making it again.")
+    return damage is None

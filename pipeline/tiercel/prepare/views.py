@@ -17,35 +17,36 @@ from tiercel.prepare.executors.scheduling import Threads, open_scheduler
 from tiercel.prepare.histories.user_tables import write_users
 from tiercel.prepare.parts.catalogue import write_items, write_popularity
 from tiercel.prepare.parts.splits import write_splits
-from tiercel.prepare.workflow import fitting, passthrough
+from tiercel.prepare.workflow import passthrough
+from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.health import describe_columns
 from tiercel.store.processed import Processed
 
-Fit = Callable[[EventRows, Threads], fitting.Fitted]
+Fit = Callable[[EventRows, Threads], Fitted]
 
 
 def write_processed(job: Job, output: Path, scratch: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
     """Returns the manifest's details."""
-    fit: Fit = passthrough.fit if job.events.format == "merlin" else gpu.fit if on_gpu else fitting.fit
+    fit: Fit = passthrough.fit if job.events.format == "merlin" else gpu.fit if on_gpu else fit_features
     with (gpu.open_cards if on_gpu else open_scheduler)(address) as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
-        rows, by_user, account = select_events(job, output, scratch)
+        rows, by_user, report = select_events(job, output, scratch)
         view = Processed(output)
         details = _write_view(rows, by_user, fit, view, scheduler, scratch)
         if job.retrieval:
             write_popularity(rows, view.popularity)
         if job.refit:
-            for kept in rows.ledger.kept():
-                rows.ledger["split"][kept] = TRAIN
+            for kept in rows.index.kept():
+                rows.index["split"][kept] = TRAIN
             _write_view(rows, by_user, fit, view.refit, scheduler, scratch)
-    return {**vars(account), **details, "notes": [redact(note) for note in account.notes]}
+    return {**vars(report), **details, "notes": [redact(note) for note in report.notes]}
 
 
 def _write_view(
     rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scheduler: Threads, scratch: Path
 ) -> dict[str, Any]:
     if scheduler.remote:
-        rows.ledger.flush()
+        rows.index.flush()
     fitted = fit(rows, scheduler)
     fitted.encoder.save(view.encoding)
     fitted.workflow.save(view.workflow)
@@ -53,7 +54,7 @@ def _write_view(
         write_items(rows, fitted.encoder, view.items, scratch)
     truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0
     if scheduler.remote:
-        rows.ledger.flush()
+        rows.index.flush()
     parts, counts = write_splits(rows, fitted, view, scheduler, scratch)
     if rows.history:
         counts[rows.history.name, "truncated"] = truncated

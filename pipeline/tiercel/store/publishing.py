@@ -2,32 +2,43 @@
 
 import ctypes
 import os
+import re
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+
+from tiercel import progress
+from tiercel.store import ownership
 
 _AT_CURRENT_FOLDER = -100
 _RENAME_EXCHANGE = 2
 
 
 @contextmanager
-def publish_folder(target: Path) -> Iterator[Path]:
-    """Yields an empty folder, which replaces `target` if the block ends well."""
+def publish_folder(target: Path, foreign_files: Callable[[Path], list[Path]] | None = None) -> Iterator[Path]:
+    """Yields an empty folder, which replaces `target` if the block ends well.
+
+    Callers refuse a target that is not theirs before they start. A file that the user adds while the block runs is
+    found by `foreign_files`, which by default knows a run folder's outputs by name, and is kept.
+    """
     with _staging(target) as (staging, place):
+        recover(place)
         staging.mkdir()
         yield staging
         for path in (*staging.rglob("*"), staging):
             _flush(path)
+        _rescue(foreign_files(place) if foreign_files else ownership.foreign_files(place, target.name), place)
         if not place.exists():
             staging.rename(place)
         elif not _exchange(staging, place):
-            _remove(_set_aside(place))
-            place.rename(_set_aside(place))
+            _remove(set_aside(place))
+            place.rename(set_aside(place))
             staging.rename(place)
-            _remove(_set_aside(place))
+            _remove(set_aside(place))
 
 
 @contextmanager
@@ -41,21 +52,29 @@ def publish_file(target: Path) -> Iterator[Path]:
 
 def recover(target: Path) -> None:
     """Put back a folder that a kill left set aside, which can happen only where the swap takes two steps."""
-    if not target.exists() and _set_aside(target).exists():
-        _set_aside(target).rename(target)
+    if not target.exists() and set_aside(target).exists():
+        set_aside(target).rename(target)
+
+
+def remove_leftovers(place: Path, kind: str | None = None) -> None:
+    """Remove what killed runs were writing for `place`.
+
+    The first release gave these a name that a user might choose too. Those go only if their content is of `kind`.
+    """
+    for path in place.parent.glob(".*.partial-*"):
+        name = re.fullmatch(rf"\.{re.escape(place.name)}\.partial-(tiercel-)?([0-9]{{1,9}})", path.name)
+        if name is None or path.is_symlink() or _is_another_live_process(int(name[2])):
+            continue
+        if name[1] or (kind and ownership.is_unfinished_output(path, kind)):
+            _remove(path)
 
 
 @contextmanager
 def _staging(target: Path) -> Iterator[tuple[Path, Path]]:
     place = target.resolve()
     place.parent.mkdir(parents=True, exist_ok=True)
-    recover(place)
-    prefix = f".{place.name}.partial-"
-    for leftover in place.parent.iterdir():
-        writer = leftover.name.removeprefix(prefix)
-        if leftover.name.startswith(prefix) and writer.isdigit() and not _is_another_live_process(int(writer)):
-            _remove(leftover)
-    staging = place.with_name(f"{prefix}{os.getpid()}")
+    remove_leftovers(place)
+    staging = place.with_name(f".{place.name}.partial-tiercel-{os.getpid()}")
     try:
         yield staging, place
         _flush(place.parent)
@@ -63,11 +82,24 @@ def _staging(target: Path) -> Iterator[tuple[Path, Path]]:
         _remove(staging)
 
 
+def _rescue(files: list[Path], place: Path) -> None:
+    """Failing now would lose the run's work, so the user's files move to a new folder beside `place`."""
+    if not files:
+        return
+    kept = Path(tempfile.mkdtemp(prefix=f"{place.name}-kept-", dir=place.parent))
+    for path in files:
+        new_path = kept / path.relative_to(place.parent)
+        new_path.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(new_path)
+    progress.say(f"warning: Tiercel did not write {files[0]}. Such files were moved to {kept}.")
+
+
 def _is_another_live_process(pid: int) -> bool:
     return pid != os.getpid() and psutil.pid_exists(pid)
 
 
-def _set_aside(place: Path) -> Path:
+def set_aside(place: Path) -> Path:
+    """Where the old folder waits during a swap that takes two steps."""
     return place.with_name(f".{place.name}.previous")
 
 

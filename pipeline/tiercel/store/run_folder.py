@@ -8,10 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tiercel.errors import InputError
-from tiercel.store.publishing import recover
+from tiercel.store import ownership
+from tiercel.store.publishing import recover, remove_leftovers, set_aside
+
+_MODEL_SECTIONS = ("retrieval", "ranking")
 
 
 class RunFolder:
+    """The paths of one job's outputs. Anything else in the folder is the user's, and is left alone."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.processed = self.root / "processed"
@@ -20,13 +25,27 @@ class RunFolder:
         self.metrics = self.root / "metrics.json"
         self.report = self.root / "report.html"
         self.tensorboard = self.root / "tensorboard"
+        self.workers = self.root / "workers"
+
+    @property
+    def replaced_folders(self) -> tuple[Path, ...]:
+        """Those that a run replaces whole."""
+        return self.processed, self.bundle, self.tensorboard, self.workers
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """The kernel frees the lock when its holder dies, so none is ever stale."""
+        """Become the folder's one writer. Refused if a run would replace anything that Tiercel did not write.
+
+        The kernel frees the lock when its holder dies, so none is ever stale.
+        """
+        path = self.root / ".lock"
         try:
+            if not path.exists():
+                self._check_ownership()  # so that a refusal leaves no lock file among the user's own
+            if os.path.lexists(path) and not ownership.is_our_lock(path):
+                raise _not_ours(path)
             self.root.mkdir(parents=True, exist_ok=True)
-            file = (self.root / ".lock").open("a+")
+            file = path.open("a+")
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"Cannot use {self.root}: {error.strerror}. Choose another --run-dir.") from None
         with file:
@@ -36,8 +55,36 @@ class RunFolder:
                 file.seek(0)
                 holder = file.read().strip() or "another process"
                 raise InputError(f"{self.root} is in use by {holder}. Wait for it, or use another --run-dir.") from None
+            self._check_ownership()
             file.truncate(0)
             print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
             for folder in (self.processed, self.bundle):
-                recover(folder)
+                recover(folder.resolve())
+                remove_leftovers(folder.resolve(), folder.name)
             yield
+
+    def _check_ownership(self) -> None:
+        if foreign := next(self._foreign_files(), None):
+            raise _not_ours(foreign)
+
+    def _foreign_files(self) -> Iterator[Path]:
+        for folder in self.replaced_folders:
+            yield from ownership.foreign_files(folder, folder.name)
+            yield from ownership.foreign_files(set_aside(folder.resolve()), folder.name)
+        if self.workers.is_symlink():  # it is removed and made again, where the others are written through a link
+            yield self.workers
+        if self.metrics.exists() and not ownership.is_our_metrics(self.metrics, self.bundle):
+            yield self.metrics
+        if self.report.exists() and not ownership.is_our_report(self.report):
+            yield self.report
+        # Training deletes only a model's numbered folders, so other files may stay in `checkpoints`.
+        models = [path for path in self.checkpoints.glob("*") if path.name.partition("-")[0] in _MODEL_SECTIONS]
+        yield from (path for path in (self.checkpoints, *models) if path.is_file())
+        for model in models:
+            for path in model.glob("[0-9]*"):
+                if path.name.isdigit():
+                    yield from ownership.foreign_files(path, "checkpoint")
+
+
+def _not_ours(path: Path) -> InputError:
+    return InputError(f"Tiercel did not write {path}, and a run would replace it. Move it, or use another --run-dir.")

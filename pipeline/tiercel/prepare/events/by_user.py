@@ -9,7 +9,7 @@ import numpy as np
 
 from tiercel import progress
 from tiercel.encoding.hashing import mix
-from tiercel.prepare.events.event_index import Ledger
+from tiercel.prepare.events.event_index import EventIndex
 from tiercel.prepare.executors.scheduling import Threads
 
 BLOCK_EVENTS = 1 << 21
@@ -30,17 +30,17 @@ class Pairs:
         return ufunc.reduceat(values[self.order], self.starts)
 
 
-class Block:
+class UserBlock:
     """The events of the users `first_user` to `first_user + users`. `user` counts from the block's first."""
 
-    def __init__(self, ledger: Ledger, rows: np.ndarray, first_user: int, users: int, seed: int) -> None:
+    def __init__(self, index: EventIndex, rows: np.ndarray, first_user: int, users: int, seed: int) -> None:
         self.rows, self.first_user, self.users = rows, first_user, users
-        self.user = ledger["users"][rows] - np.int32(first_user)
-        self.item = ledger["items"][rows] if "items" in ledger else np.zeros(len(rows), np.int32)
-        self.split = ledger["split"][rows]
-        self.positive = ledger.positive(rows)
-        self.timed = "time" in ledger
-        self._ledger, self._seed = ledger, seed
+        self.user = index["users"][rows] - np.int32(first_user)
+        self.item = index["items"][rows] if "items" in index else np.zeros(len(rows), np.int32)
+        self.split = index["split"][rows]
+        self.positive = index.positive(rows)
+        self.timed = "time" in index
+        self._index, self._seed = index, seed
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -56,7 +56,7 @@ class Block:
         positions = np.arange(len(self.rows), dtype=np.int32)
         if not self.timed:
             return positions
-        return np.maximum.accumulate(positions * (_changes(self.user) | _changes(self._ledger["time"][self.rows])))
+        return np.maximum.accumulate(positions * (_changes(self.user) | _changes(self._index["time"][self.rows])))
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -76,9 +76,9 @@ class Block:
 class ByUser:
     """Rows are dealt into blocks of users in one pass, and each block is then sorted alone."""
 
-    def __init__(self, ledger: Ledger, users: int, seed: int) -> None:
-        self._ledger, self._seed = ledger, seed
-        counts = ledger.count_by("users", users)
+    def __init__(self, index: EventIndex, users: int, seed: int) -> None:
+        self._index, self._seed = index, seed
+        counts = index.count_by("users", users)
         before = np.concatenate([[0], np.cumsum(counts)])
         # A user weighs one more than their events, which bounds a block of users who have none.
         opens_block = _changes((before[:-1] + np.arange(users)) // BLOCK_EVENTS)
@@ -87,29 +87,29 @@ class ByUser:
         self._deal(np.cumsum(opens_block, dtype=np.int32) - 1)
         Threads().map("Sorting by user", self._sort, range(len(self._users) - 1), np.diff(self._events).tolist())
 
-    def blocks(self, title: str) -> Iterator[Block]:
+    def blocks(self, title: str) -> Iterator[UserBlock]:
         with progress.step(title, int(self._events[-1])) as advance:
             for number, users in enumerate(np.diff(self._users).tolist()):
                 rows = self._rows(number).copy()
-                yield Block(self._ledger, rows, int(self._users[number]), users, self._seed)
+                yield UserBlock(self._index, rows, int(self._users[number]), users, self._seed)
                 advance(len(rows))
 
     def _rows(self, block: int) -> np.ndarray:
-        return self._ledger["order"][self._events[block] : self._events[block + 1]]
+        return self._index["order"][self._events[block] : self._events[block + 1]]
 
     def _deal(self, block_of_user: np.ndarray) -> None:
-        self._ledger.create("order", int(self._events[-1]))
+        self._index.create("order", int(self._events[-1]))
         free = self._events[:-1].copy()
-        for rows in self._ledger.kept():
-            blocks = block_of_user[self._ledger["users"][rows]].astype(np.min_scalar_type(len(free)))
+        for rows in self._index.kept():
+            blocks = block_of_user[self._index["users"][rows]].astype(np.min_scalar_type(len(free)))
             sizes = np.bincount(blocks, minlength=len(free))
             places = np.repeat(free - (np.cumsum(sizes) - sizes), sizes) + np.arange(len(rows))
-            self._ledger["order"][places] = rows[np.argsort(blocks, kind="stable")]
+            self._index["order"][places] = rows[np.argsort(blocks, kind="stable")]
             free += sizes
 
     def _sort(self, block: int) -> None:
         rows = self._rows(block)
-        rows[:] = rows[np.lexsort([self._ledger[name][rows] for name in ("time", "users") if name in self._ledger])]
+        rows[:] = rows[np.lexsort([self._index[name][rows] for name in ("time", "users") if name in self._index])]
 
 
 def _changes(values: np.ndarray) -> np.ndarray:

@@ -7,13 +7,18 @@ import numpy as np
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.job.features import features_of
-from tiercel.job.schema import Categorical, Job, SplitPaths
-from tiercel.prepare.events.event_index import TRAIN, Ledger
+from tiercel.job.schema import Categorical, Job, Split, SplitPaths
+from tiercel.prepare.events.event_index import TRAIN, EventIndex
 from tiercel.prepare.events.screening import binary_labels
 from tiercel.store.processed import SPLITS
 
+# A split is reported if its size is off by more than this share of what was asked for.
+_SHARE_TOLERANCE = 0.2
+_MOSTLY_NEW_USERS = 0.9
+
 
 def check_vocabulary_limits(job: Job) -> None:
+    """Refuse a `max_size` that the reserved codes alone exceed."""
     for feature in features_of(job):
         if isinstance(options := feature.options, Categorical) and options.max_size:
             reserved = UNKNOWN + (options.hash_buckets or 1)
@@ -24,32 +29,36 @@ def check_vocabulary_limits(job: Job) -> None:
                 )
 
 
-def check_rows_left(job: Job, read: int, dropped: Counter[str]) -> None:
+def check_rows_left(path: str | SplitPaths, read: int, dropped: Counter[str]) -> None:
+    """Refuse events that have no rows, or none that was kept."""
     if read == 0:
-        raise InputError(f"{_source(job, 'train')} has no rows. Check `events.path`.")
+        raise InputError(f"{_source(path, 'train')} has no rows. Check `events.path`.")
     if dropped.total() == read:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         raise InputError(
-            f"All {read:,} rows of {_source(job, 'train')} were dropped ({reasons}). "
+            f"All {read:,} rows of {_source(path, 'train')} were dropped ({reasons}). "
             "Check those columns, or loosen the filters."
         )
 
 
-def check_splits(job: Job, ledger: Ledger) -> tuple[dict[str, int], list[str]]:
-    """Returns the rows of each split, and warnings."""
-    sizes = dict(zip(SPLITS, ledger.count_by("split", len(SPLITS)).tolist(), strict=True))
+def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]]:
+    """Refuse an empty split, or a label with one class in training. Returns the rows of each split, and warnings."""
+    sizes = dict(zip(SPLITS, index.count_by("split", len(SPLITS)).tolist(), strict=True))
     for name, size in sizes.items():
         if size == 0 and _is_wanted(job, name):
             raise InputError(_empty_split(job, name, sum(sizes.values())))
-    notes = []
+    notes = _share_notes(job.split_by, job.split, sizes)
     for column, label in binary_labels(job).items():
-        counts = (np.bincount(ledger["split"][rows[ledger[column][rows]]], minlength=3) for rows in ledger.kept())
-        for split, positives in enumerate(sum(counts, np.zeros(len(SPLITS), np.int64))):
+        counts = np.zeros(len(SPLITS), np.int64)
+        for rows in index.kept():
+            positive = rows[index[column][rows]]
+            counts += np.bincount(index["split"][positive], minlength=len(SPLITS))
+        for split, positives in enumerate(counts):
             name = SPLITS[split]
             if sizes[name] == 0 or 0 < positives < sizes[name]:
                 continue
             problem = (
-                f"The label {label.column!r} of {_source(job, name)} has one class in the {name} split: "
+                f"The label {label.column!r} of {_source(job.events.path, name)} has one class in the {name} split: "
                 f"all {sizes[name]:,} rows are {'positive' if positives else 'negative'}."
             )
             if split == TRAIN:
@@ -58,17 +67,52 @@ def check_splits(job: Job, ledger: Ledger) -> tuple[dict[str, int], list[str]]:
     return sizes, notes
 
 
+def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
+    """A warning if nearly all held-out events are of users who never train, whom no list can be made to suit."""
+    trains, held_out = np.zeros(users, bool), np.zeros(users, np.int64)
+    for rows in index.kept():
+        user, is_training = index["users"][rows], index["split"][rows] == TRAIN
+        trains[user[is_training]] = True
+        held_out += np.bincount(user[~is_training], minlength=users)
+    share = held_out[~trains].sum() / max(held_out.sum(), 1)
+    if share < _MOSTLY_NEW_USERS:
+        return []
+    note = (
+        f"{share:.0%} of the held-out events are of users with no training event, "
+        "so the metrics say little about personal recommendations."
+    )
+    if split_by == "given" or held_out.max() == 1:
+        return [note]
+    better = "user_time" if "time" in index else "random"
+    return [f"{note} `split: {{by: {better}}}` judges each user by their other events."]
+
+
+def _share_notes(split_by: str, shares: Split, sizes: dict[str, int]) -> list[str]:
+    """Only ties in time, and the rule that a user's first events train, can keep a split from its share."""
+    if split_by not in ("time", "user_time"):
+        return []
+    rows, asked = sum(sizes.values()), {"valid": shares.valid, "test": shares.test}
+    if all(abs(sizes[name] - share * rows) <= max(_SHARE_TOLERANCE * share * rows, 1) for name, share in asked.items()):
+        return []
+    cause = "events at one time stay together"
+    cause += " and each user's first events train" if split_by == "user_time" else ""
+    return [
+        f"The valid and test splits hold {sizes['valid'] / rows:.1%} and {sizes['test'] / rows:.1%} of the events, "
+        f"not {shares.valid:.1%} and {shares.test:.1%}, because {cause}. "
+        "`split.by: row_order` or `random` gives exact shares."
+    ]
+
+
 def _is_wanted(job: Job, split: str) -> bool:
     return split == "train" or bool(getattr(job.events.path if job.split_by == "given" else job.split, split))
 
 
-def _source(job: Job, split: str) -> str:
-    path = job.events.path
+def _source(path: str | SplitPaths, split: str) -> str:
     return getattr(path, split) if isinstance(path, SplitPaths) else path
 
 
 def _empty_split(job: Job, split: str, rows: int) -> str:
-    problem = f"The {split} split of {_source(job, split)} is empty"
+    problem = f"The {split} split of {_source(job.events.path, split)} is empty"
     if job.split_by == "given":
         return f"{problem}. Give `events.path.{split}` a file with usable rows."
     cause = {

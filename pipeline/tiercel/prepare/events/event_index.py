@@ -17,7 +17,8 @@ _TYPES = {
     "label": np.bool_,  # "label 0", "label 1", ... for the binary labels
     "repeat": np.bool_,
     "order": np.int64,
-    "sorted_time": np.int64,
+    "lateness": np.int64,  # an event's place among its user's, on a scale that all users share
+    "sorted": np.int64,  # "sorted time", "sorted lateness": the kept rows' values
     "history_items": np.int32,
     "history_start": np.int64,
     "history_count": np.int32,
@@ -28,7 +29,7 @@ _TYPES = {
 
 
 @dataclass(frozen=True)
-class Ledger:
+class EventIndex:
     """Each access maps a column afresh, so its pages leave the process's memory with the array."""
 
     folder: Path

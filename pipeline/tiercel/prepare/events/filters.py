@@ -6,38 +6,38 @@ import numpy as np
 
 from tiercel.job.schema import Job
 from tiercel.prepare.events.by_user import ByUser
-from tiercel.prepare.events.event_index import DROPPED, Ledger
+from tiercel.prepare.events.event_index import DROPPED, EventIndex
 
 
-def apply_filters(job: Job, ledger: Ledger, sizes: dict[str, int]) -> Counter[str]:
+def apply_filters(job: Job, index: EventIndex, sizes: dict[str, int]) -> Counter[str]:
     """Returns the rows dropped, by reason. `sizes` has the number of `users` and of `items`."""
     dropped: Counter[str] = Counter()
     if job.events.drop_repeats:
-        dropped["repeat of an earlier event"] = _drop_repeats(ledger, ByUser(ledger, sizes["users"], job.seed))
+        dropped["repeat of an earlier event"] = _drop_repeats(index, ByUser(index, sizes["users"], job.seed))
     minimums = {name: least for name in sizes if (least := getattr(job, name).min_events) > 1}
     # Dropping an item's events can take a user under the minimum, and the other way round.
     while True:
         before = dropped.total()
         for name, least in minimums.items():
             reason = f"{name.removesuffix('s')} with fewer than {least} events"
-            dropped[reason] += _drop_rare(ledger, name, ledger.count_by(name, sizes[name]) < least)
+            dropped[reason] += _drop_rare(index, name, index.count_by(name, sizes[name]) < least)
         if dropped.total() == before:
             return +dropped
 
 
-def _drop_repeats(ledger: Ledger, by_user: ByUser) -> int:
+def _drop_repeats(index: EventIndex, by_user: ByUser) -> int:
     dropped = 0
     for block in by_user.blocks("Dropping repeats"):
         repeated = np.delete(block.rows, block.pairs.order[block.pairs.starts])
-        ledger["split"][repeated] = DROPPED
+        index["split"][repeated] = DROPPED
         dropped += len(repeated)
     return dropped
 
 
-def _drop_rare(ledger: Ledger, name: str, is_rare: np.ndarray) -> int:
+def _drop_rare(index: EventIndex, name: str, is_rare: np.ndarray) -> int:
     dropped = 0
-    for rows in ledger.kept():
-        rare = rows[is_rare[ledger[name][rows]]]
-        ledger["split"][rare] = DROPPED
+    for rows in index.kept():
+        rare = rows[is_rare[index[name][rows]]]
+        index["split"][rare] = DROPPED
         dropped += len(rare)
     return dropped

@@ -13,10 +13,10 @@ from tiercel.encoding.hashing import hash_strings, mix
 from tiercel.encoding.list_columns import as_lists, elements_of, is_list, lengths_of, whole
 from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.errors import InputError
-from tiercel.formats.tables.event_columns import id_features
+from tiercel.job.features import Feature
 from tiercel.job.redaction import redact
-from tiercel.job.schema import Job
-from tiercel.prepare.events.event_index import Ledger
+from tiercel.job.schema import Entity
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.executors.scheduling import Threads
 from tiercel.store.processed import ID, TITLE
@@ -26,7 +26,7 @@ _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Roster:
+class IdTable:
     """Every user, or every item. `listed` says which of them have a row in their own table."""
 
     table: pa.Table
@@ -37,25 +37,27 @@ class Roster:
 
 
 @dataclass(frozen=True)
-class StoredRoster:
-    """A roster's table on disk, which any worker maps without a copy."""
+class StoredIdTable:
+    """An id table on disk, which any worker maps without a copy."""
 
     path: Path
     size: int
 
     @classmethod
-    def write(cls, path: Path, roster: Roster) -> "StoredRoster":
-        columns = {name: whole(roster.table[name]) for name in roster.table.column_names}
+    def write(cls, path: Path, id_table: IdTable) -> "StoredIdTable":
+        """Store it as an Arrow file at `path`."""
+        columns = {name: whole(id_table.table[name]) for name in id_table.table.column_names}
         table = pa.table({name: c if name in (ID, TITLE) else _with_dictionary(c) for name, c in columns.items()})
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
         return cls(path, len(table))
 
     def read(self) -> pa.Table:
+        """Map the file. Row n describes number n."""
         return pa.ipc.open_file(pa.memory_map(str(self.path))).read_all()
 
 
-def make_roster(name: str, event_ids: pa.Array, side_table: pa.Table | None, seed: int) -> Roster:
+def make_id_table(name: str, event_ids: pa.Array, side_table: pa.Table | None, seed: int) -> IdTable:
     """Items keep their table's order, then go by id. Users go by a seeded hash, so any run of them is a sample."""
     listed = pa.table({ID: event_ids[:0]}) if side_table is None else side_table
     others = event_ids.filter(pa.array(Vocabulary(whole(listed[ID])).positions(event_ids) < 0))
@@ -63,52 +65,75 @@ def make_roster(name: str, event_ids: pa.Array, side_table: pa.Table | None, see
     order = np.argsort(mix(hash_strings(ids), seed), kind="stable") if name == "users" else np.arange(len(ids))
     rows = pa.array(order, mask=order >= len(listed))
     features = {column: listed[column].take(rows) for column in listed.column_names if column != ID}
-    return Roster(pa.table({ID: ids.take(pa.array(order)), **features}), order < len(listed))
+    return IdTable(pa.table({ID: ids.take(pa.array(order)), **features}), order < len(listed))
 
 
-def number_events(job: Job, pieces: list[EventPiece], rosters: dict[str, Roster], ledger: Ledger) -> None:
+def number_events(
+    id_features: dict[str, Feature], pieces: list[EventPiece], id_tables: dict[str, IdTable], index: EventIndex
+) -> None:
     """Write each event's user_num and item_num."""
-    look_ups = {id_features(job)[name].name: (name, Vocabulary(whole(r.table[ID]))) for name, r in rosters.items()}
-    for name in rosters:
-        ledger.create(name)
-    if rosters:
+    look_ups = {id_features[name].name: (name, Vocabulary(whole(ids.table[ID]))) for name, ids in id_tables.items()}
+    for name in id_tables:
+        index.create(name)
+    if id_tables:
         sizes = [piece.source.rows for piece in pieces]
-        Threads().map("Numbering ids", partial(_number_piece, look_ups, ledger), pieces, sizes)
+        Threads().map("Numbering ids", partial(_number_piece, look_ups, index), pieces, sizes)
 
 
-def _number_piece(look_ups: dict[str, tuple[str, Vocabulary]], ledger: Ledger, piece: EventPiece) -> None:
+def _number_piece(look_ups: dict[str, tuple[str, Vocabulary]], index: EventIndex, piece: EventPiece) -> None:
     table = piece.read(list(look_ups))
     for column, (name, known) in look_ups.items():
-        ledger[name][piece.rows] = known.positions(whole(table[column]))
+        index[name][piece.rows] = known.positions(whole(table[column]))
 
 
-def without_dropped(name: str, roster: Roster, ledger: Ledger) -> Roster:
+def without_dropped(name: str, id_table: IdTable, index: EventIndex) -> IdTable:
     """Forget the ids that filters left with no event and that no table lists, and close the gaps."""
-    stays = roster.listed | (ledger.count_by(name, len(roster)) > 0)
+    stays = id_table.listed | (index.count_by(name, len(id_table)) > 0)
     if stays.all():
-        return roster
+        return id_table
     renumbered = np.cumsum(stays) - 1
-    for rows in ledger.kept():
-        ledger[name][rows] = renumbered[ledger[name][rows]]
-    return Roster(roster.table.filter(pa.array(stays)), roster.listed[stays])
+    for rows in index.kept():
+        index[name][rows] = renumbered[index[name][rows]]
+    return IdTable(id_table.table.filter(pa.array(stays)), id_table.listed[stays])
 
 
-def describe_join(job: Job, name: str, roster: Roster, ledger: Ledger) -> tuple[dict[str, Any], str | None]:
+def in_order_of_arrival(items: IdTable, index: EventIndex) -> tuple[IdTable, dict[str, int]]:
+    """Renumber the items so that those known before each split come first. Also returns how many those are.
+
+    An item that only held-out events name is sure to be chosen in them, so a list that could hold it would cheat.
+    """
+    arrival = np.where(items.listed, TRAIN, TEST)
+    for split in (VALID, TRAIN):
+        for rows in index.kept():
+            numbers = index["items"][rows[index["split"][rows] == split]]
+            arrival[numbers] = np.minimum(arrival[numbers], split)
+    trained, validated = (int(np.count_nonzero(arrival <= split)) for split in (TRAIN, VALID))
+    known = {"train": trained, "valid": trained, "test": validated}
+    if trained == len(items):
+        return items, known
+    order = np.argsort(arrival, kind="stable")
+    renumbered = np.argsort(order)
+    for rows in index.kept():
+        index["items"][rows] = renumbered[index["items"][rows]]
+    return IdTable(items.table.take(order), items.listed[order]), known
+
+
+def describe_join(entity: Entity, name: str, id_table: IdTable, index: EventIndex) -> tuple[dict[str, Any], str | None]:
     """The figures, and a warning if few events found their row. That none did is an error."""
-    events = ledger.count_by(name, len(roster))
+    events = index.count_by(name, len(id_table))
 
     def examples(which: np.ndarray) -> list[str]:
-        return [text[:60] for text in roster.table[ID].take(np.flatnonzero(which)[:_EXAMPLES]).to_pylist()]
+        return [text[:60] for text in id_table.table[ID].take(np.flatnonzero(which)[:_EXAMPLES]).to_pylist()]
 
-    share = float(events[roster.listed].sum() / events.sum())
-    in_events = examples(~roster.listed)
-    in_table = examples(roster.listed & (events == 0)) or examples(roster.listed)
+    share = float(events[id_table.listed].sum() / events.sum())
+    in_events = examples(~id_table.listed)
+    in_table = examples(id_table.listed & (events == 0)) or examples(id_table.listed)
     figures = {"matched_share": share, "event_examples": in_events, "table_examples": in_table}
     if share >= FEW_MATCHES:
         return figures, None
-    entity = getattr(job, name)
+    matched = f"Only {share:.1%}" if share else "None"
     message = (
-        f"{f'Only {share:.1%}' if share else 'None'} of the events match a row of {redact(entity.path)}. "
+        f"{matched} of the events match a row of {redact(str(entity.path))}. "
         f"The events' {entity.id_in_events!r} has ids like {', '.join(map(repr, in_events))}; "
         f"the table's {entity.id!r} has ids like {', '.join(map(repr, in_table))}. "
         f"Check `{name}.id` and `{name}.event_column`, and that both files spell ids the same way."

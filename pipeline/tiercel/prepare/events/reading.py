@@ -40,7 +40,7 @@ class _Decoded:
 @dataclass(frozen=True)
 class EventPiece:
     source: Piece
-    rows: slice  # in the ledger
+    rows: slice  # in the index
     split: int  # of the file that it came from
     decoded: _Decoded
 

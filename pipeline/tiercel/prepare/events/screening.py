@@ -20,7 +20,7 @@ from tiercel.formats.tables.event_columns import (
 )
 from tiercel.job.schema import Job, Label
 from tiercel.ops.fitting import merge_tree
-from tiercel.prepare.events.event_index import DROPPED, Ledger
+from tiercel.prepare.events.event_index import DROPPED, EventIndex
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.executors.scheduling import Threads, tasks_of
 
@@ -35,22 +35,22 @@ class _Drops:
 
 
 def binary_labels(job: Job) -> dict[str, Label]:
-    """By ledger column. The first says which events are positive."""
+    """By index column. The first says which events are positive."""
     return {f"label {n}": label for n, label in enumerate(x for x in job.events.label if x.kind == "binary")}
 
 
-def screen(job: Job, pieces: list[EventPiece], ledger: Ledger) -> tuple[Counter[str], dict[str, pa.Array]]:
-    """Start the ledger. Returns the rows dropped, by reason, and the distinct ids of `users` and `items`."""
+def screen(job: Job, pieces: list[EventPiece], index: EventIndex) -> tuple[Counter[str], dict[str, pa.Array]]:
+    """Start the index. Returns the rows dropped, by reason, and the distinct ids of `users` and `items`."""
     for name in ["split", *binary_labels(job), *(["time"] if job.events.time else [])]:
-        ledger.create(name)
+        index.create(name)
     features = {feature.name for feature in features_in_events(job)}
     names = [name for name in event_columns(job) if name not in features]
-    tasks = tasks_of(partial(_screen_piece, job, ledger, names), pieces)
+    tasks = tasks_of(partial(_screen_piece, job, index, names), pieces)
     found = Threads().compute("Checking rows", merge_tree(tasks), tasks, [piece.source.rows for piece in pieces])
     return found.pop("dropped").reasons, {table: counts.texts for table, counts in found.items()}
 
 
-def _screen_piece(job: Job, ledger: Ledger, names: list[str], piece: EventPiece) -> dict[str, Counts | _Drops]:
+def _screen_piece(job: Job, index: EventIndex, names: list[str], piece: EventPiece) -> dict[str, Counts | _Drops]:
     table = piece.read(names)
     columns = {name: whole(table[name]) for name in names}
     kept = np.ones(len(table), bool)
@@ -58,10 +58,10 @@ def _screen_piece(job: Job, ledger: Ledger, names: list[str], piece: EventPiece)
     for reason, passed in row_tests(job, columns):
         dropped[reason] += int(np.count_nonzero(kept & ~passed))
         kept &= passed
-    ledger["split"][piece.rows] = np.where(kept, piece.split, DROPPED)
+    index["split"][piece.rows] = np.where(kept, piece.split, DROPPED)
     for name, label in binary_labels(job).items():
-        ledger[name][piece.rows] = label_values(label, columns[label.output]) == 1
+        index[name][piece.rows] = label_values(label, columns[label.output]) == 1
     if job.events.time:
-        ledger["time"][piece.rows] = columns[TIME].fill_null(0).to_numpy()
+        index["time"][piece.rows] = columns[TIME].fill_null(0).to_numpy()
     ids = {name: Counts.of(columns[f.name].filter(pa.array(kept))) for name, f in id_features(job).items()}
     return {"dropped": _Drops(+dropped), **ids}

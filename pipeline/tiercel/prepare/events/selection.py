@@ -6,22 +6,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from tiercel.formats.tables.event_columns import id_features
 from tiercel.formats.tables.headers import check_headers
 from tiercel.formats.tables.opening import OpenTable
 from tiercel.job.schema import Job
-from tiercel.prepare.events import checks, splitting
-from tiercel.prepare.events import numbering as entities
+from tiercel.prepare.events import checks, numbering, splitting
 from tiercel.prepare.events.by_user import ByUser
-from tiercel.prepare.events.event_index import Ledger
+from tiercel.prepare.events.event_index import EventIndex
 from tiercel.prepare.events.filters import apply_filters
-from tiercel.prepare.events.reading import open_events
+from tiercel.prepare.events.reading import EventPiece, open_events
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.screening import screen
 from tiercel.prepare.events.side_tables import read_side_table
 
 
 @dataclass
-class Account:
+class InputReport:
     """What became of the input's rows."""
 
     read: int = 0
@@ -29,52 +31,71 @@ class Account:
     dropped: Counter[str] = field(default_factory=Counter)
     joins: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    known_items: dict[str, int] = field(default_factory=dict)  # see `Processed.known_items`
 
 
-def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByUser | None, Account]:
-    account = Account()
+def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByUser | None, InputReport]:
+    """Read, filter, number and split the events. Malformed rows are kept in `output`."""
+    report = InputReport()
     checks.check_vocabulary_limits(job)
     check_headers(job)
     pieces, sources = open_events(job, scratch)
-    ledger = Ledger(scratch / "ledger", sum(source.rows for source in sources))
-    account.dropped += Counter({"malformed row": _set_aside(sources, "events", output, account)})
-    account.read = ledger.rows + account.dropped.total()
+    index = EventIndex(scratch / "index", sum(source.rows for source in sources))
+    report.dropped += Counter({"malformed row": _set_aside(sources, "events", output, report)})
+    report.read = index.rows + report.dropped.total()
+    side_tables = _read_side_tables(job, output, scratch, report)
+    checks.check_rows_left(job.events.path, report.read, report.dropped)
+
+    index.folder.mkdir()
+    id_tables = _filter_and_number(job, pieces, index, side_tables, report)
+    for name in side_tables:
+        report.joins[name], warning = numbering.describe_join(getattr(job, name), name, id_tables[name], index)
+        report.notes += [warning] if warning else []
+
+    by_user = ByUser(index, len(id_tables["users"]), job.seed) if job.users else None
+    period_ends = None
+    if job.split_by == "time" or (job.events.time and job.retrieval):
+        splitting.sort_times(index)
+        period_ends = splitting.period_ends(index)
+    splitting.assign_splits(job.split_by, job.split, index, by_user, job.seed)
+    report.rows, warnings = checks.check_splits(job, index)
+    report.notes += warnings
+    if job.retrieval:
+        report.notes += checks.new_user_notes(job.split_by, index, len(id_tables["users"]))
+        id_tables["items"], report.known_items = numbering.in_order_of_arrival(id_tables["items"], index)
+
+    stored = {name: numbering.StoredIdTable.write(scratch / f"{name}.arrow", id_tables[name]) for name in id_tables}
+    return EventRows(job, pieces, index, stored, period_ends), by_user, report
+
+
+def _read_side_tables(job: Job, output: Path, scratch: Path, report: InputReport) -> dict[str, pa.Table]:
     side_tables = {}
     for name in ("users", "items"):
         if getattr(getattr(job, name), "path", None):
             side_tables[name], source, without_id = read_side_table(job, name, scratch)
-            _set_aside([source], name, output, account)
+            _set_aside([source], name, output, report)
             if without_id:
-                account.notes.append(f"Rows of the {name} table left out for having no id: {without_id:,}.")
-    checks.check_rows_left(job, account.read, account.dropped)
-
-    ledger.folder.mkdir()
-    dropped, ids = screen(job, pieces, ledger)
-    account.dropped += dropped
-    checks.check_rows_left(job, account.read, account.dropped)
-    rosters = {name: entities.make_roster(name, ids[name], side_tables.get(name), job.seed) for name in ids}
-    entities.number_events(job, pieces, rosters, ledger)
-    if dropped := apply_filters(job, ledger, {name: len(roster) for name, roster in rosters.items()}):
-        account.dropped += dropped
-        checks.check_rows_left(job, account.read, account.dropped)
-        rosters = {name: entities.without_dropped(name, roster, ledger) for name, roster in rosters.items()}
-    for name in side_tables:
-        account.joins[name], warning = entities.describe_join(job, name, rosters[name], ledger)
-        account.notes += [warning] if warning else []
-
-    stored = {name: entities.StoredRoster.write(scratch / f"{name}.arrow", rosters[name]) for name in rosters}
-    rows = EventRows(job, pieces, ledger, stored)
-    by_user = ByUser(ledger, len(rosters["users"]), job.seed) if job.users else None
-    if job.split_by == "time" or (job.events.time and job.retrieval):
-        splitting.sort_times(ledger)
-        rows.period_ends = splitting.period_ends(ledger)
-    splitting.assign_splits(job, ledger, by_user)
-    account.rows, warnings = checks.check_splits(job, ledger)
-    account.notes += warnings
-    return rows, by_user, account
+                report.notes.append(f"Rows of the {name} table left out for having no id: {without_id:,}.")
+    return side_tables
 
 
-def _set_aside(sources: list[OpenTable], name: str, output: Path, account: Account) -> int:
+def _filter_and_number(
+    job: Job, pieces: list[EventPiece], index: EventIndex, side_tables: dict[str, pa.Table], report: InputReport
+) -> dict[str, numbering.IdTable]:
+    dropped, ids = screen(job, pieces, index)
+    report.dropped += dropped
+    checks.check_rows_left(job.events.path, report.read, report.dropped)
+    id_tables = {name: numbering.make_id_table(name, ids[name], side_tables.get(name), job.seed) for name in ids}
+    numbering.number_events(id_features(job), pieces, id_tables, index)
+    dropped = apply_filters(job, index, {name: len(id_table) for name, id_table in id_tables.items()})
+    if not dropped:
+        return id_tables
+    report.dropped += dropped
+    checks.check_rows_left(job.events.path, report.read, report.dropped)
+    return {name: numbering.without_dropped(name, id_table, index) for name, id_table in id_tables.items()}
+
+
+def _set_aside(sources: list[OpenTable], name: str, output: Path, report: InputReport) -> int:
     """Keep the malformed rows that the job allows. Returns how many there were."""
     if count := sum(source.bad_rows for source in sources):
         path = output / f"bad-rows-{name}.jsonl"
@@ -82,5 +103,5 @@ def _set_aside(sources: list[OpenTable], name: str, output: Path, account: Accou
             for file in filter(None, (source.bad_rows_file for source in sources)):
                 with file.open("rb") as rows:
                     shutil.copyfileobj(rows, kept)
-        account.notes.append(f"Malformed rows of the {name}: {count:,}. They are in processed/{path.name}.")
+        report.notes.append(f"Malformed rows of the {name}: {count:,}. They are in processed/{path.name}.")
     return count

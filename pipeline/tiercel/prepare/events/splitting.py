@@ -3,84 +3,170 @@
 import numpy as np
 
 from tiercel.encoding.hashing import mix
-from tiercel.job.schema import Job, Split
-from tiercel.prepare.events.by_user import Block, ByUser
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Ledger
+from tiercel.job.schema import Split
+from tiercel.prepare.events.by_user import ByUser, UserBlock
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 from tiercel.store.processed import PERIODS
 
-
-def sort_times(ledger: Ledger) -> None:
-    """Sorted in place on disk."""
-    ledger.create("sorted_time", 0)
-    for rows in ledger.kept():
-        ledger.append("sorted_time", ledger["time"][rows])
-    ledger["sorted_time"].sort()
+# Rounding user by user is kept while each split is this close: as a share of its own size, and of all events.
+_CLOSE_TO_OWN_SIZE, _CLOSE_TO_ALL = 0.15, 0.03
+_LATENESS_STEPS = 2**52
 
 
-def period_ends(ledger: Ledger) -> np.ndarray:
+def sort_times(index: EventIndex) -> None:
+    """Write the column `sorted time`, which `period_ends` and a split by time read."""
+    _sort(index, "time")
+
+
+def period_ends(index: EventIndex) -> np.ndarray:
     """The last time of each period but the final one. A period holds an equal share of the events."""
-    times = ledger["sorted_time"]
-    return times[-(-np.arange(1, PERIODS) * len(times) // PERIODS) - 1]
+    times = index["sorted time"]
+    events_by_end = -(-np.arange(1, PERIODS) * len(times) // PERIODS)  # rounded up
+    return times[events_by_end - 1]
 
 
-def assign_splits(job: Job, ledger: Ledger, by_user: ByUser | None) -> None:
-    if job.split_by == "time":
-        _by_time(job.split, ledger)
-    elif job.split_by == "user_time" and by_user:
-        for block in by_user.blocks("Splitting"):
-            ledger["split"][block.rows] = _by_user_time(job.split, block, job.seed)
-    elif job.split_by == "row_order":
-        cuts, done = _cuts(job.split, sum(map(len, ledger.kept()))), 0
-        for rows in ledger.kept():
-            ledger["split"][rows] = np.searchsorted(cuts, done + np.arange(len(rows)), side="right")
-            done += len(rows)
-    elif job.split_by == "random":
-        _at_random(job.split, ledger, job.seed)
+def assign_splits(split_by: str, shares: Split, index: EventIndex, by_user: ByUser | None, seed: int) -> None:
+    """Write the column `split`. Events that came already split keep theirs."""
+    if split_by == "time":
+        _cut(index, "time", _time_cuts(shares, index["sorted time"]))
+    elif split_by == "user_time" and by_user:
+        _by_user_time(shares, index, by_user, seed)
+    elif split_by == "row_order":
+        _by_row_order(shares, index)
+    elif split_by == "random":
+        _at_random(shares, index, seed)
 
 
-def _cuts(shares: Split, rows: int) -> tuple[int, int]:
+def _exact_cuts(shares: Split, rows: int) -> tuple[int, int]:
     """Where validation and test start."""
     test_start = rows - round(rows * shares.test)
     return max(test_start - round(rows * shares.valid), 0), test_start
 
 
-def _at_random(shares: Split, ledger: Ledger, seed: int) -> None:
+def _by_row_order(shares: Split, index: EventIndex) -> None:
+    cuts, done = _exact_cuts(shares, sum(map(len, index.kept()))), 0
+    for rows in index.kept():
+        index["split"][rows] = np.searchsorted(cuts, done + np.arange(len(rows)), side="right")
+        done += len(rows)
+
+
+def _at_random(shares: Split, index: EventIndex, seed: int) -> None:
     """Each chunk draws without replacement from what is left, so the totals are exact."""
     random = np.random.default_rng(seed)
-    total = sum(map(len, ledger.kept()))
-    left = np.diff([0, *_cuts(shares, total), total])
-    for rows in ledger.kept():
+    total = sum(map(len, index.kept()))
+    left = np.diff([0, *_exact_cuts(shares, total), total])
+    for rows in index.kept():
         sizes = np.diff(np.cumsum(left) * len(rows) // max(left.sum(), 1), prepend=0)
-        ledger["split"][rows] = random.permutation(np.repeat(np.array([TRAIN, VALID, TEST], np.int8), sizes))
+        index["split"][rows] = random.permutation(np.repeat(np.array([TRAIN, VALID, TEST], np.int8), sizes))
         left -= sizes
 
 
-def _by_time(shares: Split, ledger: Ledger) -> None:
-    times = ledger["sorted_time"]
-    valid_start, test_start = _cuts(shares, len(times))
+def _time_cuts(shares: Split, times: np.ndarray) -> tuple[int, int]:
+    """Each cut moves to the nearest change of time. If that takes half of validation's share, they move as a pair."""
+    valid_start, test_start = _exact_cuts(shares, len(times))
+    valid_rows = test_start - valid_start
     test_start = _nearest_gap(times, test_start) if shares.test else len(times)
     valid_start = _nearest_gap(times[:test_start], valid_start) if shares.valid else test_start
-    last_times = times[[valid_start - 1, test_start - 1]]
-    for rows in ledger.kept():
-        ledger["split"][rows] = np.searchsorted(last_times, ledger["time"][rows])
+    if 2 * (test_start - valid_start) >= valid_rows:
+        return valid_start, test_start
+    return _best_cuts(shares, times) or (valid_start, test_start)
 
 
-def _nearest_gap(times: np.ndarray, wanted: int) -> int:
-    """The cut nearest to `wanted` that has different times on its two sides; the end, if there is none."""
-    at = times[min(wanted, len(times) - 1)]
-    edges = int(np.searchsorted(times, at, side="left")), int(np.searchsorted(times, at, side="right"))
-    return min((edge for edge in edges if 0 < edge < len(times)), key=lambda e: abs(e - wanted), default=len(times))
+def _by_user_time(shares: Split, index: EventIndex, by_user: ByUser, seed: int) -> None:
+    """Each user gives the shares of their own events. Where too many cannot, the others make up for them."""
+    sizes = np.zeros(3, np.int64)
+    for block in by_user.blocks("Splitting"):
+        splits = _rounded_by_user(shares, block, seed)
+        index["split"][block.rows] = splits
+        sizes += np.bincount(splits, minlength=3)
+    asked = np.array([shares.valid, shares.test])
+    missed_by = np.abs(sizes[VALID:] / sizes.sum() - asked)
+    if (missed_by <= np.minimum(_CLOSE_TO_OWN_SIZE * asked, _CLOSE_TO_ALL)).all():
+        return
+    index.create("lateness")
+    for block in by_user.blocks("Evening out the splits"):
+        index["lateness"][block.rows] = _lateness(block, seed)
+    _sort(index, "lateness")
+    if cuts := _best_cuts(shares, index["sorted lateness"]):
+        _cut(index, "lateness", cuts)
 
 
-def _by_user_time(shares: Split, block: Block, seed: int) -> np.ndarray:
+def _rounded_by_user(shares: Split, block: UserBlock, seed: int) -> np.ndarray:
     """Each user's counts are rounded up or down by a seeded draw, so that users with few events do their share."""
-    events = np.diff(block.bounds)
-    draw = (mix(block.first_user + np.arange(block.users), seed) >> np.uint64(44)) / 2**20
-    valid_start, test_start = (
-        (block.bounds[1:] - np.floor(events * share + draw).astype(np.int64))[block.user]
-        for share in (shares.valid + shares.test, shares.test)
-    )
+    events, draws = np.diff(block.bounds), _draws(block, seed)
+
+    def start_of_last(share: float) -> np.ndarray:
+        return (block.bounds[1:] - np.floor(events * share + draws).astype(np.int64))[block.user]
+
     # Tied events follow the one in their middle, except a user's first, which always train.
-    middle = block.tie_start + (np.bincount(block.tie_start)[block.tie_start] - 1) // 2
-    split = (middle >= valid_start).astype(np.int8) + (middle >= test_start)
+    middle = block.tie_start + (_tie_sizes(block) - 1) // 2
+    split = (middle >= start_of_last(shares.valid + shares.test)).astype(np.int8)
+    split += middle >= start_of_last(shares.test)
     return np.where(block.tie_start == block.bounds[block.user], TRAIN, split)
+
+
+def _lateness(block: UserBlock, seed: int) -> np.ndarray:
+    """The share of its user's events that come before each event, in whole steps, and 0 for a user's first.
+
+    Tied events share one value, drawn within the span that they cover, so a cut can fall between users who are alike.
+    """
+    earlier = block.tie_start - block.bounds[block.user]
+    share = (earlier + _draws(block, seed)[block.user] * _tie_sizes(block)) / np.diff(block.bounds)[block.user]
+    return np.where(earlier == 0, 0, share * _LATENESS_STEPS).astype(np.int64)
+
+
+def _draws(block: UserBlock, seed: int) -> np.ndarray:
+    """A number in [0, 1) for each user."""
+    return (mix(block.first_user + np.arange(block.users), seed) >> np.uint64(44)) / 2**20
+
+
+def _tie_sizes(block: UserBlock) -> np.ndarray:
+    return np.bincount(block.tie_start)[block.tie_start]
+
+
+def _best_cuts(shares: Split, values: np.ndarray) -> tuple[int, int] | None:
+    """The cuts of sorted values that come nearest to the shares, part no equal values and leave no split empty.
+
+    The lowest value always trains. If too few rows are left, validation and test both shrink in proportion.
+    """
+    rows = len(values)
+    spare = rows - int(np.searchsorted(values, values[0], side="right"))
+    scale = min(rows, spare / (shares.valid + shares.test))
+    valid_rows, test_rows = shares.valid * scale, shares.test * scale
+    pairs = []
+    for test_start in _gaps_around(values, round(rows - test_rows)) if shares.test else [rows]:
+        earlier = values[:test_start]
+        valid_starts = _gaps_around(earlier, round(test_start - valid_rows)) if shares.valid else [test_start]
+        pairs += [(valid_start, test_start) for valid_start in valid_starts]
+
+    def error(cuts: tuple[int, int]) -> float:
+        return abs(cuts[1] - cuts[0] - valid_rows) + abs(rows - cuts[1] - test_rows)
+
+    return min(pairs, key=error, default=None)
+
+
+def _gaps_around(values: np.ndarray, wanted: int) -> list[int]:
+    """The cuts on either side of `wanted`, within the sorted values, that have different values on their two sides."""
+    at = values[np.clip(wanted, 0, len(values) - 1)]
+    edges = int(np.searchsorted(values, at, side="left")), int(np.searchsorted(values, at, side="right"))
+    return [edge for edge in edges if 0 < edge < len(values)]
+
+
+def _nearest_gap(values: np.ndarray, wanted: int) -> int:
+    """The end, if there is no gap."""
+    return min(_gaps_around(values, wanted), key=lambda edge: abs(edge - wanted), default=len(values))
+
+
+def _sort(index: EventIndex, column: str) -> None:
+    """Sorted in place on disk."""
+    index.create(f"sorted {column}", 0)
+    for rows in index.kept():
+        index.append(f"sorted {column}", index[column][rows])
+    index[f"sorted {column}"].sort()
+
+
+def _cut(index: EventIndex, column: str, cuts: tuple[int, int]) -> None:
+    """`cuts` are the places in the sorted column at which validation and test start."""
+    last_values = index[f"sorted {column}"][[cut - 1 for cut in cuts]]
+    for rows in index.kept():
+        index["split"][rows] = np.searchsorted(last_values, index[column][rows])

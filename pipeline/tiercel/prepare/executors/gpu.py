@@ -30,7 +30,7 @@ from tiercel.prepare.events.side_tables import plain
 from tiercel.prepare.executors.scheduling import Cluster, Threads, open_scheduler, tasks_of
 from tiercel.prepare.executors.single_pass import training_spans, training_table
 from tiercel.prepare.parts.balancing import Span
-from tiercel.prepare.workflow.fitting import Fitted, list_lengths
+from tiercel.prepare.workflow.fitted import Fitted, list_lengths
 from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
 from tiercel.prepare.workflow.stock_graph import StockGraph
 
@@ -106,7 +106,7 @@ class _DeclaredTypes(DaskExecutor):
 def fit_stock(rows: EventRows, scheduler: Threads, make_frame: MakeFrame, partition_bytes: int) -> Fitted:
     lengths, schema, spans = list_lengths(rows, scheduler), raw_schema(rows.job), training_spans(rows)
     sample = _cleaned(rows.features, training_table(rows, schema.column_names, spans[0]))
-    stock = StockGraph(rows.features, lengths, sample, str(rows.ledger.folder.with_name("stock")))
+    stock = StockGraph(rows.features, lengths, sample, str(rows.index.folder.with_name("stock")))
     ours = FeatureGraph([feature for feature in rows.features if feature.name not in stock.names], lengths)
     step = max(partition_bytes * len(sample) // (sample.nbytes * max(span.rows for span in spans)), 1)
     partitions = [spans[at : at + step] for at in range(0, len(spans), step)]

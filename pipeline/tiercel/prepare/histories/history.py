@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiercel.encoding.list_columns import ranges
-from tiercel.prepare.events.by_user import Block
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Ledger
+from tiercel.prepare.events.by_user import UserBlock
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 
 _WINDOW = ("history_start", "history_count", "history_offset", "history_length")
 
@@ -29,7 +29,7 @@ class ItemLists:
         return self.items[ranges(ends - lengths, lengths)], lengths
 
 
-def liked(block: Block, split: int) -> ItemLists:
+def liked(block: UserBlock, split: int) -> ItemLists:
     """Positive items up to `split`: oldest first, or without a time, distinct and in a seeded order."""
     visible = block.positive & (block.split <= split)
     if block.timed:
@@ -37,12 +37,12 @@ def liked(block: Block, split: int) -> ItemLists:
     return distinct_items(block, visible)
 
 
-def distinct_items(block: Block, events: np.ndarray) -> ItemLists:
+def distinct_items(block: UserBlock, events: np.ndarray) -> ItemLists:
     chosen = block.pairs.reduce(np.logical_or, events)
     return ItemLists(block.pairs.item[chosen], block.bounds_of(block.pairs.user[chosen]))
 
 
-def seen(block: Block, split: int) -> ItemLists:
+def seen(block: UserBlock, split: int) -> ItemLists:
     """Distinct items up to `split`, in the order of their last event."""
     positions = np.arange(len(block.rows), dtype=np.int32)
     last = block.pairs.reduce(np.maximum, np.where(block.split <= split, positions, -1))
@@ -50,7 +50,7 @@ def seen(block: Block, split: int) -> ItemLists:
     return ItemLists(block.item[is_last], block.bounds_of(block.user[is_last]))
 
 
-def repeats(block: Block) -> np.ndarray:
+def repeats(block: UserBlock) -> np.ndarray:
     """Which events can see a strictly earlier one on the same item."""
     positions = np.arange(len(block.rows), dtype=np.int32)
     found = np.zeros(len(positions), bool)
@@ -60,13 +60,13 @@ def repeats(block: Block) -> np.ndarray:
     return found
 
 
-def start_histories(ledger: Ledger) -> None:
-    ledger.create("history_items", 0)
+def start_histories(index: EventIndex) -> None:
+    index.create("history_items", 0)
     for name in _WINDOW:
-        ledger.create(name)
+        index.create(name)
 
 
-def record_histories(ledger: Ledger, block: Block, limit: int) -> int:
+def record_histories(index: EventIndex, block: UserBlock, limit: int) -> int:
     """Returns how many of the block's histories were cut short."""
     truncated = 0
     for split in (TRAIN, VALID, TEST):
@@ -75,16 +75,16 @@ def record_histories(ledger: Ledger, block: Block, limit: int) -> int:
             continue
         window = _earlier_events if block.timed else _other_items
         lists, count, offset, available = window(block, split, events, limit)
-        start = ledger.append("history_items", lists.items) + lists.bounds[block.user[events]]
+        start = index.append("history_items", lists.items) + lists.bounds[block.user[events]]
         rows = block.rows[events]
         for name, values in zip(_WINDOW, (start, count, offset, np.minimum(available, limit)), strict=True):
-            ledger[name][rows] = values
+            index[name][rows] = values
         truncated += int((available > limit).sum())
     return truncated
 
 
 def _earlier_events(
-    block: Block, split: int, events: np.ndarray, limit: int
+    block: UserBlock, split: int, events: np.ndarray, limit: int
 ) -> tuple[ItemLists, np.ndarray, np.ndarray, np.ndarray]:
     lists = liked(block, split)
     visible = block.positive & (block.split <= split)
@@ -94,7 +94,7 @@ def _earlier_events(
 
 
 def _other_items(
-    block: Block, split: int, events: np.ndarray, limit: int
+    block: UserBlock, split: int, events: np.ndarray, limit: int
 ) -> tuple[ItemLists, np.ndarray, np.ndarray, np.ndarray]:
     """The window starts after the row's own item and wraps round."""
     up_to = max(split - 1, TRAIN)
@@ -107,9 +107,9 @@ def _other_items(
     return lists, count, (np.cumsum(listed)[pair] - lists.bounds[user]) % np.maximum(count, 1), available
 
 
-def read_histories(ledger: Ledger, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def read_histories(index: EventIndex, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The item_nums of these rows' histories, end to end, and their lengths."""
-    start, count, offset, length = (ledger[name][rows].astype(np.int64) for name in _WINDOW)
+    start, count, offset, length = (index[name][rows].astype(np.int64) for name in _WINDOW)
     before_wrap = np.minimum(length, count - offset)
     starts, lengths = np.column_stack([start + offset, start]), np.column_stack([before_wrap, length - before_wrap])
-    return ledger["history_items"][ranges(starts.ravel(), lengths.ravel())], length
+    return index["history_items"][ranges(starts.ravel(), lengths.ravel())], length

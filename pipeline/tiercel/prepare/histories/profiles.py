@@ -9,7 +9,7 @@ import pyarrow as pa
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column
 from tiercel.formats.tables.event_columns import features_in_events, id_features
-from tiercel.prepare.events.event_index import Ledger
+from tiercel.prepare.events.event_index import EventIndex
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.executors.scheduling import Threads
@@ -19,21 +19,22 @@ NO_ROW = -1
 
 
 def chosen_rows(rows: EventRows, name: str, splits: Sequence[int], *, last: bool) -> np.ndarray:
-    """Each user's or item's first or last event in these splits: by time, then by its place in the input."""
-    ledger, size = rows.ledger, rows.rosters[name].size
+    """Each user's or item's first or last event in these splits, or NO_ROW: by time, then by place in the input."""
+    index, size = rows.index, rows.id_tables[name].size
     chosen, best = np.full(size, NO_ROW), np.zeros(size, np.int64)
-    for kept in ledger.kept():
-        kept = kept[np.isin(ledger["split"][kept], splits)]
-        kept = _in_time_order(ledger, kept)[:: 1 if last else -1]
-        owner, time = ledger[name][kept], ledger["time"][kept] if "time" in ledger else kept
+    for kept in index.kept():
+        kept = kept[np.isin(index["split"][kept], splits)]
+        kept = _in_time_order(index, kept)[:: 1 if last else -1]
+        owner = index[name][kept]
+        time = index["time"][kept] if "time" in index else kept
         better = (chosen[owner] == NO_ROW) | (time >= best[owner] if last else time < best[owner])
         # Where an index repeats, the last value stays.
         chosen[owner[better]], best[owner[better]] = kept[better], time[better]
     return chosen
 
 
-def _in_time_order(ledger: Ledger, rows: np.ndarray) -> np.ndarray:
-    return rows[np.argsort(ledger["time"][rows], kind="stable")] if "time" in ledger else rows
+def _in_time_order(index: EventIndex, rows: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(index["time"][rows], kind="stable")] if "time" in index else rows
 
 
 def event_feature_names(rows: EventRows, name: str) -> list[str]:
@@ -44,13 +45,16 @@ def event_feature_names(rows: EventRows, name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Profiles:
-    roster: pa.Table
+    """What is known of every user, or of every item, by number."""
+
+    id_table: pa.Table
     id_feature: str
     encoder: Encoder
     from_events: dict[str, np.ndarray]  # by feature, a row for each number
 
     def columns(self, numbers: np.ndarray) -> dict[str, pa.Array]:
-        raw = self.roster.take(numbers)
+        """The raw id and title, and the encoded features, of these users or items."""
+        raw = self.id_table.take(numbers)
         encoded = self.encoder.encode(pa.table({self.id_feature: raw[ID]})) | self.encoder.encode(raw)
         encoded |= {name: values[numbers] for name, values in self.from_events.items()}
         texts = {name: raw[name] for name in (ID, TITLE) if name in raw.column_names}
@@ -62,14 +66,14 @@ class Profiles:
 def gather_profiles(
     rows: EventRows, encoder: Encoder, name: str, choices: dict[str, np.ndarray]
 ) -> dict[str, Profiles]:
-    """One set of profiles for each choice of events, in one pass over the pieces."""
-    names, size = event_feature_names(rows, name), rows.rosters[name].size
+    """One set of profiles for each choice of events, in one pass over the pieces. NO_ROW gives missing values."""
+    names, size = event_feature_names(rows, name), rows.id_tables[name].size
 
     def encode(table: pa.Table) -> dict[str, np.ndarray]:
         return encoder.encode(table) | ({TITLE: table[TITLE].to_numpy()} if TITLE in names else {})
 
-    shapes = encode(pa.table({feature: pa.nulls(0) for feature in names}))
-    found = {key: {f: np.zeros((size, *e.shape[1:]), e.dtype) for f, e in shapes.items()} for key in choices}
+    missing = encode(pa.table({feature: pa.nulls(1) for feature in names}))
+    found = {key: {feature: row.repeat(size, axis=0) for feature, row in missing.items()} for key in choices}
     orders = {key: np.argsort(chosen) for key, chosen in choices.items()} if names else {}
     ascending = {key: choices[key][order] for key, order in orders.items()}
 
@@ -77,12 +81,14 @@ def gather_profiles(
         table = None
         for key, order in orders.items():
             start, stop = np.searchsorted(ascending[key], [piece.rows.start, piece.rows.stop])
-            if start < stop:
-                table = piece.read(names) if table is None else table
-                for feature, values in encode(table.take(ascending[key][start:stop] - piece.rows.start)).items():
-                    found[key][feature][order[start:stop]] = values
+            if start == stop:
+                continue
+            table = piece.read(names) if table is None else table
+            chosen = table.take(ascending[key][start:stop] - piece.rows.start)
+            for feature, values in encode(chosen).items():
+                found[key][feature][order[start:stop]] = values
 
     if names:
         Threads().map(f"Describing {name}", gather, rows.pieces, [piece.source.rows for piece in rows.pieces])
-    roster, id_feature = rows.rosters[name].read(), id_features(rows.job)[name].name
-    return {key: Profiles(roster, id_feature, encoder, found[key]) for key in choices}
+    id_table, id_feature = rows.id_tables[name].read(), id_features(rows.job)[name].name
+    return {key: Profiles(id_table, id_feature, encoder, found[key]) for key in choices}

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, as_lists
-from tiercel.prepare.events.by_user import Block, ByUser
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID
+from tiercel.prepare.events.by_user import ByUser, UserBlock
+from tiercel.prepare.events.event_index import TEST, VALID
 from tiercel.prepare.events.rows import EventRows, as_ids
-from tiercel.prepare.histories import history, streaks
+from tiercel.prepare.histories import history, recent_labels
 from tiercel.prepare.histories.profiles import Profiles, chosen_rows, event_feature_names, gather_profiles
 from tiercel.prepare.parts.balancing import open_writer
 from tiercel.store.processed import SEEN, SPLITS, TRUTH, Processed
@@ -25,12 +25,12 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
     asked = [split for split in (VALID, TEST) if rows.job.retrieval and any(rows.sizes(split))]
     splits = {"users": None, **{SPLITS[split]: split for split in asked}}
     profiles = gather_profiles(rows, encoder, "users", {key: _describing_rows(rows, at) for key, at in splits.items()})
-    ledger, truncated = rows.ledger, 0
+    index, truncated = rows.index, 0
     if rows.history:
-        history.start_histories(ledger)
+        history.start_histories(index)
     if rows.streak:
-        streaks.start_streaks(ledger)
-    ledger.create("repeat")
+        recent_labels.start_recent_labels(index)
+    index.create("repeat")
     with ExitStack() as stack:
         files = [
             stack.enter_context(_UserFile(view.users if at is None else view.queries(key), at, profiles[key], rows))
@@ -38,20 +38,21 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
         ]
         for block in by_user.blocks("Following users"):
             if rows.history:
-                truncated += history.record_histories(ledger, block, encoder.rules[rows.history.name].length)
+                truncated += history.record_histories(index, block, encoder.rules[rows.history.name].length)
             if rows.streak:
-                streaks.record_streaks(ledger, block)
+                recent_labels.record_recent_labels(index, block)
             if rows.job.retrieval:
-                ledger["repeat"][block.rows] = history.repeats(block)
+                index["repeat"][block.rows] = history.repeats(block)
             for file in files:
                 file.add(block)
     return truncated
 
 
 def _describing_rows(rows: EventRows, split: int | None) -> np.ndarray:
+    """Each user's last event before `split`, as a bundle trained then would hold it. None means after all events."""
     if not event_feature_names(rows, "users"):
         return np.zeros(0, np.int64)
-    return chosen_rows(rows, "users", [TRAIN, VALID, TEST] if split is None else [split], last=split is None)
+    return chosen_rows(rows, "users", range(TEST + 1 if split is None else split), last=True)
 
 
 class _UserFile(ExitStack):
@@ -61,11 +62,11 @@ class _UserFile(ExitStack):
         super().__init__()
         self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
         self._streak = rows.streak
-        self._items = rows.rosters["items"].read() if "items" in rows.rosters else None
+        self._items = rows.id_tables["items"].read() if "items" in rows.id_tables else None
         self._group = min(GROUP_USERS, rows.slice_rows(4 * sum(r.length for r in profiles.encoder.rules.values())))
         self._writer: pq.ParquetWriter | None = None
 
-    def add(self, block: Block) -> None:
+    def add(self, block: UserBlock) -> None:
         up_to = TEST if self._split is None else self._split - 1
         lists = {SEEN: history.seen(block, up_to)}
         if self._items is None:
@@ -75,12 +76,12 @@ class _UserFile(ExitStack):
             lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
             users = np.flatnonzero(np.diff(lists[TRUTH].bounds))
         liked = history.liked(block, up_to)
-        latest_streaks = streaks.latest(block, up_to) if self._streak else np.empty(0)
+        latest_labels = recent_labels.latest(block, up_to) if self._streak else np.empty(0)
         for start in range(0, max(len(users), self._writer is None), self._group):
             group = users[start : start + self._group]
             columns = self._profiles.columns(block.first_user + group) | self._encoded_history(liked, group)
             if self._streak:
-                columns[self._streak.name] = as_column(latest_streaks[group])
+                columns[self._streak.name] = as_column(latest_labels[group])
             self._write(pa.table(columns | {name: as_lists(*found.last(group)) for name, found in lists.items()}))
 
     def _encoded_history(self, liked: history.ItemLists, users: np.ndarray) -> dict[str, pa.Array]:

@@ -32,10 +32,6 @@ class Span:
         return self.stop - self.start
 
 
-def part_name(number: int) -> str:
-    return f"part-{number:05}.parquet"
-
-
 def default_part_count(rows: int) -> int:
     """An even number, so that two cores finish together. It never depends on the machine."""
     return 1 if rows < 2 * ROW_GROUP_ROWS else 2 * max(round(rows / PART_ROWS / 2), 1)

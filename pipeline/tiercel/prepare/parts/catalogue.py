@@ -15,10 +15,12 @@ from tiercel.store.processed import PERIODS
 
 
 def write_items(rows: EventRows, encoder: Encoder, path: Path, scratch: Path) -> None:
-    size, chosen = rows.rosters["items"].size, np.zeros(0, np.int64)
+    """A row for each item_num. Features that are columns of the events come from the earliest split that has it."""
+    size, chosen = rows.id_tables["items"].size, np.zeros(0, np.int64)
     if event_feature_names(rows, "items"):
         chosen = chosen_rows(rows, "items", [TRAIN], last=True)
-        chosen = np.where(chosen == NO_ROW, chosen_rows(rows, "items", [VALID, TEST], last=False), chosen)
+        for split in (VALID, TEST):  # in turn, so that no test row describes an item that the test lists may hold
+            chosen = np.where(chosen == NO_ROW, chosen_rows(rows, "items", [split], last=False), chosen)
     profiles = gather_profiles(rows, encoder, "items", {"items": chosen})["items"]
     step = min(rows.slice_rows(), ROW_GROUP_ROWS)
     tables = (pa.table(profiles.columns(np.arange(at, min(at + step, size)))) for at in range(0, size, step))
@@ -27,16 +29,16 @@ def write_items(rows: EventRows, encoder: Encoder, path: Path, scratch: Path) ->
 
 def write_popularity(rows: EventRows, path: Path) -> None:
     """Positive events by split, period and item. Each chunk's are merged into a running total."""
-    ledger, items = rows.ledger, rows.rosters["items"].size
+    index, items = rows.index, rows.id_tables["items"].size
     keys, counts = np.zeros(0, np.int64), np.zeros((0, 2), np.int32)
-    for kept in ledger.kept():
-        kept = kept[ledger.positive(kept)]
-        cells = (ledger["split"][kept].astype(np.int64) * PERIODS + rows.periods(kept)) * items + ledger["items"][kept]
+    for kept in index.kept():
+        kept = kept[index.positive(kept)]
+        cells = (index["split"][kept].astype(np.int64) * PERIODS + rows.periods(kept)) * items + index["items"][kept]
         cells, cell_of = np.unique(cells, return_inverse=True)
         places = np.searchsorted(keys, cells)
         new = np.append(keys, -1)[places] != cells
         keys, counts = np.insert(keys, places[new], cells[new]), np.insert(counts, places[new], 0, axis=0)
-        found = [np.bincount(of, minlength=len(cells)) for of in (cell_of, cell_of[~ledger["repeat"][kept]])]
+        found = [np.bincount(of, minlength=len(cells)) for of in (cell_of, cell_of[~index["repeat"][kept]])]
         counts[np.searchsorted(keys, cells)] += np.column_stack(found).astype(np.int32)
     columns = {
         "split": (keys // (items * PERIODS)).astype(np.int8),

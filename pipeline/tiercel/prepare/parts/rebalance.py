@@ -18,11 +18,13 @@ from tiercel.prepare.parts.balancing import (
     default_part_count,
     default_row_group_size,
     even_sizes,
-    part_name,
     regrouped,
     sizes_within,
 )
-from tiercel.store.publishing import publish_folder
+from tiercel.store.manifest import read_json_object
+from tiercel.store.ownership import files_except
+from tiercel.store.processed import part_name
+from tiercel.store.publishing import publish_folder, set_aside
 
 # Parquet readers pass over names that begin with an underscore.
 MARKER = "_tiercel_balance.json"
@@ -41,7 +43,7 @@ def rebalance(source: str, target: Path, parts: int | None = None, row_group_siz
     sizes = even_sizes(data.rows, parts)
     plan = [sizes_within(size, row_group_size or default_row_group_size(data.bytes_per_row)) for size in sizes]
     groups = regrouped(data.tables(), [size for part in plan for size in part])
-    with publish_folder(target) as folder, progress.step("Balancing", data.rows) as advance:
+    with publish_folder(target, _foreign_files) as folder, progress.step("Balancing", data.rows) as advance:
         for number, part in enumerate(plan):
             with pq.ParquetWriter(folder / part_name(number), data.schema) as writer:
                 for size in part:
@@ -64,9 +66,13 @@ def _check_target(target: Path, files: Sequence[SourceFile]) -> None:
         raise InputError(f"{target} holds the input, which would be lost. Name another folder.")
     if target.exists() and not target.is_dir():
         raise InputError(f"{target} is a file. Name a new folder.")
-    try:
-        ours = {MARKER, *json.loads((target / MARKER).read_text())["files"]}
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    if others := [name for name in _contents(target) if name not in ours]:
-        raise InputError(f"{target} holds {others[0]}, which `tiercel balance` did not write. Name a new folder.")
+    for folder in (target, set_aside(place)):
+        if others := _foreign_files(folder):
+            name = others[0].relative_to(folder)
+            raise InputError(f"{folder} holds {name}, which `tiercel balance` did not write. Name a new folder.")
+
+
+def _foreign_files(folder: Path) -> list[Path]:
+    listed = read_json_object(folder / MARKER).get("files")
+    ours = {MARKER, *map(str, listed)} if isinstance(listed, list) else set()
+    return files_except(folder, ours.__contains__)

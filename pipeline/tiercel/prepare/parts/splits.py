@@ -12,10 +12,10 @@ import pyarrow as pa
 from tiercel.prepare.events.event_index import VALID
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.executors.scheduling import Threads
-from tiercel.prepare.parts import balancing as parts
-from tiercel.prepare.workflow.fitting import Fitted
+from tiercel.prepare.parts import balancing
+from tiercel.prepare.workflow.fitted import Fitted
 from tiercel.prepare.workflow.health import Tally, tally
-from tiercel.store.processed import SPLITS, Processed
+from tiercel.store.processed import SPLITS, Processed, part_name
 
 _VALUE_BYTES = 4
 
@@ -24,7 +24,7 @@ _VALUE_BYTES = 4
 class _Part:
     path: Path
     split: int
-    spans: list[parts.Span]
+    spans: list[balancing.Span]
 
     @property
     def rows(self) -> int:
@@ -41,7 +41,7 @@ def write_splits(
         folder.mkdir()
     with ThreadPoolExecutor(1) as meanwhile:
         schema = fitted.schema.select_by_name(_names(rows))
-        described = meanwhile.submit(parts.write_merlin_schema, folders[0], schema, folders[1:])
+        described = meanwhile.submit(balancing.write_merlin_schema, folders[0], schema, folders[1:])
         tallies = scheduler.map("Encoding", partial(_write, rows, fitted, scratch), planned, [p.rows for p in planned])
         described.result()
     sizes = {name: [part.rows for part in planned if part.split == split] for split, name in enumerate(SPLITS)}
@@ -56,9 +56,9 @@ def _plan(rows: EventRows, view: Processed) -> list[_Part]:
     planned = []
     for split, name in enumerate(SPLITS):
         sizes = rows.sizes(split)
-        count = min(rows.job.parts.count or parts.default_part_count(sum(sizes)), sum(sizes))
-        for number, spans in enumerate(parts.plan_parts(sizes, count)):
-            planned.append(_Part(view.split(name) / parts.part_name(number), split, spans))
+        count = min(rows.job.parts.count or balancing.default_part_count(sum(sizes)), sum(sizes))
+        for number, spans in enumerate(balancing.plan_parts(sizes, count)):
+            planned.append(_Part(view.split(name) / part_name(number), split, spans))
     return planned
 
 
@@ -72,8 +72,10 @@ def _write(rows: EventRows, fitted: Fitted, scratch: Path, part: _Part) -> Tally
                 raw = rows.widen(selection, names, histories=True)
                 encoded = fitted.transform(raw)
                 counts.update(tally(fitted.encoder, raw, encoded, validation=part.split == VALID))
-                yield parts.without_nulls(pa.table({**encoded, **rows.bookkeeping(selection.rows)}))
+                yield balancing.without_nulls(pa.table({**encoded, **rows.bookkeeping(selection.rows)}))
 
-    group_size = rows.job.parts.row_group_size or parts.default_row_group_size(list_bytes + _VALUE_BYTES * len(names))
-    parts.write_part(part.path, tables(), part.rows, group_size, scratch)
+    group_size = rows.job.parts.row_group_size or balancing.default_row_group_size(
+        list_bytes + _VALUE_BYTES * len(names)
+    )
+    balancing.write_part(part.path, tables(), part.rows, group_size, scratch)
     return counts

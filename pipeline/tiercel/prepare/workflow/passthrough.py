@@ -8,7 +8,7 @@ from tiercel.job.schema import Numeric
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.executors.scheduling import Threads
 from tiercel.prepare.executors.single_pass import fit_workflow
-from tiercel.prepare.workflow.fitting import Fitted, list_lengths
+from tiercel.prepare.workflow.fitted import Fitted, list_lengths
 from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
 
 SCALED_UP_TO = 10.0  # a number whose mean and deviation add up to more was never scaled, and would upset training

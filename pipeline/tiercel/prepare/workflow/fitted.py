@@ -38,7 +38,7 @@ class Fitted:
         return {name: to_arrow(frame[name]) for name in like.column_names}
 
 
-def fit(rows: EventRows, scheduler: Threads) -> Fitted:
+def fit_features(rows: EventRows, scheduler: Threads) -> Fitted:
     graph = FeatureGraph(rows.features, list_lengths(rows, scheduler))
     output = joined(graph.nodes, list(rows.labels))
     return Fitted(fit_workflow(output, raw_schema(rows.job), rows, scheduler, "Fitting"), graph.encoder())

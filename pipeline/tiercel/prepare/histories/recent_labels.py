@@ -6,37 +6,37 @@ A row sees what its history may see: strictly earlier events, of its own split a
 import numpy as np
 
 from tiercel.job.features import STREAK_SPANS
-from tiercel.prepare.events.by_user import Block
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Ledger
+from tiercel.prepare.events.by_user import UserBlock
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 
 _COLUMNS = tuple(f"streak {span}" for span in STREAK_SPANS)
 
 
-def start_streaks(ledger: Ledger) -> None:
+def start_recent_labels(index: EventIndex) -> None:
     for name in _COLUMNS:
-        ledger.create(name)
+        index.create(name)
 
 
-def record_streaks(ledger: Ledger, block: Block) -> None:
+def record_recent_labels(index: EventIndex, block: UserBlock) -> None:
     for split in (TRAIN, VALID, TEST):
         events = np.flatnonzero(block.split == split)
         streaks = _before(block, split, block.user[events], block.tie_start[events])
         for name, values in zip(_COLUMNS, streaks.T, strict=True):
-            ledger[name][block.rows[events]] = values
+            index[name][block.rows[events]] = values
 
 
-def read_streaks(ledger: Ledger, rows: np.ndarray, recorded: bool) -> np.ndarray:
+def read_recent_labels(index: EventIndex, rows: np.ndarray, recorded: bool) -> np.ndarray:
     if not recorded:
         return np.zeros((len(rows), len(_COLUMNS)), np.float32)
-    return np.column_stack([ledger[name][rows] for name in _COLUMNS])
+    return np.column_stack([index[name][rows] for name in _COLUMNS])
 
 
-def latest(block: Block, split: int) -> np.ndarray:
+def latest(block: UserBlock, split: int) -> np.ndarray:
     """Each user's streaks after all their events up to `split`."""
     return _before(block, split, np.arange(block.users), block.bounds[1:])
 
 
-def _before(block: Block, split: int, users: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def _before(block: UserBlock, split: int, users: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """[positions, spans]. Dividing by one more than the count keeps a short record near zero."""
     visible = block.split <= split
     counted = np.r_[0, np.cumsum(visible)]
