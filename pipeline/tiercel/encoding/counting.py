@@ -25,11 +25,14 @@ def distinct(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 @dataclass(frozen=True)
 class Counts:
+    """Distinct ids as text, each with how often it occurs."""
+
     texts: pa.Array
     counts: np.ndarray
 
     @classmethod
     def of(cls, ids: pa.Array) -> "Counts":
+        """Nulls are not counted."""
         texts, places = distinct(ids)
         counts = np.bincount(places, minlength=len(texts) + 1)[:-1]
         present = (counts > 0) & texts.is_valid().to_numpy(zero_copy_only=False)
@@ -37,6 +40,7 @@ class Counts:
 
     @classmethod
     def merge(cls, parts: Sequence["Counts"]) -> "Counts":
+        """The counts of several pieces added up."""
         texts, places = distinct(pa.concat_arrays([part.texts for part in parts]))
         counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(texts))
         return cls(texts, counts.astype(np.int64))

@@ -33,6 +33,8 @@ class Rule:
 
 
 class Encoder:
+    """Does what the fitted workflow does, from files that hold no pickle."""
+
     def __init__(self, rules: Mapping[str, Rule], vocabularies: Mapping[str, Vocabulary]) -> None:
         self.rules = dict(rules)
         self._vocabularies = dict(vocabularies)
@@ -55,10 +57,18 @@ class Encoder:
 
     @classmethod
     def combine(cls, encoders: Sequence["Encoder"]) -> "Encoder":
+        """One encoder for the features of all."""
         rules = {name: rule for encoder in encoders for name, rule in encoder.rules.items()}
-        return cls(rules, {r.vocabulary: e.vocabulary(n) for e in encoders for n, r in e.rules.items() if r.vocabulary})
+        vocabularies = {
+            rule.vocabulary: encoder.vocabulary(name)
+            for encoder in encoders
+            for name, rule in encoder.rules.items()
+            if rule.vocabulary
+        }
+        return cls(rules, vocabularies)
 
     def save(self, folder: Path) -> None:
+        """Write the rules as JSON, and each vocabulary as Parquet."""
         folder.mkdir(parents=True, exist_ok=True)
         entries = []
         for number, name in enumerate(dict.fromkeys(r.vocabulary for r in self.rules.values() if r.vocabulary)):

@@ -15,10 +15,12 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def is_list(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether it has any of Arrow's list types."""
     return isinstance(column.type, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:
+    """int64 [rows]."""
     if pa.types.is_null(lists.type) or len(lists) == 0:
         return np.zeros(len(lists), np.int64)
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
@@ -30,6 +32,7 @@ def elements_of(column: pa.Array) -> pa.Array:
 
 
 def as_lists(elements: pa.Array | np.ndarray, lengths: np.ndarray) -> pa.ListArray:
+    """A list column from its elements, end to end, and the length of each row."""
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.cumsum(lengths, out=offsets[1:])
     return pa.ListArray.from_arrays(

@@ -25,6 +25,7 @@ def as_floats(column: pa.Array) -> np.ndarray:
 
 
 def is_present(values: np.ndarray) -> np.ndarray:
+    """True where a value is not missing."""
     return np.abs(values) <= _LARGEST
 
 
@@ -34,6 +35,7 @@ def all_present(values: np.ndarray) -> bool:
 
 
 def fill_missing(values: np.ndarray, fill: float) -> np.ndarray:
+    """The same array if nothing is missing, and otherwise a copy."""
     return values if all_present(values) else np.where(is_present(values), values, fill)
 
 
@@ -54,6 +56,7 @@ def standardise(values: np.ndarray, mean: float, deviation: float) -> np.ndarray
 
 
 def bounded(deviations: np.ndarray) -> np.ndarray:
+    """Standardised values, clipped so that no outlier can overflow a model."""
     return np.clip(deviations, -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
 

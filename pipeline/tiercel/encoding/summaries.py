@@ -25,6 +25,7 @@ class Moments:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Moments":
+        """The summary of one piece."""
         values = _present(values)
         if len(values) == 0:
             return cls()
@@ -35,6 +36,7 @@ class Moments:
 
     @classmethod
     def merge(cls, parts: Sequence["Moments"]) -> "Moments":
+        """The summary of the pieces together."""
         parts = [part for part in parts if part.count]
         if not parts:
             return cls()
@@ -44,6 +46,7 @@ class Moments:
 
     @property
     def deviation(self) -> float:
+        """The sample standard deviation; 0 for fewer than two values."""
         return math.sqrt(self.squares / (self.count - 1)) if self.count > 1 else 0.0
 
 
@@ -56,10 +59,12 @@ class Distribution:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Distribution":
+        """The summary of one piece."""
         return cls._thinned(*np.unique(_present(values), return_counts=True))
 
     @classmethod
     def merge(cls, parts: Sequence["Distribution"]) -> "Distribution":
+        """The summary of the pieces together."""
         values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(values))
         return cls._thinned(values, counts.astype(np.int64))

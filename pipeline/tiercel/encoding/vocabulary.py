@@ -33,10 +33,12 @@ class Vocabulary:
 
     @classmethod
     def read(cls, path: Path, buckets: int) -> "Vocabulary":
+        """From a file that `write` made."""
         with pq.ParquetFile(path) as file:
             return cls(whole(file.read()["value"]), buckets)
 
     def write(self, path: Path) -> None:
+        """The known ids as one Parquet column. The number of buckets is not stored."""
         pq.write_table(pa.table({"value": self.values}), path, use_dictionary=False)
 
     def encode(self, ids: pa.Array) -> np.ndarray:

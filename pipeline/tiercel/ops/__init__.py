@@ -1,4 +1,4 @@
-"""NVTabular operators on Arrow and NumPy, for any `nvt.Workflow`, in place of the stock ones of the same name."""
+"""NVTabular operators on Arrow and NumPy, for any `nvt.Workflow`, where each is a subclass of its stock namesake."""
 
 from tiercel.ops.buckets import Bucketize, Quantiles
 from tiercel.ops.categorify import Categorify

@@ -3,20 +3,21 @@
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
-import numpy as np
+import nvtabular as nvt
 import pandas as pd
 import pyarrow as pa
 from dask.system import CPU_COUNT
-from merlin.dag import ColumnSelector
-from merlin.schema import ColumnSchema, Schema, Tags
+from merlin.dag import ColumnSelector, Operator
+from merlin.schema import ColumnSchema, Schema
 
 from tiercel.encoding.counting import Counts
 from tiercel.encoding.list_columns import elements_of, is_list
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
 from tiercel.ops.fitting import Summarising
-from tiercel.ops.frames import shaped_like, to_arrow, with_columns
+from tiercel.ops.frames import ids_to_arrow, shaped_like, with_columns
 from tiercel.values.parsing import id_text
 
 Setting = int | Mapping[str, int | None] | None
@@ -34,7 +35,7 @@ class _ListColumns:
         return cls(frozenset().union(*(part.names for part in parts)))
 
 
-class Categorify(Summarising):
+class Categorify(Summarising, nvt.ops.Categorify):
     """Codes are 0 padding, 1 null, 2 unknown (or `num_buckets` hashed codes), then ids by falling frequency.
 
     Columns grouped as `[["a", "b"]]` share a vocabulary named `a_b`. `shared={"b": "a"}` does the same under
@@ -42,6 +43,9 @@ class Categorify(Summarising):
     map from a vocabulary's or column's name. `max_size` includes the reserved codes. Vocabularies are saved
     inside the workflow, so `out_path`, `cat_cache` and `on_host` are accepted and have no effect.
     """
+
+    categories: Mapping[str, str] = MappingProxyType({})  # the stock operator's files, of which there are none
+    encode_type = "joint"
 
     def __init__(
         self,
@@ -60,7 +64,7 @@ class Categorify(Summarising):
     ) -> None:
         if encode_type != "joint":
             raise ValueError(f"expected encode_type='joint', got {encode_type!r}; use nvtabular.ops.Categorify for it")
-        super().__init__()
+        # The stock constructor refuses a threshold beside a size, and sets up only files.
         self.freq_threshold, self.num_buckets, self.max_size = freq_threshold, num_buckets, max_size
         self.dtype, self.name_sep = dtype, name_sep
         self.shared, self.uncounted = dict(shared or {}), set(uncounted)
@@ -75,13 +79,15 @@ class Categorify(Summarising):
         *others: Any,
         **more: Any,
     ) -> ColumnSelector:
+        """Keeps the groups of columns, each of which shares a vocabulary."""
         self._validate_matching_cols(input_schema, parents_selector, "computing input selector")
         for group in parents_selector.subgroups:
             self.shared.update(dict.fromkeys(group.names, self.name_sep.join(group.names)))
         return parents_selector
 
     def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Any]:
-        columns = {name: _column(frame[name]) for name in selector.names}
+        """The counts of ids by vocabulary, and which columns hold lists."""
+        columns = {name: ids_to_arrow(frame[name]) for name in selector.names}
         found: dict[str, list[Counts]] = {}
         for name in selector.names:
             if name not in self.uncounted:
@@ -90,6 +96,7 @@ class Categorify(Summarising):
         return {**counts, _LISTS: _ListColumns(frozenset(name for name in columns if is_list(columns[name])))}
 
     def fit_finalize(self, dask_stats: Mapping[str, Any]) -> None:
+        """Make the vocabularies."""
         counts = dict(dask_stats)
         self._lists = counts.pop(_LISTS).names
         with ThreadPoolExecutor(CPU_COUNT) as pool:
@@ -97,9 +104,10 @@ class Categorify(Summarising):
             self.vocabularies = dict(zip(counts, vocabularies, strict=True))
 
     def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
+        """Each id as its code. Lists keep their lengths."""
         encoded = {}
         for name in col_selector.names:
-            column = _column(df[name])
+            column = ids_to_arrow(df[name])
             if name in self._lists and column.null_count == len(column):
                 column = pa.nulls(len(column), pa.list_(pa.string()))
             codes = self.vocabularies[self._owner(name)].encode(_ids(column))
@@ -107,15 +115,16 @@ class Categorify(Summarising):
         return with_columns(df, encoded)
 
     def clear(self) -> None:
+        """Forget the fit."""
         self.vocabularies = {}
 
-    @property
-    def output_tags(self) -> list[Tags]:
-        return [Tags.CATEGORICAL]
+    def set_storage_path(self, new_path: str, copy: bool = False) -> None:
+        """There are no files to move."""
 
-    @property
-    def output_dtype(self) -> Any:
-        return self.dtype or np.int64
+    def get_embedding_sizes(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
+        """By column, how many codes there are and a dimension to suit them."""
+        sizes = {name: self._size(self._owner(name)) for name in columns}
+        return {name: (size, _dimension_for(size)) for name, size in sizes.items()}
 
     def _compute_properties(self, col_schema: ColumnSchema, input_schema: Schema) -> ColumnSchema:
         if input_schema.first.properties.get("padded"):
@@ -123,8 +132,11 @@ class Categorify(Summarising):
                 f"the padding of {col_schema.name} would become a category; put Categorify before ListSlice"
             )
         owner = self._owner(col_schema.name)
-        size = self.vocabularies[owner].size if owner in self.vocabularies else UNKNOWN + 1
-        return super()._compute_properties(col_schema, input_schema).with_properties(domain_properties(owner, size))
+        column = Operator._compute_properties(self, col_schema, input_schema)  # the stock method reads its files
+        return column.with_properties(domain_properties(owner, self._size(owner)))
+
+    def _size(self, owner: str) -> int:
+        return self.vocabularies[owner].size if owner in self.vocabularies else UNKNOWN + 1
 
     def _owner(self, name: str) -> str:
         return self.shared.get(name, name)
@@ -133,7 +145,7 @@ class Categorify(Summarising):
         if not isinstance(setting, Mapping):
             return setting or 0
         names = [owner, *(name for name in self.shared if self.shared[name] == owner)]
-        return next((value for name in names if (value := setting.get(name))), 0)
+        return next(filter(None, map(setting.get, names)), 0)
 
     def _vocabulary(self, owner: str, counts: Counts) -> Vocabulary:
         buckets = self._setting(self.num_buckets, owner) or 1
@@ -145,20 +157,16 @@ class Categorify(Summarising):
 
 
 def domain_properties(name: str, size: int) -> dict[str, Any]:
-    """What Merlin Models reads to size an embedding; the dimension follows NVTabular's rule of thumb."""
+    """What Merlin Models reads to size an embedding."""
     return {
         "domain": {"min": 0, "max": size - 1, "name": name},
-        "embedding_sizes": {"cardinality": size, "dimension": min(max(16, round(1.6 * size**0.56)), 512)},
+        "embedding_sizes": {"cardinality": size, "dimension": _dimension_for(size)},
     }
 
 
-def _column(series: pd.Series) -> pa.Array:
-    try:
-        return to_arrow(series)
-    except (pa.ArrowException, OverflowError):
-        if pd.api.types.infer_dtype(series) not in ("mixed-integer", "integer"):
-            raise
-        return to_arrow(series.map(str, na_action="ignore"))  # numbers beside text, or beyond 64 bits
+def _dimension_for(size: int) -> int:
+    """NVTabular's rule of thumb."""
+    return min(max(16, round(1.6 * size**0.56)), 512)
 
 
 def _ids(column: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import nvtabular as nvt
 import pandas as pd
 import pyarrow as pa
 from merlin.dag import ColumnSelector, Operator
@@ -25,6 +26,7 @@ class _Filling(OnFrames, Operator):
         self.add_binary_cols = add_binary_cols
 
     def fill_for(self, name: str) -> Any:
+        """The value that stands in for this column's missing ones."""
         raise NotImplementedError
 
     def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
@@ -41,11 +43,11 @@ class _Filling(OnFrames, Operator):
         return {**super().column_mapping(col_selector), **flags}
 
     def _compute_dtype(self, col_schema: ColumnSchema, input_schema: Schema) -> ColumnSchema:
-        column = super()._compute_dtype(col_schema, input_schema)
+        column = Operator._compute_dtype(self, col_schema, input_schema)  # stock takes any `_filled` for a flag
         return column if column.name in input_schema.column_names else column.with_dtype(bool)
 
 
-class FillMissing(_Filling):
+class FillMissing(_Filling, nvt.ops.FillMissing):
     """`fill_val` is one value, or a map from column to value."""
 
     def __init__(self, fill_val: Any = 0, add_binary_cols: bool = False) -> None:
@@ -53,6 +55,7 @@ class FillMissing(_Filling):
         self.fill_val = fill_val
 
     def fill_for(self, name: str) -> Any:
+        """The value given for this column, or for all."""
         return self.fill_val[name] if isinstance(self.fill_val, Mapping) else self.fill_val
 
 
@@ -69,18 +72,29 @@ class _FittedFilling(_Filling, Summarising):
 
 
 class FillMean(_FittedFilling):
+    """Fills with the mean of the values that are present."""
+
     def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Moments]:
+        """Each column's moments."""
         return {name: Moments.of(numbers_of(frame[name])) for name in selector.names}
 
     def fit_finalize(self, dask_stats: Mapping[str, Moments]) -> None:
+        """Keep the means."""
         self.fills = {name: moments.mean for name, moments in dask_stats.items()}
 
 
-class FillMedian(_FittedFilling):
+class FillMedian(_FittedFilling, nvt.ops.FillMedian):
+    """Fills with the median of the values that are present."""
+
+    # The stock name. The stock constructor assigns to it.
+    medians = property(lambda self: self.fills, lambda self, medians: setattr(self, "fills", medians))
+
     def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Distribution]:
+        """Each column's distribution."""
         return {name: Distribution.of(numbers_of(frame[name])) for name in selector.names}
 
     def fit_finalize(self, dask_stats: Mapping[str, Distribution]) -> None:
+        """Keep the medians."""
         self.fills = {name: float(seen.quantiles([0.5])[0]) for name, seen in dask_stats.items()}
 
 

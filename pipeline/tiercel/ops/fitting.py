@@ -20,13 +20,19 @@ class OnFrames:
 
     supported_formats = DataFormats.PANDAS_DATAFRAME | DataFormats.CUDF_DATAFRAME
 
+    def inference_initialize(self, col_selector: ColumnSelector, inference_config: dict[str, Any]) -> None:
+        """Under Triton the operator runs as it is. Some stock ones would swap in C++ that has the stock behaviour."""
+
 
 class Summarising(OnFrames, StatOperator):
+    """A subclass says how to summarise one partition, so one read of it can serve every operator."""
+
     def summarise(self, selector: ColumnSelector, frame: pd.DataFrame) -> dict[str, Any]:
         """By column, objects whose class has `merge(parts)`. `fit_finalize` gets them merged."""
         raise NotImplementedError
 
     def fit(self, col_selector: ColumnSelector, ddf: dd.DataFrame) -> Delayed:
+        """For Merlin's own executor: the merged summaries, not yet computed."""
         summarise = dask.delayed(self.summarise)
         selector = dask.delayed(col_selector, traverse=False)
         return merge_tree([summarise(selector, partition) for partition in ddf.to_delayed(optimize_graph=False)])

@@ -12,6 +12,7 @@ from tiercel.encoding.numbers import as_floats
 
 
 def to_arrow(series: pd.Series) -> pa.Array:
+    """A pandas or cuDF column as one Arrow array, without a copy where it can be."""
     if not isinstance(series, pd.Series):  # cuDF
         return series.to_arrow()
     if isinstance(series.dtype, pd.ArrowDtype):
@@ -19,6 +20,16 @@ def to_arrow(series: pd.Series) -> pa.Array:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind == "f":
         return pa.array(series.to_numpy())  # NaN stays NaN, which spares a copy
     return whole(pa.array(series, from_pandas=True))
+
+
+def ids_to_arrow(series: pd.Series) -> pa.Array:
+    """As `to_arrow`. Whole numbers beside text, or beyond 64 bits, become text."""
+    try:
+        return to_arrow(series)
+    except (pa.ArrowException, OverflowError):
+        if pd.api.types.infer_dtype(series) not in ("mixed-integer", "integer"):
+            raise
+        return to_arrow(series.map(str, na_action="ignore"))
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -48,10 +59,12 @@ def _values(series: pd.Series) -> Any:
 
 
 def shaped_like(column: pa.Array, elements: np.ndarray) -> pa.Array | np.ndarray:
+    """New elements in the lists of `column`, if it has lists."""
     return as_lists(elements, lengths_of(column)) if is_list(column) else elements
 
 
 def numbers_of(series: pd.Series) -> np.ndarray:
+    """A column's values, or its lists' elements, as float64."""
     return as_floats(elements_of(to_arrow(series)))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+import nvtabular as nvt
 import pandas as pd
 import pyarrow as pa
 from merlin.dag import ColumnSelector, Operator
@@ -23,7 +24,15 @@ def _with_lengths(column: ColumnSchema, shortest: int, longest: int | None) -> C
     return ColumnSchema(column.name, column.tags, properties, dtype, dims=(None, (shortest, longest)))
 
 
-class ListSlice(OnFrames, Operator):
+class _OwnShapes:
+    """The stock list operators reshape every column that they are given, even one that is not a list."""
+
+    _compute_properties = Operator._compute_properties
+    _compute_shape = Operator._compute_shape
+    output_tags = Operator.output_tags
+
+
+class ListSlice(OnFrames, _OwnShapes, nvt.ops.ListSlice):
     """`row[start:end]`, padded at the end if `pad`. `ListSlice(5)` keeps the first 5, `ListSlice(-5)` the last 5.
 
     With `only`, the other columns pass through, which saves a branch of the graph from running its parents again.
@@ -49,6 +58,7 @@ class ListSlice(OnFrames, Operator):
             raise ValueError(f"expected a slice of a fixed, positive length to pad, got [{start}:{end}]")
 
     def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
+        """A null list is taken as an empty one."""
         names = [name for name in col_selector.names if self.only is None or name in self.only]
         return with_columns(df, {name: self._slice(name, to_arrow(df[name])) for name in names})
 
@@ -74,6 +84,7 @@ class ListSlice(OnFrames, Operator):
         return pa.nulls(len(column), pa.list_(pa.int64()))
 
     def compute_column_schema(self, col_name: str, input_schema: Schema) -> ColumnSchema:
+        """A list of at most the length of the slice, or of exactly that if padded."""
         column = super().compute_column_schema(col_name, input_schema)
         if self.only is not None and col_name not in self.only:
             return column
@@ -98,13 +109,20 @@ class _MeasuresLengths(Summarising):
         self.lengths = {}
 
 
-class ValueCount(_MeasuresLengths):
+class ValueCount(_OwnShapes, _MeasuresLengths, nvt.ops.ValueCount):
     """Records the longest list in the schema. Only padding makes a column fixed, as later lists may differ."""
 
-    def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
-        return df
+    def fit_finalize(self, dask_stats: Mapping[str, Distribution]) -> None:
+        """Keep the lengths."""
+        super().fit_finalize(dask_stats)
+        self.stats = {  # as the stock operator keeps them
+            name: {"value_count": {"min": int(seen.values[0]), "max": int(seen.values[-1])}}
+            for name, seen in self.lengths.items()
+            if len(seen.values)
+        }
 
     def compute_column_schema(self, col_name: str, input_schema: Schema) -> ColumnSchema:
+        """A list that is not padded gets the longest length seen as its maximum."""
         column = super().compute_column_schema(col_name, input_schema)
         seen = self.lengths.get(col_name)
         if seen is None or len(seen.values) == 0 or column.properties.get("padded"):
@@ -120,23 +138,28 @@ class DenseVector(_MeasuresLengths):
         self.widths: dict[str, int] = {}
 
     def fit_finalize(self, dask_stats: Mapping[str, Distribution]) -> None:
+        """The commonest length is taken as the right one."""
         for name, seen in dask_stats.items():
             if not seen.values.any():
                 raise InputError(f"The vector column {name} is empty in every training row. Fill it, or remove it.")
             self.widths[name] = int(seen.values[np.argmax(seen.counts * (seen.values > 0))])
 
     def transform(self, col_selector: ColumnSelector, df: pd.DataFrame) -> pd.DataFrame:
+        """Raises InputError for a vector of another length."""
         matrices = {name: dense_vectors(to_arrow(df[name]), self.widths[name], name) for name in col_selector.names}
         return with_columns(df, {name: as_column(matrix) for name, matrix in matrices.items()})
 
     def compute_column_schema(self, col_name: str, input_schema: Schema) -> ColumnSchema:
+        """A list of the fitted length."""
         width = self.widths.get(col_name)
         return _with_lengths(super().compute_column_schema(col_name, input_schema), width or 0, width)
 
     @property
     def output_tags(self) -> list[Tags]:
+        """Merlin Models takes such a column for a pretrained embedding."""
         return [Tags.EMBEDDING, Tags.LIST]
 
     @property
     def output_dtype(self) -> Any:
+        """Always float32."""
         return np.float32

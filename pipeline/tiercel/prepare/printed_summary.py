@@ -12,6 +12,7 @@ _HEADINGS = {
 
 
 def summary_of(details: Mapping[str, Any]) -> str:
+    """The text to print, from the manifest's details."""
     lines = [f"Read {details['read']:,} rows and dropped {sum(details['dropped'].values()):,}."]
     lines += [f"  {count:,}: {reason}" for reason, count in details["dropped"].items()]
     lines += [

@@ -14,6 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @contextmanager
 def dedicated_process() -> Iterator[None]:
+    """Tune memory and imports for speed. Some of this lasts until the process ends."""
     _reuse_freed_memory()
     gc.set_threshold(100_000)  # importing Merlin makes so many objects that collecting them is slow
     # Merlin imports these if it can, which takes seconds, and does without them otherwise.

@@ -19,6 +19,7 @@ from tiercel.prepare.parts.catalogue import write_items, write_popularity
 from tiercel.prepare.parts.splits import write_splits
 from tiercel.prepare.workflow import passthrough
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
+from tiercel.prepare.workflow.graph import raw_columns
 from tiercel.prepare.workflow.health import describe_columns
 from tiercel.store.processed import Processed
 
@@ -26,9 +27,12 @@ Fit = Callable[[EventRows, Threads], Fitted]
 
 
 def write_processed(job: Job, output: Path, scratch: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
-    """Returns the manifest's details."""
-    fit: Fit = passthrough.fit if job.events.format == "merlin" else gpu.fit if on_gpu else fit_features
-    with (gpu.open_cards if on_gpu else open_scheduler)(address) as scheduler, _errors_reported_once():
+    """Write all of `processed/` but its manifest, and return that one's details. `address` is a Dask scheduler's."""
+    fit: Fit = gpu.fit if on_gpu else fit_features
+    if job.events.format == "merlin":
+        fit = passthrough.fit
+    opened = gpu.open_cards(address) if on_gpu else open_scheduler(address)
+    with opened as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
         rows, by_user, report = select_events(job, output, scratch)
         view = Processed(output)
@@ -48,8 +52,7 @@ def _write_view(
     if scheduler.remote:
         rows.index.flush()
     fitted = fit(rows, scheduler)
-    fitted.encoder.save(view.encoding)
-    fitted.workflow.save(view.workflow)
+    fitted.save(view, raw_columns(rows.job))
     if rows.job.items:
         write_items(rows, fitted.encoder, view.items, scratch)
     truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0

@@ -39,6 +39,8 @@ REDRAWS = 4
 
 @dataclass(frozen=True)
 class Shop:
+    """The sample's three tables."""
+
     users: pa.Table
     items: pa.Table
     events: pa.Table
@@ -56,6 +58,7 @@ class _Traits:
 
 
 def draw_shop(users: int, items: int, events: int, seed: int) -> Shop:
+    """The same arguments always give the same shop."""
     rng = np.random.default_rng(seed)
     traits = _draw_traits(rng, users, items)
     user_table, item_table = _user_table(rng, traits), _item_table(rng, traits)

@@ -48,6 +48,7 @@ class UserBlock:
         return self.bounds_of(self.user)
 
     def bounds_of(self, user: np.ndarray) -> np.ndarray:
+        """As `bounds`, for some of the events, given by their users."""
         return np.concatenate([[0], np.cumsum(np.bincount(user, minlength=self.users))])
 
     @cached_property
@@ -56,10 +57,12 @@ class UserBlock:
         positions = np.arange(len(self.rows), dtype=np.int32)
         if not self.timed:
             return positions
-        return np.maximum.accumulate(positions * (_changes(self.user) | _changes(self._index["time"][self.rows])))
+        opens_tie = _changes(self.user) | _changes(self._index["time"][self.rows])
+        return np.maximum.accumulate(positions * opens_tie)
 
     @cached_property
     def pairs(self) -> Pairs:
+        """The block's distinct pairs of user and item."""
         salts = mix(np.arange(self.first_user, self.first_user + self.users), self._seed).astype(np.uint32)
         scrambled = self.item.astype(np.uint32) ^ salts[self.user]
         for _ in range(2):  # each step is one to one, so two items never meet
@@ -88,6 +91,7 @@ class ByUser:
         Threads().map("Sorting by user", self._sort, range(len(self._users) - 1), np.diff(self._events).tolist())
 
     def blocks(self, title: str) -> Iterator[UserBlock]:
+        """Every block in turn, with progress shown under `title`."""
         with progress.step(title, int(self._events[-1])) as advance:
             for number, users in enumerate(np.diff(self._users).tolist()):
                 rows = self._rows(number).copy()
@@ -109,7 +113,8 @@ class ByUser:
 
     def _sort(self, block: int) -> None:
         rows = self._rows(block)
-        rows[:] = rows[np.lexsort([self._index[name][rows] for name in ("time", "users") if name in self._index])]
+        keys = [self._index[name][rows] for name in ("time", "users") if name in self._index]
+        rows[:] = rows[np.lexsort(keys)]
 
 
 def _changes(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
-from tiercel.job.features import features_of
+from tiercel.job.features import Feature
 from tiercel.job.schema import Categorical, Job, Split, SplitPaths
 from tiercel.prepare.events.event_index import TRAIN, EventIndex
 from tiercel.prepare.events.screening import binary_labels
@@ -17,9 +17,9 @@ _SHARE_TOLERANCE = 0.2
 _MOSTLY_NEW_USERS = 0.9
 
 
-def check_vocabulary_limits(job: Job) -> None:
+def check_vocabulary_limits(features: list[Feature]) -> None:
     """Refuse a `max_size` that the reserved codes alone exceed."""
-    for feature in features_of(job):
+    for feature in features:
         if isinstance(options := feature.options, Categorical) and options.max_size:
             reserved = UNKNOWN + (options.hash_buckets or 1)
             if options.max_size < reserved:
@@ -48,7 +48,7 @@ def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]
         if size == 0 and _is_wanted(job, name):
             raise InputError(_empty_split(job, name, sum(sizes.values())))
     notes = _share_notes(job.split_by, job.split, sizes)
-    for column, label in binary_labels(job).items():
+    for column, label in binary_labels(job.events.label).items():
         counts = np.zeros(len(SPLITS), np.int64)
         for rows in index.kept():
             positive = rows[index[column][rows]]

@@ -24,7 +24,7 @@ _TYPES = {
     "history_count": np.int32,
     "history_offset": np.int32,
     "history_length": np.int16,
-    "streak": np.float32,  # "streak 2", "streak 8", ... by span
+    "recent_labels": np.float32,  # "recent_labels 2", "recent_labels 8", ... by span
 }
 
 
@@ -59,9 +59,11 @@ class EventIndex:
         return np.memmap(path, self._type(name), "r+").view(np.ndarray)
 
     def positive(self, rows: np.ndarray | slice) -> np.ndarray:
+        """The first binary label of these rows. Without one, every event is positive."""
         return self["label 0"][rows] if "label 0" in self else np.ones(len(self["split"][rows]), bool)
 
     def chunks(self) -> Iterator[slice]:
+        """All rows, dropped ones too, in slices that fit in memory."""
         return (slice(start, start + CHUNK) for start in range(0, self.rows, CHUNK))
 
     def kept(self) -> Iterator[np.ndarray]:

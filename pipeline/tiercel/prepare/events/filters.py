@@ -14,7 +14,8 @@ def apply_filters(job: Job, index: EventIndex, sizes: dict[str, int]) -> Counter
     dropped: Counter[str] = Counter()
     if job.events.drop_repeats:
         dropped["repeat of an earlier event"] = _drop_repeats(index, ByUser(index, sizes["users"], job.seed))
-    minimums = {name: least for name in sizes if (least := getattr(job, name).min_events) > 1}
+    minimums = {name: getattr(job, name).min_events for name in sizes}
+    minimums = {name: least for name, least in minimums.items() if least > 1}
     # Dropping an item's events can take a user under the minimum, and the other way round.
     while True:
         before = dropped.total()

@@ -31,22 +31,27 @@ class _Decoded:
         return _Decoded, (0,)
 
     def offer(self, key: tuple[int, str], column: pa.ChunkedArray) -> None:
+        size = column.get_total_buffer_size()
         with self._lock:
-            if (size := column.get_total_buffer_size()) < self._room and key not in self.columns:
+            if size < self._room and key not in self.columns:
                 self.columns[key] = column
                 self._room -= size
 
 
 @dataclass(frozen=True)
 class EventPiece:
+    """Some consecutive rows of one file of events."""
+
     source: Piece
     rows: slice  # in the index
     split: int  # of the file that it came from
     decoded: _Decoded
 
     def read(self, names: Sequence[str]) -> pa.Table:
+        """These columns, parsed, and kept in memory while there is room."""
         columns = {name: self.decoded.columns.get((self.rows.start, name)) for name in names}
-        if unread := [name for name, column in columns.items() if column is None]:
+        unread = [name for name, column in columns.items() if column is None]
+        if unread:
             table = self.source.read(unread)
             for name in unread:
                 columns[name] = table[name]
@@ -55,6 +60,7 @@ class EventPiece:
 
 
 def open_events(job: Job, scratch: Path) -> tuple[list[EventPiece], list[OpenTable]]:
+    """The pieces in the order of the input, and the tables that they belong to."""
     path = job.events.path
     paths = {TRAIN: path.train, VALID: path.valid, TEST: path.test} if isinstance(path, SplitPaths) else {TRAIN: path}
     columns = for_training(job, event_columns(job))

@@ -15,7 +15,7 @@ from tiercel.prepare.events.numbering import StoredIdTable
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.histories.history import read_histories
 from tiercel.prepare.histories.recent_labels import read_recent_labels
-from tiercel.prepare.parts.balancing import Span, sizes_within
+from tiercel.prepare.parts.balancing import PieceSpan, sizes_within
 from tiercel.store.processed import ID, REPEAT
 
 SLICE_BYTES = 16 << 20
@@ -29,6 +29,7 @@ class PieceRows:
     table: pa.Table
 
     def slices(self, limit: int) -> list["PieceRows"]:
+        """Even slices of at most `limit` rows."""
         ends = np.cumsum([0, *sizes_within(len(self.rows), limit)]).tolist()
         return [PieceRows(self.rows[a:b], self.table[a:b]) for a, b in pairwise(ends)]
 
@@ -59,7 +60,8 @@ class EventRows:
         joined = sum(id_table.path.stat().st_size // id_table.size for id_table in self.id_tables.values())
         return max(SLICE_BYTES // max(joined + more_bytes, 1), 1)
 
-    def select(self, split: int, span: Span, names: list[str]) -> PieceRows:
+    def select(self, split: int, span: PieceSpan, names: list[str]) -> PieceRows:
+        """A span of a split's rows, with those of `names` that are columns of the events."""
         piece = self.pieces[span.piece]
         places = np.flatnonzero(self.index["split"][piece.rows] == split)[span.start : span.stop]
         table = piece.read([name for name in names if name in self._in_events])
@@ -69,7 +71,7 @@ class EventRows:
         return PieceRows(places + piece.rows.start, table)
 
     def widen(self, selection: PieceRows, names: list[str], *, histories: bool) -> pa.Table:
-        """Without `histories`, the history is empty and the streak is zero."""
+        """Without `histories`, the history is empty and the averages of recent labels are zero."""
         columns = {name: whole(selection.table[name]) for name in selection.table.column_names}
         for name in self.labels.keys() & columns.keys():
             columns[name] = pa.array(label_values(self.labels[name], columns[name]))
@@ -91,23 +93,28 @@ class EventRows:
         return pa.table({name: columns[name] for name in names})
 
     def bookkeeping(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that parts hold beside those of their schema."""
         if self.job.retrieval and self.job.events.time:
             return {REPEAT: self.index["repeat"][rows].astype(np.int8)}
         return {}
 
     def periods(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's period, from 0. Without a time, there is only one."""
         if self.period_ends is None:
             return np.zeros(len(rows), np.int16)
         return np.searchsorted(self.period_ends, self.index["time"][rows]).astype(np.int16)
 
     @property
     def history(self) -> Feature | None:
+        """The feature that lists the user's earlier items, if the job has one."""
         return next((feature for feature in self.features if feature.role == "history"), None)
 
     @property
-    def streak(self) -> Feature | None:
+    def recent_labels(self) -> Feature | None:
+        """The feature that averages the user's last few labels, if the job has one."""
         return next((feature for feature in self.features if feature.role == "streak"), None)
 
 
 def as_ids(numbers: np.ndarray | pa.Array, id_table: pa.Table) -> pa.Array:
+    """The raw ids of user_nums or item_nums, as a dictionary array, which copies no text."""
     return pa.DictionaryArray.from_arrays(numbers, whole(id_table[ID]), safe=False)

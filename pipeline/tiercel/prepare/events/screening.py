@@ -34,14 +34,15 @@ class _Drops:
         return cls(sum((part.reasons for part in parts), Counter()))
 
 
-def binary_labels(job: Job) -> dict[str, Label]:
-    """By index column. The first says which events are positive."""
-    return {f"label {n}": label for n, label in enumerate(x for x in job.events.label if x.kind == "binary")}
+def binary_labels(labels: list[Label]) -> dict[str, Label]:
+    """By their column in the event index. The first says which events are positive."""
+    binary = [label for label in labels if label.kind == "binary"]
+    return {f"label {number}": label for number, label in enumerate(binary)}
 
 
 def screen(job: Job, pieces: list[EventPiece], index: EventIndex) -> tuple[Counter[str], dict[str, pa.Array]]:
-    """Start the index. Returns the rows dropped, by reason, and the distinct ids of `users` and `items`."""
-    for name in ["split", *binary_labels(job), *(["time"] if job.events.time else [])]:
+    """Start the event index. Returns the rows dropped, by reason, and the distinct ids of `users` and `items`."""
+    for name in ["split", *binary_labels(job.events.label), *(["time"] if job.events.time else [])]:
         index.create(name)
     features = {feature.name for feature in features_in_events(job)}
     names = [name for name in event_columns(job) if name not in features]
@@ -59,7 +60,7 @@ def _screen_piece(job: Job, index: EventIndex, names: list[str], piece: EventPie
         dropped[reason] += int(np.count_nonzero(kept & ~passed))
         kept &= passed
     index["split"][piece.rows] = np.where(kept, piece.split, DROPPED)
-    for name, label in binary_labels(job).items():
+    for name, label in binary_labels(job.events.label).items():
         index[name][piece.rows] = label_values(label, columns[label.output]) == 1
     if job.events.time:
         index["time"][piece.rows] = columns[TIME].fill_null(0).to_numpy()

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tiercel.formats.tables.event_columns import id_features
 from tiercel.formats.tables.headers import check_headers
 from tiercel.formats.tables.opening import OpenTable
+from tiercel.job.features import features_of
 from tiercel.job.schema import Job
 from tiercel.prepare.events import checks, numbering, splitting
 from tiercel.prepare.events.by_user import ByUser
@@ -37,7 +38,7 @@ class InputReport:
 def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByUser | None, InputReport]:
     """Read, filter, number and split the events. Malformed rows are kept in `output`."""
     report = InputReport()
-    checks.check_vocabulary_limits(job)
+    checks.check_vocabulary_limits(features_of(job))
     check_headers(job)
     pieces, sources = open_events(job, scratch)
     index = EventIndex(scratch / "index", sum(source.rows for source in sources))

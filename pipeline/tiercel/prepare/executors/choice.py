@@ -19,6 +19,7 @@ def use_gpu(device: str, *, on_cluster: bool) -> bool:
 
 
 def gpu_problem() -> str | None:
+    """Why cuDF cannot be used here, or None if it can."""
     for module in ("cudf", "dask_cudf"):
         if find_spec(module) is None:
             return f"{module} is not installed"

@@ -25,12 +25,13 @@ from tiercel.encoding.list_columns import as_column, elements_of, lengths_of, pa
 from tiercel.formats.tables.event_columns import column_of
 from tiercel.job.features import Feature
 from tiercel.ops.categorify import domain_properties
+from tiercel.ops.frames import to_arrow
+from tiercel.ops.raw_rows import in_plain_form
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.events.side_tables import plain
 from tiercel.prepare.executors.scheduling import Cluster, Threads, open_scheduler, tasks_of
 from tiercel.prepare.executors.single_pass import training_spans, training_table
-from tiercel.prepare.parts.balancing import Span
-from tiercel.prepare.workflow.fitted import Fitted, list_lengths
+from tiercel.prepare.parts.balancing import PieceSpan
+from tiercel.prepare.workflow.fitted import Fitted
 from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
 from tiercel.prepare.workflow.stock_graph import StockGraph
 
@@ -58,6 +59,7 @@ def open_cards(address: str | None) -> Iterator[Threads]:
 
 
 def fit(rows: EventRows, scheduler: Threads) -> Fitted:
+    """Fit on cuDF frames."""
     import dask_cudf  # noqa: F401  (teaches Dask about cuDF frames)
 
     return fit_stock(rows, scheduler, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_CARD))
@@ -75,7 +77,8 @@ class _StockFitted(Fitted):
     make_frame: MakeFrame
 
     def transform(self, table: pa.Table) -> dict[str, pa.Array]:
-        columns = self.columns_of(self.workflow.transform(self.make_frame(_cleaned(self.features, table))), table)
+        frame = self.workflow.transform(self.make_frame(_cleaned(self.features, table)))
+        columns = {name: to_arrow(frame[name]) for name in table.column_names}
         for name, rule in self.encoder.rules.items():
             if rule.kind == "multi_hot":  # on pandas, ListSlice does not pad
                 codes = elements_of(columns[name]).cast(pa.int32()).to_numpy()
@@ -86,7 +89,7 @@ class _StockFitted(Fitted):
 
     @property
     def schema(self) -> Schema:
-        """Stock names a shared vocabulary after all of its columns, and records paths in the scratch folder."""
+        """Stock records paths in the scratch folder, and counts a null in an empty vocabulary as an id."""
         schema = self.workflow.output_schema.copy()
         for name, rule in self.encoder.rules.items():
             if rule.vocabulary:
@@ -104,11 +107,13 @@ class _DeclaredTypes(DaskExecutor):
 
 
 def fit_stock(rows: EventRows, scheduler: Threads, make_frame: MakeFrame, partition_bytes: int) -> Fitted:
-    lengths, schema, spans = list_lengths(rows, scheduler), raw_schema(rows.job), training_spans(rows)
+    """Fit on frames that `make_frame` makes from Arrow tables of about `partition_bytes` each."""
+    schema, spans = raw_schema(rows.job), training_spans(rows)
     sample = _cleaned(rows.features, training_table(rows, schema.column_names, spans[0]))
-    stock = StockGraph(rows.features, lengths, sample, str(rows.index.folder.with_name("stock")))
-    ours = FeatureGraph([feature for feature in rows.features if feature.name not in stock.names], lengths)
-    step = max(partition_bytes * len(sample) // (sample.nbytes * max(span.rows for span in spans)), 1)
+    stock = StockGraph(rows.features, sample, str(rows.index.folder.with_name("stock")))
+    ours = FeatureGraph([feature for feature in rows.features if feature.name not in stock.names])
+    span_bytes = max(sample.nbytes * max(span.rows for span in spans) // len(sample), 1)
+    step = max(partition_bytes // span_bytes, 1)
     partitions = [spans[at : at + step] for at in range(0, len(spans), step)]
     tasks = tasks_of(partial(_partition, rows, schema.column_names, make_frame), partitions)
     frames = dd.from_delayed(tasks, meta=make_frame(sample[:0]), verify_meta=False)
@@ -121,19 +126,18 @@ def fit_stock(rows: EventRows, scheduler: Threads, make_frame: MakeFrame, partit
             workflow.fit(nvt.Dataset(frames, schema=schema, cpu=make_frame is not _cudf_frame))
     finally:
         set_dask_client("auto")
+    stock.set_list_lengths()
+    ours.set_list_lengths()
+    workflow.fit_schema(schema)
     return _StockFitted(workflow, Encoder.combine([stock.encoder(), ours.encoder()]), rows.features, make_frame)
 
 
-def _partition(rows: EventRows, names: list[str], make_frame: MakeFrame, spans: list[Span]) -> Any:
+def _partition(rows: EventRows, names: list[str], make_frame: MakeFrame, spans: list[PieceSpan]) -> Any:
     return make_frame(pa.concat_tables([_cleaned(rows.features, training_table(rows, names, span)) for span in spans]))
 
 
 def _cleaned(features: list[Feature], table: pa.Table) -> pa.Table:
-    """Input that stock operators get right: ids as text, no null list, and null for any missing number."""
     columns = {name: whole(table[name]) for name in table.column_names}
     for feature in features:
-        columns[feature.name] = plain(columns[feature.name], column_of(feature))
-        if feature.kind == "numeric":
-            values = numbers.as_floats(columns[feature.name])
-            columns[feature.name] = pa.array(values, mask=~numbers.is_present(values))
+        columns[feature.name] = in_plain_form(columns[feature.name], column_of(feature).kind)
     return pa.table(columns)

@@ -41,11 +41,14 @@ def _call(function: Callable[..., Any], item: object) -> object:
 
 
 def tasks_of(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Delayed]:
+    """A Dask task for each item. The function is sent to a worker once."""
     shared = constant(function)
     return [dask.delayed(partial(_call, item=item), pure=False)(shared) for item in items]
 
 
 class Threads:
+    """Runs tasks on this machine's cores."""
+
     remote = False
 
     def check_shared(self, folder: Path) -> None:
@@ -64,6 +67,7 @@ class Threads:
     def map(
         self, title: str, function: Callable[[Item], Result], items: Sequence[Item], rows: Sequence[int]
     ) -> list[Result]:
+        """The results in the order of `items`, of which each stands for so many `rows` of progress."""
         tasks = tasks_of(function, items)
         return self.compute(title, dask.delayed(list)(tasks), tasks, rows)
 
@@ -87,20 +91,24 @@ class Cluster(Threads):
         self.client = client
 
     def check_shared(self, folder: Path) -> None:
+        """Raise unless every worker has Tiercel and can see the folder."""
         installed = self.client.run(lambda: bool(find_spec("tiercel")), on_error="ignore")
         installed["its scheduler"] = self.client.run_on_scheduler(lambda: bool(find_spec("tiercel")))
-        if lacking := [name for name, found in installed.items() if not found]:
+        lacking = [name for name, found in installed.items() if not found]
+        if lacking:
             raise InputError(
                 f"The Dask cluster lacks Tiercel on {lacking[0]}. Start it from an environment like this one."
             )
         seen = self.client.run(os.path.isdir, str(folder), on_error="ignore")
-        if blind := [worker for worker, found in seen.items() if not found]:
+        blind = [worker for worker, found in seen.items() if not found]
+        if blind:
             raise InputError(
                 f"The Dask worker {blind[0]} cannot see {folder.parent.parent}. "
                 "Put the inputs and --run-dir on a file system that every worker mounts at the same path."
             )
 
     def compute(self, title: str, result: Delayed, steps: Sequence[Delayed], rows: Sequence[int]) -> Any:
+        """As for threads. Raises if the scheduler is lost, or if there is no worker for a minute."""
         from distributed import KilledWorker
 
         # Waiting on a step itself would pin its output in a worker's memory.
@@ -141,6 +149,7 @@ def _scheduler_lost() -> TiercelError:
 
 @contextmanager
 def open_scheduler(address: str | None) -> Iterator[Threads]:
+    """The Dask cluster at `address`, or without one, threads."""
     if address is None:
         yield Threads()
         return

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import dask
@@ -17,10 +18,11 @@ from merlin.schema import Schema
 
 from tiercel.ops.fitting import merge_tree
 from tiercel.ops.frames import to_frame
+from tiercel.ops.lists import ValueCount
 from tiercel.prepare.events.event_index import TRAIN
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.executors.scheduling import Threads, constant, tasks_of
-from tiercel.prepare.parts.balancing import Span, plan_parts, sizes_within
+from tiercel.prepare.parts.balancing import PieceSpan, sizes_within
 
 
 class OnePassExecutor(DaskExecutor):
@@ -32,16 +34,20 @@ class OnePassExecutor(DaskExecutor):
         self._scheduler, self._title, self._partition_rows = scheduler, title, partition_rows
 
     def fit(self, dataset: nvt.Dataset, graph: Graph, refit: bool = True) -> Graph:
+        """An operator that takes the output of another fitted one waits for a later pass."""
         clear_stats(graph)
         graph.construct_schema(dataset.schema)
         waiting = set(Graph.get_nodes_by_op_type([graph.output_node], StatOperator))
         while waiting:
-            ready = [n for n in waiting if waiting.isdisjoint(Graph.get_nodes_by_op_type(n.parents, StatOperator))]
+            # ValueCount passes its rows on as they are, so what follows it need not wait for its fit.
+            blocking = {node for node in waiting if not isinstance(node.op, ValueCount)}
+            ready = [n for n in waiting if blocking.isdisjoint(Graph.get_nodes_by_op_type(n.parents, StatOperator))]
             self.fit_phase(dataset, ready)
             waiting.difference_update(ready)
         return graph.construct_schema(dataset.schema)
 
     def fit_phase(self, dataset: nvt.Dataset, nodes: list[Node], strict: bool = False) -> None:
+        """Fit these nodes in one pass."""
         shared = constant(nodes)
         tasks = [dask.delayed(_summarise)(shared, part) for part in dataset.to_ddf().to_delayed(optimize_graph=False)]
         merged = self._scheduler.compute(self._title, merge_tree(tasks), tasks, self._partition_rows)
@@ -58,24 +64,26 @@ def _summarise(nodes: list[Node], frame: pd.DataFrame) -> dict[Hashable, Any]:
     return summaries
 
 
-def training_spans(rows: EventRows) -> list[Span]:
-    return [
-        Span(piece, span.start, span.stop)
-        for piece, size in enumerate(rows.sizes(TRAIN))
-        for (span,) in plan_parts([size], len(sizes_within(size, rows.slice_rows())))
-    ]
+def training_spans(rows: EventRows) -> list[PieceSpan]:
+    """The training rows, cut so that each span is within one piece and small enough to widen at once."""
+    spans, limit = [], rows.slice_rows()
+    for piece, size in enumerate(rows.sizes(TRAIN)):
+        ends = accumulate(sizes_within(size, limit), initial=0)
+        spans += [PieceSpan(piece, start, stop) for start, stop in pairwise(ends)]
+    return spans
 
 
-def training_table(rows: EventRows, names: list[str], span: Span) -> pa.Table:
+def training_table(rows: EventRows, names: list[str], span: PieceSpan) -> pa.Table:
+    """A span's raw rows. Histories are left empty, as nothing is fitted on them."""
     return rows.widen(rows.select(TRAIN, span, names), names, histories=False)
 
 
-def _training_frame(rows: EventRows, names: list[str], span: Span) -> pd.DataFrame:
+def _training_frame(rows: EventRows, names: list[str], span: PieceSpan) -> pd.DataFrame:
     return to_frame(training_table(rows, names, span))
 
 
 def fit_workflow(output: Node, schema: Schema, rows: EventRows, scheduler: Threads, title: str) -> nvt.Workflow:
-    """Only training rows are ever offered to it."""
+    """Fit the graph that ends in `output` on the training rows, and on no others."""
     spans = training_spans(rows)
     tasks = tasks_of(partial(_training_frame, rows, schema.column_names), spans)
     frames = dd.from_delayed(tasks, meta=pd.DataFrame(columns=schema.column_names), verify_meta=False)
@@ -83,7 +91,5 @@ def fit_workflow(output: Node, schema: Schema, rows: EventRows, scheduler: Threa
         warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode")
         dataset = nvt.Dataset(frames, schema=schema, cpu=True)
     workflow = nvt.Workflow(output)
-    stock, workflow.executor = workflow.executor, OnePassExecutor(scheduler, title, [span.rows for span in spans])
-    workflow.fit(dataset)
-    workflow.executor = stock  # whoever loads the workflow gets an ordinary one
-    return workflow
+    workflow.executor = OnePassExecutor(scheduler, title, [span.rows for span in spans])
+    return workflow.fit(dataset)

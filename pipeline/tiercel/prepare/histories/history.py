@@ -38,6 +38,7 @@ def liked(block: UserBlock, split: int) -> ItemLists:
 
 
 def distinct_items(block: UserBlock, events: np.ndarray) -> ItemLists:
+    """The items of the events that the mask `events` picks, each once for a user."""
     chosen = block.pairs.reduce(np.logical_or, events)
     return ItemLists(block.pairs.item[chosen], block.bounds_of(block.pairs.user[chosen]))
 
@@ -61,6 +62,7 @@ def repeats(block: UserBlock) -> np.ndarray:
 
 
 def start_histories(index: EventIndex) -> None:
+    """Create the columns that `record_histories` fills."""
     index.create("history_items", 0)
     for name in _WINDOW:
         index.create(name)
@@ -104,12 +106,14 @@ def _other_items(
     count = np.diff(lists.bounds)[user]
     # A negative training row loses an item too, or the length of its history would give its label away.
     available = np.maximum(count - (listed[pair] | (split == TRAIN)), 0)
-    return lists, count, (np.cumsum(listed)[pair] - lists.bounds[user]) % np.maximum(count, 1), available
+    after_own_item = np.cumsum(listed)[pair] - lists.bounds[user]
+    return lists, count, after_own_item % np.maximum(count, 1), available
 
 
 def read_histories(index: EventIndex, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The item_nums of these rows' histories, end to end, and their lengths."""
     start, count, offset, length = (index[name][rows].astype(np.int64) for name in _WINDOW)
     before_wrap = np.minimum(length, count - offset)
-    starts, lengths = np.column_stack([start + offset, start]), np.column_stack([before_wrap, length - before_wrap])
+    starts = np.column_stack([start + offset, start])
+    lengths = np.column_stack([before_wrap, length - before_wrap])
     return index["history_items"][ranges(starts.ravel(), lengths.ravel())], length

@@ -1,5 +1,6 @@
-"""How each user's last few events went. People like and dislike in runs, which a list of liked items does not show.
+"""The feature `<label>_streak`: averages of each user's last few labels, taken as +1 and -1.
 
+People like and dislike in runs, which a list of liked items does not show.
 A row sees what its history may see: strictly earlier events, of its own split and earlier ones.
 """
 
@@ -9,30 +10,33 @@ from tiercel.job.features import STREAK_SPANS
 from tiercel.prepare.events.by_user import UserBlock
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 
-_COLUMNS = tuple(f"streak {span}" for span in STREAK_SPANS)
+_COLUMNS = tuple(f"recent_labels {span}" for span in STREAK_SPANS)
 
 
 def start_recent_labels(index: EventIndex) -> None:
+    """Create the columns that `record_recent_labels` fills."""
     for name in _COLUMNS:
         index.create(name)
 
 
 def record_recent_labels(index: EventIndex, block: UserBlock) -> None:
+    """Store the averages as they stood before each of the block's events."""
     for split in (TRAIN, VALID, TEST):
         events = np.flatnonzero(block.split == split)
-        streaks = _before(block, split, block.user[events], block.tie_start[events])
-        for name, values in zip(_COLUMNS, streaks.T, strict=True):
+        averages = _before(block, split, block.user[events], block.tie_start[events])
+        for name, values in zip(_COLUMNS, averages.T, strict=True):
             index[name][block.rows[events]] = values
 
 
 def read_recent_labels(index: EventIndex, rows: np.ndarray, recorded: bool) -> np.ndarray:
+    """float32 [rows, spans]; zeros unless they have been `recorded`."""
     if not recorded:
         return np.zeros((len(rows), len(_COLUMNS)), np.float32)
     return np.column_stack([index[name][rows] for name in _COLUMNS])
 
 
 def latest(block: UserBlock, split: int) -> np.ndarray:
-    """Each user's streaks after all their events up to `split`."""
+    """Each user's averages after all their events up to `split`."""
     return _before(block, split, np.arange(block.users), block.bounds[1:])
 
 

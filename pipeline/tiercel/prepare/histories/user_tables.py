@@ -21,14 +21,14 @@ GROUP_USERS = 16_384
 
 
 def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Processed) -> int:
-    """Returns how many events had their history cut short."""
+    """Record the histories, and write the users and the queries. Returns how many histories were cut short."""
     asked = [split for split in (VALID, TEST) if rows.job.retrieval and any(rows.sizes(split))]
     splits = {"users": None, **{SPLITS[split]: split for split in asked}}
     profiles = gather_profiles(rows, encoder, "users", {key: _describing_rows(rows, at) for key, at in splits.items()})
     index, truncated = rows.index, 0
     if rows.history:
         history.start_histories(index)
-    if rows.streak:
+    if rows.recent_labels:
         recent_labels.start_recent_labels(index)
     index.create("repeat")
     with ExitStack() as stack:
@@ -39,7 +39,7 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
         for block in by_user.blocks("Following users"):
             if rows.history:
                 truncated += history.record_histories(index, block, encoder.rules[rows.history.name].length)
-            if rows.streak:
+            if rows.recent_labels:
                 recent_labels.record_recent_labels(index, block)
             if rows.job.retrieval:
                 index["repeat"][block.rows] = history.repeats(block)
@@ -61,9 +61,10 @@ class _UserFile(ExitStack):
     def __init__(self, path: Path, split: int | None, profiles: Profiles, rows: EventRows) -> None:
         super().__init__()
         self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
-        self._streak = rows.streak
+        self._recent_labels = rows.recent_labels
         self._items = rows.id_tables["items"].read() if "items" in rows.id_tables else None
-        self._group = min(GROUP_USERS, rows.slice_rows(4 * sum(r.length for r in profiles.encoder.rules.values())))
+        list_bytes = 4 * sum(rule.length for rule in profiles.encoder.rules.values())
+        self._group = min(GROUP_USERS, rows.slice_rows(list_bytes))
         self._writer: pq.ParquetWriter | None = None
 
     def add(self, block: UserBlock) -> None:
@@ -76,20 +77,23 @@ class _UserFile(ExitStack):
             lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
             users = np.flatnonzero(np.diff(lists[TRUTH].bounds))
         liked = history.liked(block, up_to)
-        latest_labels = recent_labels.latest(block, up_to) if self._streak else np.empty(0)
-        for start in range(0, max(len(users), self._writer is None), self._group):
+        latest_labels = recent_labels.latest(block, up_to) if self._recent_labels else np.empty(0)
+        at_least = 1 if self._writer is None else 0  # a file with no users still gets its schema
+        for start in range(0, max(len(users), at_least), self._group):
             group = users[start : start + self._group]
             columns = self._profiles.columns(block.first_user + group) | self._encoded_history(liked, group)
-            if self._streak:
-                columns[self._streak.name] = as_column(latest_labels[group])
-            self._write(pa.table(columns | {name: as_lists(*found.last(group)) for name, found in lists.items()}))
+            if self._recent_labels:
+                columns[self._recent_labels.name] = as_column(latest_labels[group])
+            columns |= {name: as_lists(*found.last(group)) for name, found in lists.items()}
+            self._write(pa.table(columns))
 
     def _encoded_history(self, liked: history.ItemLists, users: np.ndarray) -> dict[str, pa.Array]:
         if self._history is None:
             return {}
         name, encoder = self._history.name, self._profiles.encoder
         items, lengths = liked.last(users, encoder.rules[name].length)
-        return {name: as_column(encoder.encode(pa.table({name: as_lists(as_ids(items, self._items), lengths)}))[name])}
+        raw = pa.table({name: as_lists(as_ids(items, self._items), lengths)})
+        return {name: as_column(encoder.encode(raw)[name])}
 
     def _write(self, table: pa.Table) -> None:
         if self._writer is None:

@@ -20,7 +20,7 @@ ROW_GROUP_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Span:
+class PieceSpan:
     """Rows `start` to `stop` of those that piece number `piece` offers."""
 
     piece: int
@@ -29,6 +29,7 @@ class Span:
 
     @property
     def rows(self) -> int:
+        """How many there are."""
         return self.stop - self.start
 
 
@@ -38,6 +39,7 @@ def default_part_count(rows: int) -> int:
 
 
 def default_row_group_size(bytes_per_row: int) -> int:
+    """The most rows in a row group: fewer where they are wide."""
     return max(min(ROW_GROUP_ROWS, ROW_GROUP_BYTES // max(bytes_per_row, 1)), 1)
 
 
@@ -47,17 +49,18 @@ def even_sizes(rows: int, count: int) -> list[int]:
 
 
 def sizes_within(rows: int, limit: int) -> list[int]:
+    """The fewest even sizes of at most `limit` that add up to `rows`."""
     return even_sizes(rows, math.ceil(rows / limit))
 
 
-def plan_parts(piece_rows: Sequence[int], count: int) -> list[list[Span]]:
+def plan_parts(piece_rows: Sequence[int], count: int) -> list[list[PieceSpan]]:
     """Deal the pieces' rows, in order, into `count` parts whose sizes differ by at most one."""
     parts, piece, start = [], 0, 0
     for wanted in even_sizes(sum(piece_rows), count):
         spans = []
         while wanted:
             if taken := min(wanted, piece_rows[piece] - start):
-                spans.append(Span(piece, start, start + taken))
+                spans.append(PieceSpan(piece, start, start + taken))
                 start, wanted = start + taken, wanted - taken
             else:
                 piece, start = piece + 1, 0
@@ -96,6 +99,7 @@ def write_merlin_schema(folder: Path, schema: "Schema", copies: Iterable[Path] =
 
 
 def regrouped(tables: Iterator[pa.Table], sizes: Sequence[int]) -> Iterator[pa.Table]:
+    """The same rows in the same order, as tables of these sizes."""
     held = next(tables)
     for size in sizes:
         while len(held) < size:

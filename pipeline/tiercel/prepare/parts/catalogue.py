@@ -33,11 +33,12 @@ def write_popularity(rows: EventRows, path: Path) -> None:
     keys, counts = np.zeros(0, np.int64), np.zeros((0, 2), np.int32)
     for kept in index.kept():
         kept = kept[index.positive(kept)]
-        cells = (index["split"][kept].astype(np.int64) * PERIODS + rows.periods(kept)) * items + index["items"][kept]
-        cells, cell_of = np.unique(cells, return_inverse=True)
+        periods = index["split"][kept].astype(np.int64) * PERIODS + rows.periods(kept)
+        cells, cell_of = np.unique(periods * items + index["items"][kept], return_inverse=True)
         places = np.searchsorted(keys, cells)
         new = np.append(keys, -1)[places] != cells
-        keys, counts = np.insert(keys, places[new], cells[new]), np.insert(counts, places[new], 0, axis=0)
+        keys = np.insert(keys, places[new], cells[new])
+        counts = np.insert(counts, places[new], 0, axis=0)
         found = [np.bincount(of, minlength=len(cells)) for of in (cell_of, cell_of[~index["repeat"][kept]])]
         counts[np.searchsorted(keys, cells)] += np.column_stack(found).astype(np.int32)
     columns = {

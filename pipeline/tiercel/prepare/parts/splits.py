@@ -24,7 +24,7 @@ _VALUE_BYTES = 4
 class _Part:
     path: Path
     split: int
-    spans: list[balancing.Span]
+    spans: list[balancing.PieceSpan]
 
     @property
     def rows(self) -> int:

@@ -17,6 +17,7 @@ Tally = Counter[tuple[str, str]]  # by column and what was counted
 
 
 def tally(encoder: Encoder, raw: pa.Table, encoded: Mapping[str, pa.Array], *, validation: bool) -> Tally:
+    """Count nulls and cut lists in some rows, and in validation rows, unknown ids too."""
     counts: Tally = Counter()
     for name, rule in encoder.rules.items():
         column = whole(raw[name])

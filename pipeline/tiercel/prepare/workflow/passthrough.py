@@ -8,7 +8,7 @@ from tiercel.job.schema import Numeric
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.executors.scheduling import Threads
 from tiercel.prepare.executors.single_pass import fit_workflow
-from tiercel.prepare.workflow.fitted import Fitted, list_lengths
+from tiercel.prepare.workflow.fitted import Fitted
 from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
 
 SCALED_UP_TO = 10.0  # a number whose mean and deviation add up to more was never scaled, and would upset training
@@ -17,13 +17,15 @@ SCALED_UP_TO = 10.0  # a number whose mean and deviation add up to more was neve
 def fit(rows: EventRows, scheduler: Threads) -> Fitted:
     """Columns that the user's workflow left raw, and those of side tables, are fitted as in any job."""
     columns = rows.pieces[0].source.columns
-    given = {f.name: codes for f in rows.features if f.name in columns and (codes := columns[f.name].codes)}
-    graph = FeatureGraph(rows.features, list_lengths(rows, scheduler))
+    codebooks = {feature.name: columns[feature.name].codes for feature in rows.features if feature.name in columns}
+    given = {name: codes for name, codes in codebooks.items() if codes}
+    graph = FeatureGraph(rows.features)
     output, schema = joined(graph.nodes, list(rows.labels)), raw_schema(rows.job)
     categorify = [node.op for node in Graph.get_nodes_by_op_type([output], ops.Categorify)]
     for operator in categorify:
         operator.uncounted |= given.keys()
     workflow = fit_workflow(output, schema, rows, scheduler, "Measuring")
+    graph.set_list_lengths()
     for operator in categorify:
         operator.vocabularies |= {
             name: Vocabulary(codes.ids) for name, codes in given.items() if name not in operator.shared

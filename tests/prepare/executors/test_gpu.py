@@ -1,12 +1,18 @@
 import numpy as np
 import nvtabular as nvt
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tiercel.errors import InputError
+from tiercel.ops.card_categorify import CardCategorify
 from tiercel.prepare import views
 from tiercel.prepare.executors import gpu
 from tiercel.prepare.executors.choice import gpu_problem
+
+
+def fit_stock_on_pandas(rows, scheduler):
+    return gpu.fit_stock(rows, scheduler, pa.Table.to_pandas, 1)
 
 
 def assert_same_meaning(first, second):
@@ -37,13 +43,43 @@ def assert_same_meaning(first, second):
 
 def test_the_stock_graph_on_pandas_matches_the_fast_path(shop, run_job, monkeypatch):
     fast = run_job(shop, "fast", ["parts.count=1"])
-    monkeypatch.setattr(
-        views, "fit_features", lambda rows, scheduler: gpu.fit_stock(rows, scheduler, pa.Table.to_pandas, 1)
-    )
+    monkeypatch.setattr(views, "fit_features", fit_stock_on_pandas)
     stock = run_job(shop, "stock", ["parts.count=1"])
     assert_same_meaning(fast, stock)
     graph = nvt.Workflow.load(stock.workflow).graph
-    assert len(graph.get_nodes_by_op_type([graph.output_node], nvt.ops.Categorify)) == 5
+    assert len(graph.get_nodes_by_op_type([graph.output_node], CardCategorify)) == 5
+
+
+def test_no_name_and_no_run_of_nulls_upsets_the_stock_graph(write_job, run_job, monkeypatch):
+    """Three files of ten rows, of which the first 24 train."""
+    ids = [f"v{row * row % 7}" for row in range(30)]
+    lists = [ids[row : row + row % 3] for row in range(30)]
+    columns = {
+        "categorical": {
+            **dict.fromkeys(["labels", "order", "a/b", "x" * 300, "ids0"], ids),
+            "null file": [None] * 10 + ids[10:],
+            "null in training": [None] * 24 + ids[24:],
+        },
+        "multi_hot": {
+            "../l": lists,
+            "empty file": [None] * 10 + lists[10:],
+            "empty in training": [[]] * 24 + lists[24:],
+            "null elements": [[None, *row] for row in lists],
+        },
+        "numeric": {"x_filled": range(30), "count": [None] * 10 + list(range(20))},
+    }
+    job = {"events": {"label": "y", **{kind: list(columns[kind]) for kind in columns}}, "split": {"by": "row_order"}}
+    events = {name: values for kind in columns.values() for name, values in kind.items()}
+    path = write_job({**job, "ranking": {}}, 3, events={**events, "y": [0, 1] * 15})
+    fast = run_job(path, "fast")
+    monkeypatch.setattr(views, "fit_features", fit_stock_on_pandas)
+    stock = run_job(path, "stock")
+    assert_same_meaning(fast, stock)
+    workflow = nvt.Workflow.load(stock.workflow)
+    raw = pq.read_table(path.parent / "events").to_pandas()[::-1]
+    assert workflow.transform(raw)["order"].tolist() == stock.events()["order"].tolist()[::-1]
+    assert workflow.output_schema["order"].int_domain.name == "order"
+    run_job(path, "stock", ["seed=1"])  # its files count as ours
 
 
 @pytest.mark.gpu
