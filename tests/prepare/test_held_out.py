@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -61,6 +62,12 @@ def test_changing_held_out_rows_changes_nothing_that_their_lists_are_made_from(p
     splits = original.events().sort_values("row")["split"].to_numpy()
     assert original.known_items("valid") == events["item"][splits == 0].nunique()
     assert original.known_items("test") == events["item"][splits < 2].nunique() < events["item"].nunique()
+    in_order = events if by == "row_order" else events.sort_values("time")
+    for path, known in ((original.queries("valid"), 1), (original.queries("test"), 2), (original.users, 3)):
+        last = in_order[splits[in_order["row"]] < known].groupby("user")["section"].last()
+        users = pd.read_parquet(path)
+        sections = pa.array([last.get(int(user)) for user in users["_id"]])
+        assert users["section"].tolist() == original.encoder.vocabulary("section").encode(sections).tolist()
     for number, split in ((1, "valid"), (2, "test")):
         changed = events.copy()
         other = pd.concat([noise(random, ROWS // 2), noise(random, ROWS // 2, prefix="0")], ignore_index=True)
@@ -72,24 +79,6 @@ def test_changing_held_out_rows_changes_nothing_that_their_lists_are_made_from(p
         both = queries.keys() & queries_now.keys()
         assert len(both) > 30
         assert {user: queries_now[user] for user in both} == {user: queries[user] for user in both}
-
-
-def test_a_user_is_described_by_their_last_earlier_event_or_by_missing_values(prepare):
-    users, sections = list("aaaaaa" + "ab" + "ab"), list("pppppq" + "pq" + "qp")
-    job = {
-        "users": {"id": "user", "categorical": ["section"]},
-        "items": {"id": "item"},
-        "split": {"by": "row_order", "valid": 0.2, "test": 0.2},
-        "retrieval": {},
-    }
-    output = prepare(job, events={"user": users, "section": sections, "item": range(10)})
-    null, p, q = 1, 3, 4
-    for path, expected in (
-        (output.queries("valid"), {"a": q, "b": null}),
-        (output.queries("test"), {"a": p, "b": q}),
-        (output.users, {"a": q, "b": p}),
-    ):
-        assert pd.read_parquet(path).set_index("_id")["section"].to_dict() == expected
 
 
 def test_noise_is_judged_no_better_than_chance(write_job, tiercel):

@@ -60,7 +60,7 @@ def padded(codes):
     return [*codes[-LAST:], *[0] * LAST][:LAST]
 
 
-def recent_labels(events):
+def streak(events):
     labels = [1 if event.liked else -1 for event in events]
     return pytest.approx([sum(labels[-span:]) / (len(labels[-span:]) + 1) for span in (2, 8, 40)], abs=1e-6)
 

@@ -70,10 +70,10 @@ def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]
 def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
     """A warning if nearly all held-out events are of users who never train, whom no list can be made to suit."""
     trains, held_out = np.zeros(users, bool), np.zeros(users, np.int64)
-    for rows in index.kept():
-        user, is_training = index["users"][rows], index["split"][rows] == TRAIN
-        trains[user[is_training]] = True
-        held_out += np.bincount(user[~is_training], minlength=users)
+    for chunk in index.chunks():
+        user, split = index["users"][chunk], index["split"][chunk]
+        trains[user[split == TRAIN]] = True
+        held_out += np.bincount(user[split > TRAIN], minlength=users)
     share = held_out[~trains].sum() / max(held_out.sum(), 1)
     if share < _MOSTLY_NEW_USERS:
         return []

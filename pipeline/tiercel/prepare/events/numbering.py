@@ -103,9 +103,9 @@ def in_order_of_arrival(items: IdTable, index: EventIndex) -> tuple[IdTable, dic
     An item that only held-out events name is sure to be chosen in them, so a list that could hold it would cheat.
     """
     arrival = np.where(items.listed, TRAIN, TEST)
-    for split in (VALID, TRAIN):
-        for rows in index.kept():
-            numbers = index["items"][rows[index["split"][rows] == split]]
+    for chunk in index.chunks():
+        for split in (TRAIN, VALID):
+            numbers = index["items"][chunk][index["split"][chunk] == split]
             arrival[numbers] = np.minimum(arrival[numbers], split)
     trained, validated = (int(np.count_nonzero(arrival <= split)) for split in (TRAIN, VALID))
     known = {"train": trained, "valid": trained, "test": validated}

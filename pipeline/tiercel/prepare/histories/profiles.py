@@ -1,6 +1,5 @@
 """The encoded features of each user or item, from their own table or from one chosen event."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,12 +17,12 @@ from tiercel.store.processed import ID, TITLE
 NO_ROW = -1
 
 
-def chosen_rows(rows: EventRows, name: str, splits: Sequence[int], *, last: bool) -> np.ndarray:
-    """Each user's or item's first or last event in these splits, or NO_ROW: by time, then by place in the input."""
+def chosen_rows(rows: EventRows, name: str, split: int, *, last: bool) -> np.ndarray:
+    """Each user's or item's first or last event in a split, or NO_ROW: by time, then by place in the input."""
     index, size = rows.index, rows.id_tables[name].size
     chosen, best = np.full(size, NO_ROW), np.zeros(size, np.int64)
     for kept in index.kept():
-        kept = kept[np.isin(index["split"][kept], splits)]
+        kept = kept[index["split"][kept] == split]
         kept = _in_time_order(index, kept)[:: 1 if last else -1]
         owner = index[name][kept]
         time = index["time"][kept] if "time" in index else kept

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, as_lists
 from tiercel.prepare.events.by_user import ByUser, UserBlock
-from tiercel.prepare.events.event_index import TEST, VALID
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 from tiercel.prepare.events.rows import EventRows, as_ids
 from tiercel.prepare.histories import history, recent_labels
-from tiercel.prepare.histories.profiles import Profiles, chosen_rows, event_feature_names, gather_profiles
+from tiercel.prepare.histories.profiles import NO_ROW, Profiles, chosen_rows, event_feature_names, gather_profiles
 from tiercel.prepare.parts.balancing import open_writer
 from tiercel.store.processed import SEEN, SPLITS, TRUTH, Processed
 
@@ -24,7 +24,7 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
     """Record the histories, and write the users and the queries. Returns how many histories were cut short."""
     asked = [split for split in (VALID, TEST) if rows.job.retrieval and any(rows.sizes(split))]
     splits = {"users": None, **{SPLITS[split]: split for split in asked}}
-    profiles = gather_profiles(rows, encoder, "users", {key: _describing_rows(rows, at) for key, at in splits.items()})
+    profiles = gather_profiles(rows, encoder, "users", _describing_rows(rows, splits))
     index, truncated = rows.index, 0
     if rows.history:
         history.start_histories(index)
@@ -48,11 +48,26 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
     return truncated
 
 
-def _describing_rows(rows: EventRows, split: int | None) -> np.ndarray:
-    """Each user's last event before `split`, as a bundle trained then would hold it. None means after all events."""
+def _describing_rows(rows: EventRows, files: dict[str, int | None]) -> dict[str, np.ndarray]:
+    """By file, each user's last event before its split, which is the one that a bundle trained then would hold."""
     if not event_feature_names(rows, "users"):
-        return np.zeros(0, np.int64)
-    return chosen_rows(rows, "users", range(TEST + 1 if split is None else split), last=True)
+        return dict.fromkeys(files, np.zeros(0, np.int64))
+    so_far, by_split = np.full(rows.id_tables["users"].size, NO_ROW), {}
+    for split in (TRAIN, VALID, TEST):
+        in_split = chosen_rows(rows, "users", split, last=True)
+        by_split[split] = np.where(in_split == NO_ROW, NO_ROW, so_far)  # other users are not asked about
+        so_far = _later(rows.index, so_far, in_split)
+    return {key: so_far if split is None else by_split[split] for key, split in files.items()}
+
+
+def _later(index: EventIndex, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of two rows for each user, the later: by time, then by place in the input. NO_ROW is before any row."""
+    later = np.maximum(first, second)
+    if "time" not in index:
+        return later
+    earlier = np.minimum(first, second)
+    is_reversed = (earlier != NO_ROW) & (index["time"][earlier] > index["time"][later])
+    return np.where(is_reversed, earlier, later)
 
 
 class _UserFile(ExitStack):

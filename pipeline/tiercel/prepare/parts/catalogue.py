@@ -18,9 +18,9 @@ def write_items(rows: EventRows, encoder: Encoder, path: Path, scratch: Path) ->
     """A row for each item_num. Features that are columns of the events come from the earliest split that has it."""
     size, chosen = rows.id_tables["items"].size, np.zeros(0, np.int64)
     if event_feature_names(rows, "items"):
-        chosen = chosen_rows(rows, "items", [TRAIN], last=True)
+        chosen = chosen_rows(rows, "items", TRAIN, last=True)
         for split in (VALID, TEST):  # in turn, so that no test row describes an item that the test lists may hold
-            chosen = np.where(chosen == NO_ROW, chosen_rows(rows, "items", [split], last=False), chosen)
+            chosen = np.where(chosen == NO_ROW, chosen_rows(rows, "items", split, last=False), chosen)
     profiles = gather_profiles(rows, encoder, "items", {"items": chosen})["items"]
     step = min(rows.slice_rows(), ROW_GROUP_ROWS)
     tables = (pa.table(profiles.columns(np.arange(at, min(at + step, size)))) for at in range(0, size, step))
@@ -34,7 +34,8 @@ def write_popularity(rows: EventRows, path: Path) -> None:
     for kept in index.kept():
         kept = kept[index.positive(kept)]
         periods = index["split"][kept].astype(np.int64) * PERIODS + rows.periods(kept)
-        cells, cell_of = np.unique(periods * items + index["items"][kept], return_inverse=True)
+        cells = periods * items + index["items"][kept]
+        cells, cell_of = np.unique(cells, return_inverse=True)
         places = np.searchsorted(keys, cells)
         new = np.append(keys, -1)[places] != cells
         keys = np.insert(keys, places[new], cells[new])
