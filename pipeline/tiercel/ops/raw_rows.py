@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import dask
 import nvtabular as nvt
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +17,9 @@ from tiercel.job.schema import Label
 from tiercel.ops.frames import ids_to_arrow, with_columns
 from tiercel.values.columns import Column, Kind
 from tiercel.values.parsing import PLAIN_TYPES, convert
+
+# With pandas 2 or later, Dask would turn each column of lists into text.
+_KEEP_LISTS = {"dataframe.convert-string": False}
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,15 @@ class RawRowsWorkflow(nvt.Workflow):
 
     def fit(self, dataset: nvt.Dataset) -> nvt.Workflow:
         """Fit again, on raw rows."""
-        return super().fit(self._dataset_of_inputs(dataset))
+        with dask.config.set(_KEEP_LISTS):
+            return super().fit(self._dataset_of_inputs(dataset))
 
     def _transform_df(self, df: pd.DataFrame) -> pd.DataFrame:
         return super()._transform_df(_inputs(df, self._wanted()))
 
     def _transform_impl(self, dataset: nvt.Dataset, capture_dtypes: bool = False) -> nvt.Dataset:
-        return super()._transform_impl(self._dataset_of_inputs(dataset), capture_dtypes)
+        with dask.config.set(_KEEP_LISTS):
+            return super()._transform_impl(self._dataset_of_inputs(dataset), capture_dtypes)
 
     def _wanted(self) -> dict[str, RawColumn]:
         return {name: self.columns[name] for name in self.input_schema.column_names}  # `remove_inputs` narrows it

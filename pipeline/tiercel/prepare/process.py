@@ -23,6 +23,7 @@ def dedicated_process() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* dtype mappings did not load")
+            warnings.filterwarnings("ignore", "The legacy Dask DataFrame")  # the only one that Merlin works with
             yield
     finally:
         for name in hidden:

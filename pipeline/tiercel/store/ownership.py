@@ -88,7 +88,9 @@ def is_our_report(path: Path) -> bool:
 
 def is_our_lock(path: Path) -> bool:
     """Empty, or naming its last holder."""
-    return path.is_file() and re.fullmatch(rb"(process \d+ on .*\n)?", _head(path)) is not None
+    return (
+        path.is_file() and not path.is_symlink() and re.fullmatch(rb"(process \d+ on .*\n)?", _head(path)) is not None
+    )
 
 
 def _bears_a_mark(folder: Path, kind: str) -> bool:

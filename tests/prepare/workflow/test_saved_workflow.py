@@ -73,7 +73,7 @@ def test_it_transforms_the_raw_file_as_a_frame(job, run_job):
     output = run_job(job)
     workflow, raw = nvt.Workflow.load(output.workflow), pd.read_csv(job.with_name("events.csv"))
     assert_as_in_the_parts(workflow.transform(raw), output.events())
-    assert workflow.transform(raw[59:])["tags"].iloc[0].tolist() == output.events()["tags"][59].tolist()
+    assert list(workflow.transform(raw[59:])["tags"].iloc[0]) == list(output.events()["tags"][59])
     with pytest.raises(InputError, match="no column 'price'"):
         workflow.transform(raw.drop(columns="price"))
     assert "rating" not in workflow.remove_inputs(["rating"]).transform(raw.drop(columns="rating"))
