@@ -91,5 +91,8 @@ def fit_workflow(output: Node, schema: Schema, rows: EventRows, scheduler: Threa
         warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode")
         dataset = nvt.Dataset(frames, schema=schema, cpu=True)
     workflow = nvt.Workflow(output)
+    stock = workflow.executor
     workflow.executor = OnePassExecutor(scheduler, title, [span.rows for span in spans])
-    return workflow.fit(dataset)
+    workflow.fit(dataset)
+    workflow.executor = stock  # the workflow is sent to workers, and ours holds the connection to their cluster
+    return workflow

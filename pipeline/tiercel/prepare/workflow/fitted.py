@@ -35,7 +35,7 @@ class Fitted:
         return self.workflow.output_schema
 
     def save(self, view: Processed, columns: Mapping[str, RawColumn]) -> None:
-        """Write the encoder, and the same graph as a workflow that takes raw rows and has the stock executor."""
+        """Write the encoder, and the same graph as a workflow that takes raw rows."""
         self.encoder.save(view.encoding)
         RawRowsWorkflow(self.workflow.output_node, columns).save(view.workflow)
 
