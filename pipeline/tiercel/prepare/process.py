@@ -14,6 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @contextmanager
 def dedicated_process() -> Iterator[None]:
+    """Tune memory and imports for speed. Some of this lasts until the process ends."""
     _reuse_freed_memory()
     gc.set_threshold(100_000)  # importing Merlin makes so many objects that collecting them is slow
     # Merlin imports these if it can, which takes seconds, and does without them otherwise.
@@ -22,6 +23,7 @@ def dedicated_process() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* dtype mappings did not load")
+            warnings.filterwarnings("ignore", "The legacy Dask DataFrame")  # the only one that Merlin works with
             yield
     finally:
         for name in hidden:

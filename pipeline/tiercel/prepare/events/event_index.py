@@ -17,18 +17,19 @@ _TYPES = {
     "label": np.bool_,  # "label 0", "label 1", ... for the binary labels
     "repeat": np.bool_,
     "order": np.int64,
-    "sorted_time": np.int64,
+    "lateness": np.int64,  # an event's place among its user's, on a scale that all users share
+    "sorted": np.int64,  # "sorted time", "sorted lateness": the kept rows' values
     "history_items": np.int32,
     "history_start": np.int64,
     "history_count": np.int32,
     "history_offset": np.int32,
     "history_length": np.int16,
-    "streak": np.float32,  # "streak 2", "streak 8", ... by span
+    "recent_labels": np.float32,  # "recent_labels 2", "recent_labels 8", ... by span
 }
 
 
 @dataclass(frozen=True)
-class Ledger:
+class EventIndex:
     """Each access maps a column afresh, so its pages leave the process's memory with the array."""
 
     folder: Path
@@ -58,9 +59,11 @@ class Ledger:
         return np.memmap(path, self._type(name), "r+").view(np.ndarray)
 
     def positive(self, rows: np.ndarray | slice) -> np.ndarray:
+        """The first binary label of these rows. Without one, every event is positive."""
         return self["label 0"][rows] if "label 0" in self else np.ones(len(self["split"][rows]), bool)
 
     def chunks(self) -> Iterator[slice]:
+        """All rows, dropped ones too, in slices that fit in memory."""
         return (slice(start, start + CHUNK) for start in range(0, self.rows, CHUNK))
 
     def kept(self) -> Iterator[np.ndarray]:

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, as_lists
-from tiercel.prepare.events.by_user import Block, ByUser
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID
+from tiercel.prepare.events.by_user import ByUser, UserBlock
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 from tiercel.prepare.events.rows import EventRows, as_ids
-from tiercel.prepare.histories import history, streaks
-from tiercel.prepare.histories.profiles import Profiles, chosen_rows, event_feature_names, gather_profiles
+from tiercel.prepare.histories import history, recent_labels
+from tiercel.prepare.histories.profiles import NO_ROW, Profiles, chosen_rows, event_feature_names, gather_profiles
 from tiercel.prepare.parts.balancing import open_writer
 from tiercel.store.processed import SEEN, SPLITS, TRUTH, Processed
 
@@ -21,16 +21,16 @@ GROUP_USERS = 16_384
 
 
 def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Processed) -> int:
-    """Returns how many events had their history cut short."""
+    """Record the histories, and write the users and the queries. Returns how many histories were cut short."""
     asked = [split for split in (VALID, TEST) if rows.job.retrieval and any(rows.sizes(split))]
     splits = {"users": None, **{SPLITS[split]: split for split in asked}}
-    profiles = gather_profiles(rows, encoder, "users", {key: _describing_rows(rows, at) for key, at in splits.items()})
-    ledger, truncated = rows.ledger, 0
+    profiles = gather_profiles(rows, encoder, "users", _describing_rows(rows, splits))
+    index, truncated = rows.index, 0
     if rows.history:
-        history.start_histories(ledger)
-    if rows.streak:
-        streaks.start_streaks(ledger)
-    ledger.create("repeat")
+        history.start_histories(index)
+    if rows.recent_labels:
+        recent_labels.start_recent_labels(index)
+    index.create("repeat")
     with ExitStack() as stack:
         files = [
             stack.enter_context(_UserFile(view.users if at is None else view.queries(key), at, profiles[key], rows))
@@ -38,20 +38,36 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
         ]
         for block in by_user.blocks("Following users"):
             if rows.history:
-                truncated += history.record_histories(ledger, block, encoder.rules[rows.history.name].length)
-            if rows.streak:
-                streaks.record_streaks(ledger, block)
+                truncated += history.record_histories(index, block, encoder.rules[rows.history.name].length)
+            if rows.recent_labels:
+                recent_labels.record_recent_labels(index, block)
             if rows.job.retrieval:
-                ledger["repeat"][block.rows] = history.repeats(block)
+                index["repeat"][block.rows] = history.repeats(block)
             for file in files:
                 file.add(block)
     return truncated
 
 
-def _describing_rows(rows: EventRows, split: int | None) -> np.ndarray:
+def _describing_rows(rows: EventRows, files: dict[str, int | None]) -> dict[str, np.ndarray]:
+    """By file, each user's last event before its split, which is the one that a bundle trained then would hold."""
     if not event_feature_names(rows, "users"):
-        return np.zeros(0, np.int64)
-    return chosen_rows(rows, "users", [TRAIN, VALID, TEST] if split is None else [split], last=split is None)
+        return dict.fromkeys(files, np.zeros(0, np.int64))
+    so_far, by_split = np.full(rows.id_tables["users"].size, NO_ROW), {}
+    for split in (TRAIN, VALID, TEST):
+        in_split = chosen_rows(rows, "users", split, last=True)
+        by_split[split] = np.where(in_split == NO_ROW, NO_ROW, so_far)  # other users are not asked about
+        so_far = _later(rows.index, so_far, in_split)
+    return {key: so_far if split is None else by_split[split] for key, split in files.items()}
+
+
+def _later(index: EventIndex, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of two rows for each user, the later: by time, then by place in the input. NO_ROW is before any row."""
+    later = np.maximum(first, second)
+    if "time" not in index:
+        return later
+    earlier = np.minimum(first, second)
+    is_reversed = (earlier != NO_ROW) & (index["time"][earlier] > index["time"][later])
+    return np.where(is_reversed, earlier, later)
 
 
 class _UserFile(ExitStack):
@@ -60,12 +76,13 @@ class _UserFile(ExitStack):
     def __init__(self, path: Path, split: int | None, profiles: Profiles, rows: EventRows) -> None:
         super().__init__()
         self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
-        self._streak = rows.streak
-        self._items = rows.rosters["items"].read() if "items" in rows.rosters else None
-        self._group = min(GROUP_USERS, rows.slice_rows(4 * sum(r.length for r in profiles.encoder.rules.values())))
+        self._recent_labels = rows.recent_labels
+        self._items = rows.id_tables["items"].read() if "items" in rows.id_tables else None
+        list_bytes = 4 * sum(rule.length for rule in profiles.encoder.rules.values())
+        self._group = min(GROUP_USERS, rows.slice_rows(list_bytes))
         self._writer: pq.ParquetWriter | None = None
 
-    def add(self, block: Block) -> None:
+    def add(self, block: UserBlock) -> None:
         up_to = TEST if self._split is None else self._split - 1
         lists = {SEEN: history.seen(block, up_to)}
         if self._items is None:
@@ -75,20 +92,23 @@ class _UserFile(ExitStack):
             lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
             users = np.flatnonzero(np.diff(lists[TRUTH].bounds))
         liked = history.liked(block, up_to)
-        latest_streaks = streaks.latest(block, up_to) if self._streak else np.empty(0)
-        for start in range(0, max(len(users), self._writer is None), self._group):
+        latest_labels = recent_labels.latest(block, up_to) if self._recent_labels else np.empty(0)
+        at_least = 1 if self._writer is None else 0  # a file with no users still gets its schema
+        for start in range(0, max(len(users), at_least), self._group):
             group = users[start : start + self._group]
             columns = self._profiles.columns(block.first_user + group) | self._encoded_history(liked, group)
-            if self._streak:
-                columns[self._streak.name] = as_column(latest_streaks[group])
-            self._write(pa.table(columns | {name: as_lists(*found.last(group)) for name, found in lists.items()}))
+            if self._recent_labels:
+                columns[self._recent_labels.name] = as_column(latest_labels[group])
+            columns |= {name: as_lists(*found.last(group)) for name, found in lists.items()}
+            self._write(pa.table(columns))
 
     def _encoded_history(self, liked: history.ItemLists, users: np.ndarray) -> dict[str, pa.Array]:
         if self._history is None:
             return {}
         name, encoder = self._history.name, self._profiles.encoder
         items, lengths = liked.last(users, encoder.rules[name].length)
-        return {name: as_column(encoder.encode(pa.table({name: as_lists(as_ids(items, self._items), lengths)}))[name])}
+        raw = pa.table({name: as_lists(as_ids(items, self._items), lengths)})
+        return {name: as_column(encoder.encode(raw)[name])}
 
     def _write(self, table: pa.Table) -> None:
         if self._writer is None:
