@@ -1,7 +1,9 @@
 # `make help` lists the targets. Each one installs what it needs into $(VENV) on first use.
 
 WORKFLOW ?= workflows/sample.yaml
+FRAMEWORK ?= tensorflow
 VENV ?= .venv
+TORCH_VENV ?= .venv-torch
 PYTHON ?= >=3.10,<3.12
 NP ?= 1
 ARGS ?=
@@ -14,29 +16,53 @@ BIN := $(VENV)/bin
 UV := .tools/bin/uv
 LOCK := requirements/lock.txt
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraints $(LOCK)
-EXTRAS := delta faiss ray s3 serve
+EXTRAS := delta faiss ray s3 serve torch
 WORKFLOW_DATA := $(if $(filter $(abspath workflows/sample.yaml),$(abspath $(WORKFLOW))),data/sample/sample.yaml)
 RANKS := $(filter-out 1,$(NP))
+HAS_CARD ?= $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -o ^GPU)
+
+# What runs the job.
+ifeq ($(FRAMEWORK),torch)
+JOB_SETUP := setup-torch
+TIERCEL := $(TORCH_VENV)/bin/tiercel
+LAUNCH = $(TORCH_VENV)/bin/torchrun --standalone --nproc-per-node $(NP) -m tiercel
+JOB_ARGS := --set training.framework=torch
+JOB_IMAGE := $(IMAGE):torch
+IMAGE_LAUNCH = torchrun --standalone --nproc-per-node $(NP) -m tiercel
+else ifeq ($(FRAMEWORK),tensorflow)
+JOB_SETUP := setup
+TIERCEL := $(BIN)/tiercel
+LAUNCH = $(BIN)/horovodrun -np $(NP) $(HOROVOD_ARGS) $(TIERCEL)
+LAUNCH_SETUP := setup-horovod
+JOB_IMAGE := $(IMAGE):gpu
+IMAGE_LAUNCH = horovodrun -np $(NP) $(HOROVOD_ARGS) tiercel
+else
+$(error FRAMEWORK is tensorflow or torch, not "$(FRAMEWORK)")
+endif
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help setup setup-horovod setup-extras setup-all lock preprocess train movielens test test-all test-gpu lint \
-	bench docker docker-run docker-test-gpu docker-cpu docker-cpu-run
+.PHONY: help setup setup-torch setup-horovod setup-extras setup-all lock preprocess train movielens test test-all \
+	test-gpu lint bench bench-gpu docker docker-torch docker-run docker-test-gpu docker-cpu docker-cpu-run
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
 
 # Set-up
 
-setup: $(VENV)/.has-base ## Install Tiercel and its test tools, at the locked versions
+setup: $(VENV)/.has-base $(if $(HAS_CARD),$(VENV)/.has-gpu) ## Install Tiercel with TensorFlow, and CUDA 11 if there is a card
+setup-torch: $(TORCH_VENV)/.has-torch ## Install Tiercel with PyTorch on Python 3.12, in an environment of its own
 setup-horovod: $(VENV)/.has-horovod ## Also compile Horovod (needs g++; with Open MPI installed, it supports MPI too)
-setup-extras: $(VENV)/.has-extras ## Also install every extra that needs no compiler
+setup-extras: $(VENV)/.has-extras ## Also install every extra that needs no compiler, PyTorch included
 setup-all: setup-extras setup-horovod ## Install everything
 
-lock: | $(UV) ## Bring the lock file in line with pyproject.toml; ARGS=--upgrade moves every version
+lock: | $(UV) ## Bring the lock files in line with pyproject.toml; ARGS=--upgrade moves every version
 	$(UV) pip compile --quiet pyproject.toml --universal --python-version 3.10 --no-header --no-annotate \
-		$(addprefix --extra ,$(EXTRAS)) $(addprefix --group ,test test-extras lint horovod-build) -o $(LOCK) $(ARGS)
+		$(addprefix --extra ,$(EXTRAS) gpu) $(addprefix --group ,test test-extras lint) -o $(LOCK) $(ARGS)
+	$(UV) pip compile --quiet pyproject.toml --no-config --python-version 3.12 --python-platform x86_64-manylinux_2_28 \
+		--no-header --no-annotate --overrides requirements/torch-overrides.txt \
+		$(addprefix --extra ,$(EXTRAS)) --group test -o requirements/torch-lock.txt $(ARGS)
 
 $(UV):
 	@sh requirements/install-uv.sh .tools
@@ -51,7 +77,19 @@ $(VENV)/.has-base: pyproject.toml $(LOCK) | $(BIN)/python $(UV)
 	@$(INSTALL) --editable '.[serve]' --group test
 	@touch $@
 
+$(TORCH_VENV)/.has-torch: pyproject.toml $(wildcard requirements/torch-*.txt) | $(UV)
+	@echo "Installing into $(TORCH_VENV) (about 6 GB the first time)"
+	@UV=$(UV) sh requirements/install-torch.sh $(TORCH_VENV) --editable . --group test
+	@touch $@
+
+$(VENV)/.has-gpu: $(VENV)/.has-base | $(UV)
+	@echo "Found a card: installing CUDA 11 for TensorFlow (about 2.5 GB)"
+	@$(INSTALL) --requirements pyproject.toml --extra gpu
+	@touch $@
+
+# pip installs PyTorch because it follows the machine's pip configuration, which may name a small CPU build.
 $(VENV)/.has-extras: $(VENV)/.has-base | $(UV)
+	$(BIN)/pip install --quiet --constraint $(LOCK) torch
 	$(INSTALL) --requirements pyproject.toml $(addprefix --extra ,$(EXTRAS)) --group test-extras
 	@touch $@
 
@@ -59,27 +97,33 @@ $(VENV)/.has-lint: $(VENV)/.has-base | $(UV)
 	$(INSTALL) --group lint
 	@touch $@
 
+# Exchanging gradients between cards needs NCCL, and compiling against that needs CUDA 11's nvcc.
+NCCL_FOLDER = $(firstword $(wildcard $(VENV)/lib/python3.*/site-packages/nvidia/nccl))
+HAS_NVCC ?= $(shell nvcc --version 2>/dev/null | grep -o 'release 11')
+WITH_NCCL = $(and $(HAS_CARD),$(HAS_NVCC),HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_NCCL_HOME=$(abspath $(NCCL_FOLDER)))
+
 # No cache: a wheel built earlier may lack TensorFlow or MPI. Delete this target's file to build again.
-$(VENV)/.has-horovod: | $(VENV)/.has-base $(UV)
+$(VENV)/.has-horovod: | setup $(UV)
 	@command -v g++ >/dev/null || { echo "Horovod needs g++. On Debian or Ubuntu: apt-get install g++" >&2; exit 1; }
-	$(INSTALL) --group horovod-build
+	$(UV) pip install --quiet --python $(BIN)/python --group horovod-build
+	$(if $(WITH_NCCL),ln -sf libnccl.so.2 $(NCCL_FOLDER)/lib/libnccl.so,$(if $(HAS_CARD),@echo "There is no nvcc of CUDA 11: building Horovod without NCCL" >&2))
 	@echo "Compiling Horovod, which takes a few minutes"
-	PATH="$(abspath $(BIN)):$$PATH" MAKEFLAGS=-j$$(nproc) \
+	PATH="$(abspath $(BIN)):$$PATH" MAKEFLAGS=-j$$(nproc) $(WITH_NCCL) \
 		HOROVOD_WITH_TENSORFLOW=1 HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_PYTORCH=1 HOROVOD_WITHOUT_MXNET=1 \
-		$(INSTALL) --no-cache --no-build-isolation-package horovod --reinstall-package horovod \
+		$(UV) pip install --quiet --python $(BIN)/python --no-cache --no-build-isolation-package horovod --reinstall-package horovod \
 		--requirements pyproject.toml --extra horovod
 	@touch $@
 
 # The job
 
-preprocess: setup $(WORKFLOW_DATA) ## Preprocess WORKFLOW (default: the built-in sample); ARGS go to tiercel
-	$(BIN)/tiercel preprocess "$(WORKFLOW)" $(ARGS)
+preprocess: $(JOB_SETUP) $(WORKFLOW_DATA) ## Preprocess WORKFLOW (default: the built-in sample); ARGS go to tiercel
+	$(TIERCEL) preprocess "$(WORKFLOW)" $(ARGS)
 
-train: setup $(WORKFLOW_DATA) $(if $(RANKS),setup-horovod preprocess) ## Train WORKFLOW, preprocessing first if needed; NP=4 uses 4 Horovod ranks
-	$(if $(RANKS),$(BIN)/horovodrun -np $(NP) $(HOROVOD_ARGS) $(BIN)/tiercel train,$(BIN)/tiercel run) "$(WORKFLOW)" $(ARGS)
+train: $(JOB_SETUP) $(WORKFLOW_DATA) $(if $(RANKS),$(LAUNCH_SETUP) preprocess) ## Train WORKFLOW, preprocessing first if needed; NP=4 uses 4 ranks, FRAMEWORK=torch PyTorch
+	$(if $(RANKS),$(LAUNCH) train,$(TIERCEL) run) "$(WORKFLOW)" $(JOB_ARGS) $(ARGS)
 
-data/sample/sample.yaml: | setup
-	@$(BIN)/tiercel demo $(@D) >/dev/null
+data/sample/sample.yaml: | $(JOB_SETUP)
+	@$(TIERCEL) demo $(@D) >/dev/null
 
 movielens: ## Download MovieLens into data/movielens; MOVIELENS=ml-25m gets the large one
 	python3 data/download_movielens.py "$(MOVIELENS_URL)" "$(MOVIELENS_DIR)"
@@ -92,18 +136,22 @@ test: setup ## Run the tests that are not marked slow; ARGS go to pytest
 test-all: setup-all ## Run every test, with every extra installed
 	$(BIN)/pytest $(ARGS)
 
-test-gpu: setup ## Run the tests that need an NVIDIA card
-	$(BIN)/pytest -m gpu $(ARGS)
+test-gpu: setup-torch ## Run PyTorch's tests that need an NVIDIA card
+	$(TORCH_VENV)/bin/python -m pytest -m gpu tests/frameworks/torch $(ARGS)
 
 lint: $(VENV)/.has-lint ## Check style, types, imports and the Dockerfiles
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/hadolint docker/Dockerfile docker/Dockerfile.cpu
+	$(BIN)/hadolint docker/Dockerfile*
 
 bench: setup ## Measure Tiercel beside stock Merlin; ARGS=--help lists the options
 	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+bench-gpu: setup-torch ## Measure PyTorch on a card, beside stock Merlin and plain PyTorch
+	$(UV) pip install --quiet --python $(TORCH_VENV)/bin/python --constraints requirements/torch-lock.txt pytorch-lightning
+	$(TORCH_VENV)/bin/python benchmarks/gpu.py $(ARGS)
 
 # Containers. The checkout is mounted at /workspace, and what a run writes there belongs to the caller.
 
@@ -115,10 +163,13 @@ DOCKER_SAMPLE = $(if $(filter-out $(wildcard $(WORKFLOW_DATA)),$(WORKFLOW_DATA))
 docker: ## Build the GPU image, on merlin-tensorflow
 	docker build --file docker/Dockerfile --tag $(IMAGE):gpu .
 
-docker-run: ## Run WORKFLOW in the GPU image; NP=4 trains on 4 GPUs with horovodrun
-	$(call DOCKER_SAMPLE,$(IMAGE):gpu)
-	$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu tiercel $(if $(RANKS),preprocess,run) "$(WORKFLOW)" $(ARGS)
-	$(if $(RANKS),$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu horovodrun -np $(NP) $(HOROVOD_ARGS) tiercel train "$(WORKFLOW)" $(ARGS))
+docker-torch: ## Build the PyTorch image
+	docker build --file docker/Dockerfile.torch --tag $(IMAGE):torch .
+
+docker-run: ## Run WORKFLOW in the GPU image, or with FRAMEWORK=torch in PyTorch's; NP=4 trains on 4 GPUs
+	$(call DOCKER_SAMPLE,$(JOB_IMAGE))
+	$(DOCKER_RUN) --gpus '$(GPUS)' $(JOB_IMAGE) tiercel $(if $(RANKS),preprocess,run) "$(WORKFLOW)" $(ARGS)
+	$(if $(RANKS),$(DOCKER_RUN) --gpus '$(GPUS)' $(JOB_IMAGE) $(IMAGE_LAUNCH) train "$(WORKFLOW)" $(ARGS))
 
 docker-test-gpu: ## Run the tests that need a card in the GPU image, which has cuDF
 	$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu \

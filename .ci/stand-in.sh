@@ -5,19 +5,6 @@ set -euo pipefail
 venv=$(realpath -m "$1")
 uv=.tools/bin/uv
 
-find_python() {
-    "$uv" python find --system --no-project 3.10 2>/dev/null && return
-    for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python; do
-        [[ -x $python ]] && echo "$python" && return
-    done
-    if command -v micromamba >/dev/null; then
-        micromamba create --quiet --yes --prefix "$venv-python" --channel conda-forge python=3.10 >&2
-        echo "$venv-python/bin/python"
-    else
-        echo 3.10 # uv downloads it
-    fi
-}
-
 versions() {
     TF_CPP_MIN_LOG_LEVEL=3 "$venv/bin/python" - <<'PYTHON'
 from importlib import import_module
@@ -28,7 +15,7 @@ PYTHON
 }
 
 make --silent "$uv"
-"$uv" venv --quiet --seed --no-project --python "$(find_python)" "$venv"
+"$uv" venv --quiet --seed --no-project --python "$(sh requirements/find-python.sh 3.10 "$uv" "$venv-python")" "$venv"
 install=("$uv" pip install --quiet --python "$venv/bin/python")
 "${install[@]}" --requirements requirements/image.txt
 # As in the image: Merlin comes without its requirements, and pip cannot see TensorFlow or dask-cuda.

@@ -91,7 +91,7 @@ def plain(processed: Path, size: dict[str, Any]) -> float:
 
 
 def towers(processed: Path, size: dict[str, Any]) -> float:
-    """Rows a second of a hand-written two-tower: pooled lists, a network for numbers, in-batch and sampled negatives."""
+    """Rows a second of a hand-written two-tower: pooled lists, a network for numbers, and mixed negatives."""
     events, items = on_device(*sorted(processed.glob("train/*.parquet"))), on_device(processed / "items.parquet")
     user, genre = table_for(TOWER_DIM, events["user"]), table_for(TOWER_DIM, items["genres"])
     item = table_for(TOWER_DIM, items["item"], events["history"])

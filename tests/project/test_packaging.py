@@ -35,6 +35,14 @@ def test_the_lock_satisfies_every_declared_requirement(python, machine):
         assert locked[canonicalize_name(requirement.name)] in requirement.specifier, f"{requirement}: run `make lock`"
 
 
+def test_pytorchs_lock_satisfies_every_declared_requirement_and_has_no_tensorflow():
+    environment = {"python_version": "3.12", "python_full_version": "3.12.0", "platform_machine": "x86_64"}
+    locked = pins("torch-lock.txt", environment)
+    for requirement in (each for each in declared(environment) if not each.name.endswith("-cu11")):
+        assert locked[canonicalize_name(requirement.name)] in requirement.specifier, f"{requirement}: run `make lock`"
+    assert "tensorflow" not in locked
+
+
 def test_the_bounds_admit_the_images_versions():
     image = pins("image.txt", {})
     assert [str(r) for r in declared({}) if r.name in image and image[r.name] not in r.specifier] == []
@@ -43,7 +51,7 @@ def test_the_bounds_admit_the_images_versions():
 def test_the_images_install_step_asks_pip_for_nothing_that_the_image_supplies():
     additions = runpy.run_path(str(ROOT / "docker/install.py"))["additions"]
     names = {Requirement(line).name for line in additions(metadata.requires("tiercel"), ["serve", "horovod"])}
-    assert {"duckdb", "pydantic", "fastapi"} <= names
+    assert {"typer", "pydantic", "fastapi"} <= names
     assert names.isdisjoint({*pins("image.txt", {}), "horovod", "nvtabular", "merlin-core", "deltalake"})
 
 
@@ -55,8 +63,19 @@ def test_each_workflow_is_a_valid_job_that_the_data_page_explains(path):
 
 def commands_of(*arguments):
     """What make would run, with `job.yaml` as the job, once everything is installed."""
-    done = [f"--assume-old=env/.has-{part}" for part in ("base", "horovod")]
-    command = ["make", "--dry-run", "--no-print-directory", *done, "VENV=env", "WORKFLOW=job.yaml", "ARGS=", *arguments]
+    done = [f"--assume-old=env/.has-{part}" for part in ("base", "horovod", "torch")]
+    command = [
+        "make",
+        "--dry-run",
+        "--no-print-directory",
+        *done,
+        "VENV=env",
+        "TORCH_VENV=env",
+        "WORKFLOW=job.yaml",
+        "ARGS=",
+        "HAS_CARD=",
+        *arguments,
+    ]
     lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
     return [" ".join(shlex.split(line)) for line in lines if line]
 
@@ -67,6 +86,17 @@ def test_make_train_preprocesses_first():
         "env/bin/tiercel preprocess job.yaml",
         "env/bin/horovodrun -np 3 env/bin/tiercel train job.yaml",
     ]
+
+
+def test_make_train_starts_pytorchs_ranks_with_torchrun():
+    assert commands_of("train", "FRAMEWORK=torch", "NP=3")[-1] == (
+        "env/bin/torchrun --standalone --nproc-per-node 3 -m tiercel train job.yaml --set training.framework=torch"
+    )
+
+
+def test_make_installs_cuda_only_where_it_sees_a_card():
+    assert commands_of("setup", "HAS_CARD=GPU")[1].endswith("--extra gpu")
+    assert not any("gpu" in command for command in commands_of("setup"))
 
 
 def test_the_gpu_container_gets_its_cards_shared_memory_and_the_callers_id():

@@ -18,7 +18,7 @@ from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
 from tiercel.progress import say
 from tiercel.search.faiss_index import build_index
-from tiercel.store.manifest import MANIFEST, checksums, write_manifest
+from tiercel.store.manifest import MANIFEST, checksums, read_json_object, write_manifest
 from tiercel.store.processed import Processed
 from tiercel.version import VERSION
 
@@ -54,11 +54,12 @@ def write_bundle(
 
 def add_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Add files to a bundle that has not been published yet, without reading the others again."""
-    manifest = json.loads((folder / MANIFEST).read_text())
+    manifest = read_json_object(folder / MANIFEST)
+    details = {name: manifest[name] for name in ("tiercel", layout.USERS, layout.ITEMS, "checksums")}
     for name, array in arrays.items():
         np.save(folder / name, array)
-        manifest["checksums"][name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
-    _write_json(folder / MANIFEST, manifest)
+        details["checksums"][name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
+    write_manifest(folder, layout.KIND, manifest["format_version"], manifest["key"], details)
 
 
 def _write_retrieval(

@@ -50,6 +50,7 @@ def main() -> None:
     """Run the command. A failure that users can act on is one line and an exit code."""
     # Merlin needs Dask's first kind of data frame. Recent Dask has to be told so, and then warns that it is old.
     os.environ.setdefault("DASK_DATAFRAME__QUERY_PLANNING", "False")
+    os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")  # It would turn lists into text.
     warnings.filterwarnings("ignore", category=FutureWarning, module="dask")
     try:
         build_app()(prog_name="tiercel")

@@ -1,6 +1,5 @@
 """GPUs, memory and disk."""
 
-import os
 import platform
 import shutil
 import subprocess
@@ -12,6 +11,8 @@ import psutil
 
 from tiercel.doctor.finding import Finding
 from tiercel.doctor.probing import Probe
+from tiercel.frameworks.tensorflow.devices import card_caveat
+from tiercel.hardware import usable_cores, visible_cards
 
 GPU_MODULES = ["cudf", "dask_cudf"]
 GIB = 2**30
@@ -20,12 +21,18 @@ LEAST_DISK = 2 * GIB
 LEAST_SHARED_MEMORY = 1 * GIB
 
 _USE_THE_IMAGE = "Use the GPU image: `make docker docker-run`."
+_FRAMEWORKS = {
+    "tensorflow": (
+        "TensorFlow",
+        f"It needs CUDA 11: run `make setup`, or `pip install '.[gpu]'`. Or: {_USE_THE_IMAGE}",
+    ),
+    "torch": ("PyTorch", "It needs a CUDA build that the driver supports: see docs/install.md."),
+}
 
 
 def check_machine(probes: Mapping[str, Probe]) -> Iterator[Finding]:
     yield from check_gpus(probes)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    yield Finding("ok", "processor", f"{cores} cores, {platform.machine()}")
+    yield Finding("ok", "processor", f"{usable_cores()} cores, {platform.machine()}")
     yield check_room("memory", psutil.virtual_memory().available, LEAST_MEMORY, "Close other programs.")
     if Path("/dev/shm").is_dir():
         remedy = "Ray and NCCL need more. Give `docker run` the flag --ipc=host, or --shm-size=2g."
@@ -51,9 +58,12 @@ def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
         yield from (Finding("ok", "GPU", card) for card in cards)
         if not cards:
             yield Finding("absent", "GPU", "none found; jobs run on the CPU")
-    if cards and probes["tensorflow"].facts.get("gpus") == 0:
-        remedy = f"Check CUDA_VISIBLE_DEVICES, and that CUDA 11.8 and cuDNN 8.6 are installed. Or: {_USE_THE_IMAGE}"
-        yield Finding("warning", "GPU training", "TensorFlow sees no card", remedy)
+    for module, (name, remedy) in _FRAMEWORKS.items():
+        if cards and module in probes and probes[module].facts.get("gpus") == 0:
+            yield Finding("warning", "GPU training", f"{name} sees no card", f"Check CUDA_VISIBLE_DEVICES. {remedy}")
+    if cards and "tensorflow" in probes:
+        for caveat in dict.fromkeys(filter(None, map(card_caveat, visible_cards()))):
+            yield Finding("warning", "GPU training", *caveat.split(". ", 1))
     for module in GPU_MODULES:
         probe = probes[module]
         if not probe.error:

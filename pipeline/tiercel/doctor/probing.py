@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tiercel.frameworks.tensorflow.devices import load_cuda_libraries
+
 PATIENCE_SECONDS = 180.0
 
 
@@ -51,6 +53,8 @@ def _run_child(modules: Sequence[str], answers: Path, patience: float) -> str:
 
 def _probe(name: str) -> Probe:
     try:
+        if name == "tensorflow":
+            load_cuda_libraries()
         module = import_module(name)
         owner = module if hasattr(module, "__version__") else import_module(name.rpartition(".")[0] or name)
         return Probe(str(getattr(owner, "__version__", "")), facts=_facts(name, module))
@@ -63,6 +67,8 @@ def _probe(name: str) -> Probe:
 def _facts(name: str, module: Any) -> dict[str, Any]:
     if name == "tensorflow":
         return {"gpus": len(module.config.list_physical_devices("GPU"))}
+    if name == "torch":
+        return {"gpus": module.cuda.device_count() if module.cuda.is_available() else 0}
     if name == "horovod.tensorflow":
         built = {"Gloo": module.gloo_built(), "MPI": module.mpi_built(), "NCCL": module.nccl_built()}
         return {"built_with": [part for part, present in built.items() if present]}

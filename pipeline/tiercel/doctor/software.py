@@ -1,6 +1,7 @@
 """What is installed, whether it imports, and whether its version is one that Tiercel declares."""
 
 import platform
+import sys
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 
@@ -10,13 +11,13 @@ from packaging.version import InvalidVersion, Version
 
 from tiercel.doctor.finding import Finding
 from tiercel.doctor.probing import Probe
+from tiercel.version import VERSION
 
 # Distribution: module, with each after those that it imports.
 REQUIRED = {
     "numpy": "numpy",
     "pandas": "pandas",
     "pyarrow": "pyarrow",
-    "duckdb": "duckdb",
     "pydantic": "pydantic",
     "fsspec": "fsspec",
     "dask": "dask",
@@ -33,24 +34,33 @@ EXTRAS = {
     "serve": ("fastapi", "tiercel serve"),
     "delta": ("deltalake", "Delta Lake tables"),
     "s3": ("s3fs", "s3:// paths"),
+    "torch": ("torch", "training.framework: torch"),
     "ray": ("ray.train", "--ray-workers"),
     "faiss": ("faiss", "approximate search"),
 }
 HOROVOD = "horovod.tensorflow"
+# Python 3.12 has no TensorFlow 2.12. There, PyTorch is what trains.
+if sys.version_info >= (3, 12):
+    REQUIRED = {name: module for name, module in REQUIRED.items() if name not in ("tensorflow", "merlin-models")}
+    REQUIRED |= {name: name for name in (EXTRAS.pop("torch")[0], "onnxscript", "onnxruntime")}
 MODULES = [*REQUIRED.values(), *(module for module, _ in EXTRAS.values()), HOROVOD]
 
-_REINSTALL = "Install into a new environment: `make setup`, or `pip install .` in the checkout."
+_REINSTALL = "Install into a new environment: see docs/install.md."
 _BUILD_HOROVOD = "Run `make setup-horovod`, or see docs/install.md."
 
 
 def check_software(probes: Mapping[str, Probe]) -> Iterator[Finding]:
-    yield Finding("ok", "tiercel", f"{metadata.version('tiercel')} on Python {platform.python_version()}")
-    bounds = {wanted.name: wanted.specifier for wanted in map(Requirement, metadata.requires("tiercel") or [])}
+    yield Finding("ok", "tiercel", f"{VERSION} on Python {platform.python_version()}")
+    declared = map(Requirement, metadata.requires("tiercel") or [])
+    bounds = {
+        each.name: each.specifier for each in declared if not each.marker or each.marker.evaluate({"extra": "torch"})
+    }
     for name, module in REQUIRED.items():
         yield check_required(name, probes[module], bounds.get(name, SpecifierSet()))
     for extra, (module, purpose) in EXTRAS.items():
         yield check_extra(extra, purpose, probes[module])
-    yield check_horovod(probes[HOROVOD])
+    if "tensorflow" in REQUIRED:
+        yield check_horovod(probes[HOROVOD])
 
 
 def check_required(name: str, probe: Probe, bounds: SpecifierSet) -> Finding:

@@ -133,8 +133,11 @@ class ExactSearch:
         padded = np.append(kept, -1).astype(np.int32)
         places = kept.searchsorted(nums)
         inside = (padded[places] == nums) & (nums >= 0)
-        found, scores = ExactSearch(self._items[kept]).search(queries, k, (rows[inside], places[inside]))
+        found, scores = self._among(self._items[kept]).search(queries, k, (rows[inside], places[inside]))
         return padded[found], scores
+
+    def _among(self, items: np.ndarray) -> "ExactSearch":
+        return ExactSearch(items)
 
     def _fill(self, best: np.ndarray, queries: np.ndarray, rows: np.ndarray, nums: np.ndarray) -> None:
         k, total = best.shape[1], len(self._items)

@@ -11,7 +11,7 @@ from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
 from tiercel.models.registry import source_digest
 from tiercel.store.manifest import checksums, make_key, read_manifest
-from tiercel.store.processed import Processed
+from tiercel.store.processed import REMEDY, Processed, content_key
 from tiercel.store.run_folder import RunFolder
 
 
@@ -45,7 +45,7 @@ def plan_training(job: Job, run: RunFolder, workers: int, framework: str) -> Pla
     sources = [source_digest(section.model, framework) for section in (job.retrieval, job.ranking) if section]
     # The first release had only TensorFlow and built-in models. For those, the key is as it was then.
     later = [part for part in (framework, *sources) if part not in ("tensorflow", None)]
-    data_key = make_key(processed["key"], job.seed, earlier, include_seen, job.training.mixed_precision, *later)
+    data_key = make_key(content_key(processed), job.seed, earlier, include_seen, job.training.mixed_precision, *later)
     job_key = make_key(data_key, job.model_dump(mode="json", include={"retrieval", "ranking"}))
     bundle_key = f"{job_key}-{workers}"
     bundle = read_manifest(run.bundle, layout.KIND, layout.VERSION) or {"key": ""}
@@ -55,17 +55,12 @@ def plan_training(job: Job, run: RunFolder, workers: int, framework: str) -> Pla
 
 
 def _fresh_manifest(job: Job, run: RunFolder) -> dict:
-    manifest = Processed(run.processed).manifest()
-    remedy = "Run `tiercel preprocess` first, or `tiercel run`, with the same --run-dir and --set."
-    if manifest is None:
-        raise InputError(f"There is no processed data in {run.processed}. {remedy}")
-    if manifest["job_key"] != make_key(job.data_settings()):
-        raise InputError(f"{run.processed} was made from other data settings than this job has. {remedy}")
+    manifest = Processed(run.processed).verified_manifest(job)
     changed = False
     with suppress(InputError):  # A machine that only trains need not have the raw files.
         changed = manifest["key"] != make_key(job.data_settings(), inputs_key(job))
     if changed:
-        raise InputError(f"The input files have changed since {run.processed} was made. {remedy}")
+        raise InputError(f"The input files have changed since {run.processed} was made. {REMEDY}")
     return manifest
 
 

@@ -10,7 +10,7 @@ from tiercel.job.schema import Job
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.launch.ray_cluster import place, ray_cluster
 from tiercel.train.launch.ray_worker import POLL_SECONDS, Assignment, Board, fit_on_workers
-from tiercel.train.launch.worker_process import begin, status_folder
+from tiercel.train.launch.worker_process import begin
 from tiercel.train.loop.interruption import interrupt_on_signals
 from tiercel.train.watchdog.heartbeat import PATIENT_SECONDS
 from tiercel.train.watchdog.sentinel import REPORT
@@ -46,7 +46,7 @@ def _follow(training: Any, assignment: Assignment, workers: int, stop_by: float 
 
     patience = max(PATIENT_SECONDS, assignment.job.training.stall_seconds)
     start_by = time.monotonic() + patience
-    stall_report = status_folder(assignment.run) / REPORT
+    stall_report = assignment.run.workers / REPORT
     while True:
         done, _ = ray.wait([training], timeout=POLL_SECONDS)
         try:

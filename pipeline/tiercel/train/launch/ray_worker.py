@@ -15,7 +15,7 @@ from tiercel.job.schema import Job
 from tiercel.models.registry import look_also_in
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.launch.ring import RingWorkers
-from tiercel.train.launch.worker_process import status_folder, work
+from tiercel.train.launch.worker_process import work
 from tiercel.train.loop.interruption import stop_requested
 from tiercel.train.plan import Plan
 from tiercel.train.watchdog.heartbeat import watched
@@ -79,7 +79,7 @@ def fit_on_workers(assignment: Assignment, workers: int) -> None:
         _train_worker,
         train_loop_config={"assignment": assignment},
         scaling_config=ScalingConfig(num_workers=workers, use_gpu=assignment.device != "cpu"),
-        run_config=RunConfig(name="ray", storage_path=str(status_folder(assignment.run))),
+        run_config=RunConfig(name="ray", storage_path=str(assignment.run.workers)),
     ).fit()
 
 

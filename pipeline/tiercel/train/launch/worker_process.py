@@ -7,7 +7,6 @@ import sys
 import time
 import traceback
 from contextlib import ExitStack
-from pathlib import Path
 from typing import NoReturn
 
 from tiercel import progress
@@ -50,8 +49,8 @@ def begin(job: Job, run: RunFolder, workers: int, framework: str) -> Plan:
     plan = plan_training(job, run, workers, framework)
     if plan.up_to_date:
         progress.say(f"{run.bundle} is up to date.")
-    shutil.rmtree(status_folder(run), ignore_errors=True)
-    status_folder(run).mkdir()
+    shutil.rmtree(run.workers, ignore_errors=True)
+    run.workers.mkdir()
     return plan
 
 
@@ -62,15 +61,10 @@ def work(
     started = start_framework(framework, device, workers, job.training.mixed_precision, heartbeat.allow)
     plan = workers.broadcast(plan)
     if plan and not plan.up_to_date:
-        heartbeat.join(status_folder(run))
+        heartbeat.join(run.workers)
         from tiercel.train.stage import train
 
         train(job, run, plan, started, heartbeat)
-
-
-def status_folder(run: RunFolder) -> Path:
-    """Where the watchdogs share their workers' states."""
-    return run.root / "workers"
 
 
 def _abort(error: BaseException, workers: Workers) -> NoReturn:

@@ -51,10 +51,6 @@ class HeldOutUsers:
         for name, values in to_batch(table.select(list(nulls))).items():
             self.personal |= (values != nulls[name]).reshape(len(table), -1).any(axis=1)
 
-    def popular(self, search: PopularSearch, k: int = DEPTH) -> np.ndarray:
-        """[users, k]: a baseline's lists."""
-        return search.search(len(self.table), k, self.barred)[0]
-
 
 class ListEvaluator:
     """Measures one split. Every worker takes its share of the users, and all get the same figures."""
@@ -73,6 +69,9 @@ class ListEvaluator:
         self._now = Popularity(data.view.popularity, len(retriever.counts), SPLITS.index(split), include_seen)
         self._users = pq.read_metadata(data.view.queries(split)).num_rows
         self._user_id = data.schema.select_by_tag(Tags.USER_ID).first.name
+        # An item that only this split or a later one names was not in the catalogue yet.
+        known = data.view.known_items(split)
+        self._options = ListOptions(DEPTH, allow=None if known is None else np.arange(known))
         self._baselines = {name: PopularSearch(scores) for name, scores in self._now.baselines().items()}
 
     def can_choose(self) -> bool:
@@ -88,7 +87,7 @@ class ListEvaluator:
             if (linear := bool(blend.item_item)) not in queries:
                 queries[linear] = [self._queries(users, blend) for users in self._sample]
             maker = self._maker(ListSettings(blend), None)
-            lists = [maker.lists(own, ListOptions(DEPTH))[0].item_nums for own in queries[linear]]
+            lists = [maker.lists(own, self._options)[0].item_nums for own in queries[linear]]
             return self._ndcg(lists, (K, DEPTH), lambda users: users.personal)
 
         return measure
@@ -99,7 +98,7 @@ class ListEvaluator:
 
         def measure(name: str) -> tuple[float, float]:
             search = PopularSearch(fallbacks[name])
-            lists = [users.popular(search) for users in self._sample]
+            lists = [self._popular(search, users) for users in self._sample]
             return mean_of(self._ndcg(lists, (K,), lambda users: users.activity == 0)), mean_of(self._ndcg(lists, (K,)))
 
         return max(fallbacks, key=measure)
@@ -120,9 +119,7 @@ class ListEvaluator:
         states = [RetrievalMetrics(self._now.baselines()["popularity"]) for _ in weights]
         with progress.step(title, len(workers.share(self._users)), "users") as advance:
             for users in self._first_users(self._users):
-                others = {
-                    name: users.popular(search, min(DEPTH, maker.items)) for name, search in self._baselines.items()
-                }
+                others = {name: self._popular(search, users) for name, search in self._baselines.items()}
                 cold = self._data.encoder.unknown(self._user_id, users.table[self._user_id].to_numpy())
                 for state, lists in zip(states, self._lists(maker, users, settings.blend, weights), strict=True):
                     state.add({MODEL: lists, **others}, users.truth, cold, users.activity)
@@ -145,7 +142,11 @@ class ListEvaluator:
         if maker.reranker and any(weights):
             names = self._data.schema.select_by_tag(Tags.USER).column_names
             queries = replace(queries, features=to_batch(users.table.select(names)))
-        return [lists.item_nums for lists in maker.lists(queries, ListOptions(DEPTH), weights)]
+        return [lists.item_nums for lists in maker.lists(queries, self._options, weights)]
+
+    def _popular(self, search: PopularSearch, users: HeldOutUsers) -> np.ndarray:
+        depth = min(DEPTH, len(self._retriever.counts))
+        return search.search(len(users.table), depth, users.barred, self._options.allow)[0]
 
     def _queries(self, users: HeldOutUsers, blend: Blend) -> Queries:
         return Queries(self._retriever.user_vectors(users.table, blend), users.personal, [users.barred])

@@ -1,5 +1,7 @@
 """Exact top-k with the catalogue on a card."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 
@@ -18,7 +20,7 @@ class CardSearch(ExactSearch):
 
     def __init__(self, items: np.ndarray, device: torch.device | str = "cuda") -> None:
         super().__init__(items)
-        self._device, self._on_card = device, None
+        self._device = device
 
     def search(
         self, queries: np.ndarray, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
@@ -36,9 +38,12 @@ class CardSearch(ExactSearch):
             nums[unsure], scores[unsure] = super().search(queries[unsure], k, pairs_among(exclude, unsure))
         return nums, scores
 
+    def _among(self, items: np.ndarray) -> "CardSearch":
+        return CardSearch(items, self._device)
+
     def _shortlists(self, queries: np.ndarray, depth: int, exclude: Pairs) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best scores and their item_nums, [queries, depth] each, best first."""
-        count, catalogue = len(self._items), self._catalogue()
+        count, catalogue = len(self._items), self._catalogue
         known = (exclude[1] >= 0) & (exclude[1] < count)
         rows = exclude[0][known]
         barred = torch.tensor(np.stack([rows, exclude[1][known]]), dtype=torch.int64, device=self._device)
@@ -52,11 +57,10 @@ class CardSearch(ExactSearch):
         scores, nums = (torch.cat(parts).cpu().numpy() for parts in zip(*found, strict=True))
         return scores, nums
 
+    @cached_property
     def _catalogue(self) -> torch.Tensor:
-        if self._on_card is None:
-            items = torch.tensor(self._items, device=self._device)
-            self._on_card = torch.nn.functional.pad(items, [0, 0, 0, -len(items) % _GROUP_ITEMS])  # type: ignore[assignment]
-        return self._on_card  # type: ignore[return-value]
+        items = torch.tensor(self._items, device=self._device)
+        return torch.nn.functional.pad(items, [0, 0, 0, -len(items) % _GROUP_ITEMS])
 
 
 def _top(scores: torch.Tensor, depth: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -41,7 +41,7 @@ class EmbeddingTable(nn.Module):
         self._uses: list[Use] = []
 
     def forward(self, ids: torch.Tensor, first_columns: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
-        """[*ids.shape, dim], and apart from that its first columns, whose gradient then needs no array of full width."""
+        """[*ids.shape, dim], and its first columns apart, so that their gradient needs no array of full width."""
         if not self.training:
             vectors = nn.functional.embedding(ids, self.rows)
             return vectors, vectors[..., :first_columns]
