@@ -80,6 +80,13 @@ def test_scalars_are_read_as_written(load):
         ('{separator: "|"}', "{vocabulary: itme}", r"line 11: no id .* itme. Did you mean `item`"),
         ("{by: time}", "{valid: 0.5, test: 0.5}", r"line 12: .*no rows to train on"),
         ("{by: time}", "{by: time", r"line 13: not valid YAML"),
+        ("  time:", "  where: {column: t, above: 31/01/2020}\n  time:", r"line 4: .*expected a number, or a date"),
+        ("  time:", "  where: {column: t, above: 2020-02-30}\n  time:", r"line 4: .*expected a number, or a date"),
+        ("  time:", "  numeric: [C1..C1000]\n  time:", r"1,001 features; the limit is 1,000"),
+        ("time: timestamp", "time: _position", r"line 4: .*add `unfold"),
+        ("  id: user", "  id: user\n  long: {value: v}", r"line 8: `long` is unused"),
+        ("  id: item", "  id: item\n  long: {key: genres, value: v}", r"line 10: genres cannot be a feature"),
+        ("  id: item", "  id: item\n  long: {value: v}\n  numeric: [v]", r"line 10: .*declare it under `multi_hot`"),
         ("version: 1\n", "", r"`version` is missing"),
     ],
 )
@@ -123,3 +130,22 @@ def test_the_stored_job_has_no_credentials_and_loads_again(load):
     stored = public_job(load("events.path=s3://KEY:se/cret@bucket/events?token=abc"))
     assert stored["events"]["path"] == "s3://bucket/events"
     assert features_of(Job.model_validate(json.loads(json.dumps(stored)))) == features_of(load())
+
+
+def test_an_azure_container_is_no_credential(load):
+    url = "abfss://logs@shop.dfs.core.windows.net/events"
+    assert public_job(load(f"events.path={url}?sig=secret"))["events"]["path"] == url
+    assert "secret" not in str(public_job(load("events.path=abfss://user:secret@shop/events")))
+
+
+def test_a_job_without_a_time_may_set_the_length_of_its_history(load):
+    job = load("events.time=null", "split={}", "users.history.last=20")
+    assert [feature.options.max_length for feature in features_of(job) if feature.role == "history"] == [20]
+
+
+def test_a_bound_dumps_as_a_float_or_as_a_date(load):
+    job = load("events.where={column: t, above: 3, below: '4', at_least: 2020-01-31, at_most: 2020-02-01 08:00}")
+    stored = public_job(job)
+    bounds = [stored["events"]["where"][0][key] for key in ("above", "below", "at_least", "at_most")]
+    assert json.dumps(bounds) == '[3.0, 4.0, "2020-01-31", "2020-02-01T08:00:00"]'
+    assert Job.model_validate(stored).events.where == job.events.where

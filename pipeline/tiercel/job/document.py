@@ -23,6 +23,8 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 @dataclass
 class Document:
+    """The values of a job file, and where each was written."""
+
     path: Path
     values: dict[str, Any] = field(default_factory=dict)
     lines: dict[KeyPath, int] = field(default_factory=dict)
@@ -38,6 +40,7 @@ class Document:
         return InputError(f"{self.path}: {problem}")
 
     def override(self, assignment: str) -> None:
+        """Apply one `--set KEY=VALUE`."""
         name, equals, text = assignment.partition("=")
         keys = tuple(name.strip().split("."))
         if not equals or not all(keys):
@@ -55,10 +58,12 @@ class Document:
 
 
 def dotted(keys: KeyPath) -> str:
+    """A key as users write it: `ranking.epochs`."""
     return ".".join(map(str, keys))
 
 
 def read_document(path: Path) -> Document:
+    """Parse a job file, within the limits on its size."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

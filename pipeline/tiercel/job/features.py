@@ -17,6 +17,8 @@ STREAK_TAG = "streak"
 
 @dataclass(frozen=True)
 class Feature:
+    """One input of the models."""
+
     name: str  # in the processed data
     column: str  # in the raw table
     table: Owner
@@ -33,6 +35,7 @@ class Feature:
 
 
 def tables_of(job: Job) -> dict[Owner, Table]:
+    """The sections of the job that describe a table."""
     tables: dict[Owner, Table | None] = {"users": job.users, "items": job.items, "events": job.events}
     return {owner: table for owner, table in tables.items() if table is not None}
 
@@ -55,7 +58,8 @@ def features_of(job: Job) -> list[Feature]:
     features = [replace(f, name=f"{f.table}_{f.name}") if uses[f.name] > 1 else f for f in declared]
     features = [_with_vocabulary_resolved(feature, features, job) for feature in features]
     item_id = next((f.name for f in features if f.role == "id" and f.table == "items"), None)
-    if item_id and (length := _history_length(job, features, item_id)):
+    length = _history_length(job, features, item_id) if item_id else 0
+    if length:
         name = f"{item_id}_history"
         options = MultiHot(vocabulary=item_id, max_length=length, keep="last")
         features.append(Feature(name, name, "users", "multi_hot", options, "history"))

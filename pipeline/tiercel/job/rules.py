@@ -6,15 +6,23 @@ from collections.abc import Iterator
 
 from tiercel.job.document import KeyPath
 from tiercel.job.features import declared_features, features_of
-from tiercel.job.schema import Categorical, Job, SplitPaths
+from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths
 
 Broken = Iterator[tuple[KeyPath, str]]
+MAX_FEATURES = 1_000  # Merlin's time to build a workflow grows with the square of their number
 RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat"}
 
 
 def broken_rules(job: Job) -> Broken:
-    for rules in (_models, _retrieval, _ranking, _labels, _split, _entities, _features, _vocabularies):
+    """The place and the remedy of each rule that the job breaks."""
+    for rules in (_size, _models, _retrieval, _ranking, _labels, _split, _entities, _shapes, _features, _vocabularies):
         yield from rules(job)
+
+
+def _size(job: Job) -> Broken:
+    if (count := sum(feature.role == "feature" for feature in declared_features(job))) > MAX_FEATURES:
+        remedy = "Declare fewer, or join numbers into one `vector` column and flags into one `multi_hot` column"
+        yield (), f"the job declares {count:,} features; the limit is {MAX_FEATURES:,}. {remedy}"
 
 
 def _models(job: Job) -> Broken:
@@ -77,16 +85,30 @@ def _split(job: Job) -> Broken:
 def _entities(job: Job) -> Broken:
     for name, entity in (("users", job.users), ("items", job.items)):
         if entity and not entity.path:
-            for key in sorted(entity.model_fields_set & {"csv", "format", "max_bad_rows"}):
+            for key in sorted(entity.model_fields_set & {"csv", "format", "sheet", "long", "max_bad_rows"}):
                 yield (name, key), f"`{key}` is unused, as `{name}` has no `path`; remove it, or move it to `events`"
     if job.users and job.items and job.users.id_in_events == job.items.id_in_events:
         yield ("items", "id"), f"users and items both use the column {job.items.id_in_events}; set `event_column`"
     if job.users and job.users.history and job.users.history.last and not job.items:
         yield ("users", "history"), "a history needs `items: {id: COLUMN}`; add it, or remove `history`"
-    if job.users and job.users.history and job.users.history.last and not job.events.time:
-        yield ("users", "history"), "a history needs `time: COLUMN` under `events`; add it, or remove `history`"
     if job.events.drop_repeats and not (job.users and job.items):
         yield ("events", "drop_repeats"), "`drop_repeats` needs `users` and `items`; add them, or remove it"
+
+
+def _shapes(job: Job) -> Broken:
+    if job.events.time and job.events.time.column == POSITION and not job.events.unfold:
+        yield ("events", "time"), f"{POSITION} is the place in a list; add `unfold: COLUMN`, or name a column of times"
+    for name, entity in (("users", job.users), ("items", job.items)):
+        if not (entity and entity.long):
+            continue
+        key, value = entity.long.key, entity.long.value
+        if len({entity.id, key, value}) < 3:
+            yield (name, "long"), "`id`, `key` and `value` must be different columns"
+        single = {*entity.categorical, *entity.numeric}
+        if key and (declared := {key, value} & {*single, *entity.multi_hot, *entity.vector}):
+            yield (name, "long"), f"{min(declared)} cannot be a feature; declare the properties that {key} names"
+        if not key and value in single:
+            yield (name, "long"), f"the rows of {value} become a list; declare it under `multi_hot` or `vector`"
 
 
 def _features(job: Job) -> Broken:

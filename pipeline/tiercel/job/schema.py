@@ -6,11 +6,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from tiercel.job.shorthand import as_list, column_options, column_shorthand, expand_names, history_shorthand
+from tiercel.job.shorthand import (
+    as_list,
+    column_options,
+    column_shorthand,
+    expand_names,
+    history_shorthand,
+    number_or_date,
+)
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Layers = Annotated[list[PositiveInt], Field(min_length=1)]
 Scalar = bool | int | float | str
+Bound = Annotated[float | str, BeforeValidator(number_or_date)]
+POSITION = "_position"  # as `events.time`: the place of an event in its unfolded list
 
 
 def later_key(default: Any = None, **constraints: Any) -> Any:
@@ -33,10 +42,14 @@ def _model_among(*names: str) -> Any:
 
 
 class Section(BaseModel):
+    """A map in the job file. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class Categorical(Section):
+    """How a column of ids gets its vocabulary."""
+
     min_count: PositiveInt = 1
     max_size: PositiveInt | None = None
     hash_buckets: PositiveInt | None = None
@@ -44,21 +57,29 @@ class Categorical(Section):
 
 
 class MultiHot(Categorical):
+    """A list of ids in each row."""
+
     separator: Annotated[str, Field(min_length=1)] | None = None
     max_length: Annotated[int, Field(ge=1, le=10_000)] | None = None
     keep: Literal["first", "last"] = "first"
 
 
 class Numeric(Section):
+    """How a number is filled and scaled."""
+
     transform: Literal["standard", "log", "quantiles"] = "standard"
     fill: float | Literal["mean", "median"] = 0.0
 
 
 class Vector(Section):
+    """A list of numbers of one length, such as a pretrained embedding."""
+
     separator: Annotated[str, Field(min_length=1)] | None = None
 
 
 class Csv(Section):
+    """The layout of delimited text, where detection cannot tell."""
+
     delimiter: Annotated[str, Field(min_length=1)] | None = None
     columns: Annotated[list[str], BeforeValidator(expand_names)] | None = None
     encoding: str | None = None
@@ -69,13 +90,18 @@ class Csv(Section):
 
 
 class SplitPaths(Section):
+    """Events that come already split."""
+
     train: str
     valid: str | None = None
     test: str | None = None
 
 
 class Table(Section):
-    format: Literal["csv", "jsonl", "parquet", "delta", "tfrecord", "merlin"] | None = None
+    """How a table is read, and the features that it holds."""
+
+    format: Literal["csv", "jsonl", "parquet", "delta", "tfrecord", "merlin", "excel"] | None = None
+    sheet: str | None = later_key()
     csv: Csv = Csv()
     max_bad_rows: Annotated[int, Field(ge=0)] = 0
     categorical: Annotated[dict[str, Categorical], BeforeValidator(column_options)] = {}
@@ -85,6 +111,8 @@ class Table(Section):
 
 
 class Time(Section):
+    """The events' time, and how it is spelt."""
+
     column: str
     unit: Literal["s", "ms", "us", "ns"] | None = None
     format: str | None = None
@@ -92,6 +120,8 @@ class Time(Section):
 
 
 class Label(Section):
+    """A column that the models learn to predict."""
+
     column: str
     at_least: float | None = None
     kind: Literal["binary", "regression"] = "binary"
@@ -108,30 +138,51 @@ class Condition(Section):
     """Rows are kept where every given test holds."""
 
     column: str
-    above: float | None = None
-    at_least: float | None = None
-    below: float | None = None
-    at_most: float | None = None
+    above: Bound | None = None
+    at_least: Bound | None = None
+    below: Bound | None = None
+    at_most: Bound | None = None
     one_of: Annotated[list[Scalar], BeforeValidator(as_list)] | None = None
     none_of: Annotated[list[Scalar], BeforeValidator(as_list)] | None = None
 
 
+class Unfold(Section):
+    """A list column that holds one event for each of its elements."""
+
+    column: str
+    separator: Annotated[str, Field(min_length=1)] | None = None
+
+
 class Events(Table):
+    """The log."""
+
     path: str | SplitPaths
     time: Annotated[Time, BeforeValidator(column_shorthand)] | None = None
     label: Annotated[list[Annotated[Label, BeforeValidator(column_shorthand)]], BeforeValidator(as_list)] = []
     where: Annotated[list[Condition], BeforeValidator(as_list)] = []
     drop_repeats: bool = False
+    unfold: Annotated[Unfold, BeforeValidator(column_shorthand)] | None = later_key()
+
+
+class Long(Section):
+    """A table with several rows for each id: one for each property, or for each element of a list."""
+
+    value: str
+    key: str | None = None
 
 
 class Entity(Table):
+    """What users and items have in common."""
+
     id: str
     event_column: str | None = None
     path: str | None = None
     min_events: PositiveInt = 1
+    long: Long | None = later_key()
 
     @property
     def id_in_events(self) -> str:
+        """The events' column for this id."""
         return self.event_column or self.id
 
 
@@ -142,25 +193,35 @@ class History(Section):
 
 
 class Users(Entity):
+    """The users' id, table and features."""
+
     history: Annotated[History, BeforeValidator(history_shorthand)] | None = None
 
 
 class Items(Entity):
+    """The items' id, table and features."""
+
     title: str | None = None
 
 
 class Split(Section):
+    """Which events are held out."""
+
     by: Literal["time", "user_time", "row_order", "random"] | None = None
     valid: Share = 0.1
     test: Share = 0.1
 
 
 class Parts(Section):
+    """The Parquet files that training reads."""
+
     count: PositiveInt | None = None
     row_group_size: PositiveInt | None = None
 
 
 class ModelSection(Section):
+    """The settings that every model has."""
+
     embedding_dim: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     epochs: PositiveInt | None = None
@@ -171,11 +232,15 @@ class ModelSection(Section):
 
 
 class LossWeights(Section):
+    """The joint model's two losses."""
+
     retrieval: PositiveFloat = 1.0
     label: PositiveFloat = 1.0
 
 
 class Retrieval(ModelSection):
+    """The model that picks items for a user."""
+
     model: Annotated[str, _model_among("two_tower", "joint", "merlin_two_tower")] = "two_tower"
     temperature: PositiveFloat | None = None
     negatives: Annotated[int, Field(ge=0)] | None = None
@@ -186,6 +251,8 @@ class Retrieval(ModelSection):
 
 
 class Ranking(ModelSection):
+    """The model that scores an event."""
+
     model: Annotated[str, _model_among("dlrm", "dcn", "merlin_dlrm")] = "dlrm"
     bottom: Layers | None = None
     top: Layers | None = None
@@ -194,6 +261,8 @@ class Ranking(ModelSection):
 
 
 class Training(Section):
+    """How both models are trained."""
+
     framework: Literal["tensorflow", "torch"] | None = later_key()
     stall_seconds: PositiveFloat = 300.0
     checkpoint_seconds: PositiveFloat = 300.0

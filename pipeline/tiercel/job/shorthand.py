@@ -1,24 +1,45 @@
 """The job file's short forms, expanded before validation."""
 
+import math
 import re
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 MAX_COLUMNS = 10_000
 _RANGE = re.compile(r"(?P<stem>.*?)(?P<first>\d{1,9})\.\.(?P=stem)(?P<last>\d{1,9})")
 
 
 def as_list(value: Any) -> Any:
+    """One value stands for a list of one."""
     return value if isinstance(value, list) else [value]
 
 
 def column_shorthand(value: Any) -> Any:
+    """`time: ts` stands for `time: {column: ts}`."""
     return {"column": value} if type(value) in (str, int) else value
 
 
 def history_shorthand(value: Any) -> Any:
+    """`true` is the default history, and `false` none."""
     if isinstance(value, bool):
         return {} if value else {"last": 0}
     return value
+
+
+def number_or_date(value: Any) -> float | str:
+    """A condition's bound: a float, or a date or a time as ISO 8601 text."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(float(value)):
+            return float(value)
+    text = value.isoformat() if isinstance(value, date) else str(value).strip()
+    with suppress(ValidationError):
+        if re.match(r"\d{4}-", text):
+            moment = TypeAdapter(datetime).validate_python(text)
+            return text if len(text) == len("2020-01-31") else moment.isoformat()
+    raise ValueError(f"expected a number, or a date such as 2020-01-31 or 2020-01-31T08:00, got {value!r:.80}")
 
 
 def expand_range(name: Any) -> list[str]:
@@ -35,6 +56,7 @@ def expand_range(name: Any) -> list[str]:
 
 
 def expand_names(names: Any) -> list[str]:
+    """A list of names with its ranges written out."""
     return list(column_options(as_list(names)))
 
 
