@@ -1,8 +1,11 @@
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from tiercel.formats.tables.event_columns import event_columns, row_tests
+from tiercel.formats.tables.headers import check_headers
 from tiercel.formats.tables.opening import open_table
-from tiercel.job.schema import Table
+from tiercel.job.schema import Job, Table
 from tiercel.values.columns import Column
 
 
@@ -51,3 +54,25 @@ def write(tmp_path):
         return path
 
     return write_file
+
+
+@pytest.fixture
+def kept_events(tmp_path_factory):
+    """The `shown` columns of the events that a job keeps, as tuples. It checks the job's files first."""
+
+    def kept(events, shown=("user", "item"), item="item", **sections):
+        events = {**events, "path": str(events["path"])}
+        job = Job.model_validate(
+            {"version": 1, "events": events, "users": {"id": "user"}, "items": {"id": item}} | sections
+        )
+        check_headers(job)
+        rows = []
+        for table in open_table(
+            job.events.path, event_columns(job), job.events, tmp_path_factory.mktemp("s")
+        ).batches():
+            columns = {name: table[name].combine_chunks() for name in table.column_names}
+            passed = np.all([passed for _, passed in row_tests(job, columns)], axis=0)
+            rows += [tuple(row[name] for name in shown) for row in table.filter(passed).to_pylist()]
+        return rows
+
+    return kept

@@ -3,8 +3,9 @@ import csv
 import gzip
 import io
 import lzma
-import os
 import re
+import zipfile
+import zlib
 from functools import partial
 
 import pyarrow as pa
@@ -23,6 +24,15 @@ CLEAN = "user_id,title,price\n007,Amélie,2.5\nNA,Heat,\n7.0,Up,1200\n"
 ROWS = [("007", "Amélie", 2.5), ("NA", "Heat", None), ("7", "Up", 1200.0)]
 HEADER, BODY = CLEAN.split("\n", 1)
 
+
+def zipped(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
 SAME_DATA = {
     "clean": CLEAN,
     **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in ("\t", ";", "|", "::", ", ", "\x01")},
@@ -34,6 +44,10 @@ SAME_DATA = {
     "gzip in two members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "zlib": zlib.compress(CLEAN.encode()),
+    "zip": zipped({"a.csv": CLEAN}),
+    "zip from a Mac": zipped({"a/": "", "a/a.csv": CLEAN.encode("utf-16"), "__MACOSX/a/._a.csv": "x", "README": "x"}),
+    "Ctrl-Z at the end": CLEAN + "\x1a",
     "xz": lzma.compress(CLEAN.encode()),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1")},
     **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n")},
@@ -76,6 +90,20 @@ def test_a_latin_1_byte_far_into_the_file(read, write):
     assert len(rows) == 300_001 and rows[-1] == ("Café €",)
 
 
+def test_text_that_is_not_unicode_is_read_with_one_notice(read, write, capsys):
+    path = write("id,city\n1,Oslo\n2,Łódź\n3,Kraków\n".encode("cp1250"))
+    read(path, {"city": "text"})
+    (said,) = capsys.readouterr().err.splitlines()
+    assert re.search(r"data\.txt .* Windows-1252: line 3 has '£ódŸ'.*csv\.encoding", said)
+    assert read(path, {"city": "text"}, csv={"encoding": "cp1250"})[1] == ("Łódź",)
+    assert read(write("id,city\n2,Łódź\n", "unicode.csv"), {"city": "text"}) == [("Łódź",)]
+    assert capsys.readouterr().err == ""
+
+
+def test_a_header_that_begins_like_zlib_is_text(read, write):
+    assert read(write("x\x01y\n1\x012\n"), {"y": "id"}) == read(write("x^2,y\n1,2\n"), {"y": "id"}) == [("2",)]
+
+
 def test_another_encoding_is_refused_until_it_is_named(read, write):
     path = write("id,name\n1,Москва\n".encode("cp1251"))
     with pytest.raises(InputError, match=r"line 2 .*csv\.encoding"):
@@ -110,11 +138,27 @@ def test_one_column(read, write):
     assert read(write("user\n7\n\nAnn Lee\nuser\n"), {"user": "id"}) == [("7",), ("Ann Lee",), ("user",)]
 
 
-def test_stray_quotes_cannot_swallow_rows(read, write):
-    path = write('id\ttitle\n1\t"Weird\n2\tUp\n3\t12"\n')
-    with pytest.raises(InputError, match=r"line 2: .*joins whole rows.*csv\.quote"):
-        read(path, {"title": "text"})
-    assert read(path, {"title": "text"}, csv={"quote": ""}) == [('"Weird',), ("Up",), ('12"',)]
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "|", "::"])
+@pytest.mark.parametrize(("opens", "closes"), [(0, 0), (1, 1), (2, 2), (1, 2)])
+@pytest.mark.parametrize("last", [2, 6])
+def test_stray_quotes_cannot_swallow_rows(delimiter, opens, closes, last, read, write):
+    rows = [[f"u{n}", "Up", f"2024-01-0{n + 1}"] for n in range(8)]
+    rows[1][opens], rows[last][closes] = f'"{rows[1][opens]}', f'{rows[last][closes]}"'
+    path = write("".join(delimiter.join(row) + "\n" for row in [["user", "title", "day"], *rows]))
+    kinds = dict.fromkeys(["user", "title", "day"], "text")
+    with pytest.raises(InputError, match=r"line 3: .*joins whole rows.*csv\.quote"):
+        read(path, kinds)
+    assert read(path, kinds, csv={"quote": ""}) == list(map(tuple, rows))
+    assert read(path, kinds, max_bad_rows=1) == list(map(tuple, rows[:1] + rows[2:]))
+
+
+@pytest.mark.parametrize("text", ["12 High St\nLeeds, LS1 4AB, UK", "Good\n\nWarm, soft, cheap\nBuy it", "a\nb,c,d"])
+def test_real_text_over_several_lines_is_one_field(text, read, write):
+    assert read(write(f'id,n,text\n1,5,"{text}"\n2,4,x\n'), {"text": "text"}) == [(text,), ("x",)]
+
+
+def test_a_field_that_looks_like_rows_is_read_once_its_quote_is_named(read, write):
+    assert read(write('id,text\n1,"a\n2,b"\n'), {"text": "text"}, csv={"quote": '"'}) == [("a\n2,b",)]
 
 
 def test_a_file_without_a_header_asks_for_its_columns(read, write):
@@ -163,9 +207,24 @@ def test_line_numbers_hold_across_blocks_and_the_allowance_across_files(read, wr
         read(tmp_path / "parts", KINDS, max_bad_rows=1)
 
 
-def test_a_row_of_totals_is_no_user(read, write):
+@pytest.mark.parametrize("row", ["Total,,1202.5", "Sum:,,1200", '"Grand total",3,\n\n'])
+def test_a_row_of_totals_is_no_user(row, read, write):
     with pytest.raises(InputError, match="line 5: this looks like a row of totals"):
-        read(write(CLEAN + "Total,,1202.5\n"), KINDS)
+        read(write(CLEAN + row), KINDS)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,i1,2024-01-01,ok\nsum,i2,2024-01-02,",
+        "a,7,1,ok\ntotal,7,2,",
+        "sum,1,1,ok\nsum,,2,",
+        "a,1,1/2/24,\nSum,2,2/2/24,",
+    ],
+)
+def test_a_last_user_who_is_called_sum_is_a_user(rows, read, write):
+    users = [(row.split(",")[0],) for row in rows.split("\n")]
+    assert read(write(f"user,item,time,note\n{rows}\n"), {"user": "id"}) == users
 
 
 @pytest.mark.parametrize(
@@ -176,7 +235,9 @@ def test_a_row_of_totals_is_no_user(read, write):
         ("user_id,titel,price\n1,a,2\n", "no column 'title'.*Did you mean 'titel'"),
         ("user_id,title,price,price\n1,a,2,3\n", "2 columns named 'price'"),
         (gzip.compress(CLEAN.encode() * 50)[:-20], "cannot be read"),
-        (b"PK\x03\x04rest", "zip archive"),
+        (b"PK\x03\x04rest", "not a zip file"),
+        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), r"zip archive of a\.csv, b\.csv\. Unpack it"),
+        (zipped({"a.parquet": b"PAR1\x15"}), "compressed again"),
         ("<!DOCTYPE html>\n<html>", "web page"),
         (b"user_id,title,price\n1,\0\0\0,2\n", "line 2 holds a NUL"),
         (",".join(f"c{n}x" for n in range(10_001)), "10,001 columns; the limit is 10,000"),
@@ -187,24 +248,6 @@ def test_a_row_of_totals_is_no_user(read, write):
 def test_a_refusal_names_its_cause(content, message, read, write):
     with pytest.raises(InputError, match=message):
         read(write(content), KINDS)
-
-
-def test_paths_that_hold_no_table(read, write, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    write("", "spark/_SUCCESS")
-    for name, message in (("gone.csv", "not found"), ("*.tsv", "not found"), ("spark", "no data"), ("pipe", "pipe")):
-        with pytest.raises(InputError, match=message):
-            read(tmp_path / name, KINDS)
-
-
-def test_a_folder_is_read_in_natural_order_and_a_stray_table_is_refused(read, write, tmp_path):
-    write("n,m\n10,0\n", "logs/day-10.csv")
-    write("m;n\n0;2\n", "logs/day-2.csv")
-    write("Our logs.", "logs/README.txt")
-    assert read(tmp_path / "logs", {"n": "id"}) == read(tmp_path / "logs/day-*", {"n": "id"}) == [("2",), ("10",)]
-    write("m,title\n0,Up\n", "logs/movies.csv")
-    with pytest.raises(InputError, match=r"movies\.csv has no column 'n'"):
-        read(tmp_path / "logs", {"n": "id"})
 
 
 def test_an_absent_optional_column_is_null(read, write):

@@ -1,6 +1,7 @@
 import json
 import struct
 import sys
+from datetime import date
 
 import pyarrow as pa
 import pytest
@@ -27,11 +28,17 @@ def test_only_the_live_version_is_read(deltalake, read, tmp_path):
     assert inputs_key(job) != before
 
 
-def test_rows_under_a_deletion_vector_are_left_out(deltalake, read, tmp_path):
-    path = tmp_path / "table"
-    deltalake.write_deltalake(path, pa.table({"n": range(5)}), configuration={"delta.enableDeletionVectors": "true"})
-    actions = map(json.loads, (path / "_delta_log" / f"{0:020}.json").read_text().splitlines())
-    added = next(action["add"] for action in actions if "add" in action)
+@pytest.mark.parametrize("marked", ["a b%", "c"])
+def test_a_deletion_vector_takes_rows_from_its_own_file_only(marked, deltalake, read, tmp_path):
+    path = tmp_path / "my table"
+    rows = pa.table({"n": [*range(5)] * 2, "shop": ["a b%"] * 5 + ["c"] * 5})
+    deltalake.write_deltalake(path, rows, partition_by="shop", configuration={"delta.enableDeletionVectors": "true"})
+    log = path / "_delta_log" / f"{0:020}.json"
+    for file in path.glob("*/*.parquet"):  # Spark gives one name to the files of several partitions
+        log.write_text(log.read_text().replace(file.name, "part-0.parquet"))
+        file.rename(file.with_name("part-0.parquet"))
+    actions = [json.loads(line).get("add") for line in log.read_text().splitlines()]
+    added = next(action for action in actions if action and action["partitionValues"]["shop"] == marked)
     # The library writes no vectors. By the protocol, this is a 64-bit Roaring bitmap of rows 1 and 3, in Z85.
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + struct.pack("<IIHHIHH", 12346, 1, 0, 1, 16, 1, 3)
     digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
@@ -41,7 +48,17 @@ def test_rows_under_a_deletion_vector_are_left_out(deltalake, read, tmp_path):
     vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(bitmap), "cardinality": 2}
     commit = [{"remove": {"path": added["path"], "dataChange": True}}, {"add": {**added, "deletionVector": vector}}]
     (path / "_delta_log" / f"{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
-    assert read(path, {"n": "id"}) == [("0",), ("2",), ("4",)]
+    live = [(row["shop"], row["n"]) for row in rows.to_pylist() if row["shop"] != marked or row["n"] not in (1, 3)]
+    assert sorted(read(path, {"shop": "id", "n": "number"})) == live
+
+
+def test_a_partition_reads_as_the_same_column_would(deltalake, read, tmp_path):
+    rows = pa.table({"n": [1, 2], "new": [True, False], "day": [date(2024, 1, 31)] * 2, "size": [7.0, 1.5]})
+    deltalake.write_deltalake(tmp_path / "plain", rows)
+    deltalake.write_deltalake(tmp_path / "parted", rows, partition_by=["new", "day", "size"])
+    kinds = dict.fromkeys(rows.column_names, "id")
+    expected = [("1", "true", "2024-01-31", "7"), ("2", "false", "2024-01-31", "1.5")]
+    assert sorted(read(tmp_path / "parted", kinds)) == read(tmp_path / "plain", kinds) == expected
 
 
 def test_without_the_extra_it_names_the_command(read, tmp_path, monkeypatch):

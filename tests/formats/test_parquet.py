@@ -1,5 +1,8 @@
 import os
 import pickle
+import subprocess
+import sys
+import uuid
 from datetime import datetime
 from decimal import Decimal
 
@@ -51,6 +54,39 @@ def test_a_folder_as_spark_writes_it(read, write, tmp_path, capsys):
 def test_nested_fields_and_dotted_names(read, tmp_path):
     path = save(tmp_path / "a", {"user": [{"id": "7", "home": {"zip": "01"}}, None], "a.b": [1, 2]})
     assert read(path, {"user.id": "id", "user.home.zip": "id", "a.b": "number"}) == [("7", "01", 1), (None, None, 2)]
+
+
+def test_a_field_of_a_list_of_structs_is_a_list(read, tmp_path):
+    path = save(tmp_path / "a", {"cart": [[{"sku": "a", "at": {"n": 1}}, None], None, []]})
+    assert read(path, {"cart.sku": "id_list", "cart.at.n": "id_list"}) == [
+        (["a", None], ["1", None]),
+        (None, None),
+        ([], []),
+    ]
+
+
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 18, reason="this pyarrow has no UUID type")
+@pytest.mark.parametrize("max_bad_rows", [0, 1])
+def test_a_uuid_keeps_its_dashes(max_bad_rows, read, tmp_path):
+    ids = [uuid.UUID(int=2**127 + 5), uuid.UUID(bytes=b"sixteen letters.")]
+    stored = pa.array([each.bytes for each in ids], pa.binary(16)).cast(pa.uuid())
+    columns = {"id": stored, "ids": pa.ListArray.from_arrays([0, 1, 2], stored)}
+    rows = read(save(tmp_path / "a", columns), {"id": "id", "ids": "id_list"}, max_bad_rows=max_bad_rows)
+    assert rows == [(str(each), [str(each)]) for each in ids]
+
+
+@pytest.mark.parametrize("module", ["tiercel.formats.parquet", "tiercel.recommend.recommender"])
+def test_a_pickle_in_a_parquet_file_is_never_loaded(module, tmp_path):
+    payload = f"cos\nmkdir\n(V{tmp_path / 'made'}\ntR."
+    field = pa.field(
+        "n",
+        pa.int64(),
+        metadata={"ARROW:extension:name": "arrow.py_extension_type", "ARROW:extension:metadata": payload},
+    )
+    path = save(tmp_path / "a", pa.table([[1]], schema=pa.schema([field])))
+    code = f"import {module}, sys, pyarrow.parquet as q; print('pyarrow_hotfix' in sys.modules); q.read_table('{path}')"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True\n"
+    assert not (tmp_path / "made").exists()
 
 
 def test_it_is_read_in_place_with_strings_as_dictionaries(opened, tmp_path):

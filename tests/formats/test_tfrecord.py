@@ -11,7 +11,7 @@ ROWS = [("007", str(2**55 + 1), 2.5, 1, ["1", "2"], 1_700_000_000 * 10**6), ("é
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
-    """Written by TensorFlow itself, plain and gzipped."""
+    """Written by TensorFlow itself, plain and in both of its compressions."""
     import tensorflow as tf
 
     examples = [
@@ -19,7 +19,7 @@ def records(tmp_path_factory):
         {"user": ["é".encode()], "item": [-3], "price": [], "click": [0], "seen": [5]},
     ]
     folder = tmp_path_factory.mktemp("records")
-    for compression in ("", "GZIP"):
+    for compression in ("", "GZIP", "ZLIB"):
         with tf.io.TFRecordWriter(str(folder / f"data{compression}"), compression) as writer:
             for values in examples:
                 example = tf.train.Example()
@@ -30,8 +30,8 @@ def records(tmp_path_factory):
     return folder
 
 
-def test_plain_and_gzipped_files(records, read):
-    assert read(records, KINDS) == ROWS * 2
+def test_plain_and_compressed_files(records, read):
+    assert read(records, KINDS) == ROWS * 3
 
 
 def test_reading_does_not_import_tensorflow(records):

@@ -127,6 +127,10 @@ SECONDS = micros(2024, 1, 31, 20, 26, 5) // 10**6
         "20240131T202605Z",
         "31.01.2024 20:26:05",
         "1/31/24 8:26:05 PM",
+        "31. Januar 2024 20:26:05",
+        "31JAN2024:20:26:05",
+        "Wed Jan 31 2024 21:26:05 GMT+0100",
+        "1.706732765E9",
         "31-Jan-2024 20:26:05",
         "31/Jan/2024:20:26:05 +0000",
         "January 31st, 2024 at 8:26:05 p.m.",
@@ -149,9 +153,23 @@ def test_dates_midnight_and_fractions():
     ]
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%d.%m.%y %H:%M", "%d-%m-%y", "%d-%b-%y", "%m/%d/%y"])
+@pytest.mark.parametrize("days", [range(14, 18), range(0, 300, 7), range(-7000, 0, 11)], ids=len)
+def test_a_log_s_own_dates_prove_that_a_short_year_is_last(spelling, days):
+    times = [datetime(2024, 1, 1) + timedelta(day) for day in days]
+    assert typed([time.strftime(spelling) for time in times], "time") == [micros(*t.timetuple()[:3]) for t in times]
+
+
+def test_digits_that_are_dates_and_round_counts():
+    assert typed([202401312026], "time") == [micros(2024, 1, 31, 20, 26)]
+    assert typed(["1.7e+09", "1700000001"], "time") == [17 * 10**14, 17 * 10**14 + 10**6]
+
+
 def test_the_job_settles_what_the_values_cannot():
     assert typed(["01/02/2024"], "time", time=Time(column="x", day_first=True)) == [micros(2024, 2, 1)]
     assert typed(["01/02/2024"], "time", time=Time(column="x", day_first=False)) == [micros(2024, 1, 2)]
+    assert typed(["24/01/10"], "time", time=Time(column="x", day_first=True)) == [micros(2010, 1, 24)]
+    assert typed(["24/01/10"], "time", time=Time(column="x", format="%y/%m/%d")) == [micros(2024, 1, 10)]
     assert typed([5], "time", time=Time(column="x", unit="ms")) == [5000]
     assert typed(["2024|032"], "time", time=Time(column="x", format="%Y|%j")) == [micros(2024, 2, 1)]
 
@@ -162,6 +180,13 @@ def test_the_job_settles_what_the_values_cannot():
         (["01/02/2024"], "time.day_first"),
         (["31/01/2024", "01/31/2024"], "time.day_first"),
         (["24-01-31"], "time.format"),
+        *(([f"24{mark}01{mark}{day}" for day in (10, 19, 28)], "year first or last") for mark in "/.-"),
+        (["24-Jan-10 08:00", "24-Feb-11 08:00"], "year first or last"),
+        ([f"{year}/{month:02}/01" for year in (22, 23, 24) for month in range(1, 13)], "year first or last"),
+        ([31012024, 1022024], "is not a time"),
+        (pa.array([float(SECONDS)], pa.float32()), "rounded"),
+        ([str(SECONDS * 1000), "1.70673E+12"], "row 2.*rounded"),
+        (["1.70673e+09", "1.70674e+09"], "rounded"),
         (["2023-02-29"], "is not a time"),
         (["2024-01-31 25:00"], "is not a time"),
         (["2024-01-31 10:00 EST"], "is not a time"),
@@ -188,6 +213,23 @@ def test_lists_in_text():
     cells = ["a|007", " a | 007 |", '["a", "007"]', "['a', '007']", "['a' '007']", "[a, 007]"]
     assert typed(cells, "id_list") == [["a", "007"]] * len(cells)
     assert typed(["[7, 8.0, null]", "[7 8]", "[]", None], "id_list") == [["7", "8", None], ["7", "8"], [], None]
+
+
+def test_braces_are_lists_only_where_the_whole_column_has_them():
+    assert (
+        typed(["{a,b}", "{c}", "{}"], "id_list")
+        == typed(["('a', 'b')", "('c',)", "()"], "id_list")
+        == [["a", "b"], ["c"], []]
+    )
+    assert typed(["(no genres listed)", "a|b"], "id_list") == [["(no genres listed)"], ["a", "b"]]
+
+
+@pytest.mark.parametrize("kind", ["id", "id_list"])
+def test_an_id_over_the_limit_is_refused(kind):
+    assert len(typed(["x" * 8192], kind)) == 1
+    for stored in (pa.array(["a", "x" * 8193]), pa.array(["a", "é" * 10**6]).dictionary_encode()):
+        with pytest.raises(InputError, match=r"row 2: .{,70} in the column 'x' is longer than 8,192 bytes"):
+            typed(stored, kind)
 
 
 def test_a_list_with_commas_needs_its_separator():

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None) -> None:
-    """Validate a job against its files' headers, and show which model uses which feature."""
+    """Validate a job against its files, and show which model uses which feature."""
     job, _ = open_job(job_file, run_dir, overrides)
 
     from tiercel.formats.tables.headers import check_headers

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tiercel.errors import InputError
-from tiercel.formats.files.listing import SourceFile
+from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.files.streams import text_blocks
 from tiercel.formats.raw import BadRow, RawBatch
 from tiercel.job.schema import Table
@@ -16,6 +16,7 @@ from tiercel.values.limits import check_column_count
 
 ROW_WORD = "line"
 MAX_DEPTH = 32
+MAX_OBJECT_FIELDS = 200  # objects in a list that have more between them use their keys as data
 Row = dict[str, Any]
 
 
@@ -35,6 +36,7 @@ def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[s
 
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
+    """The `wanted` keys, as text or as lists of text."""
     for rows, numbers, malformed in _blocks(file, options):
         yield RawBatch({name: _column([row.get(name) for row in rows]) for name in wanted}, numbers, malformed)
 
@@ -66,14 +68,21 @@ def _constant(word: str) -> str | None:
 
 
 def _flat(row: Row, prefix: str, depth: int) -> Row:
+    """A nested field is `outer.inner`. In a list of objects, that is the list of each object's `inner`."""
     if depth > MAX_DEPTH:
         raise RecursionError
     flat = {}
     for key, value in row.items():
         if isinstance(value, dict):
             flat.update(_flat(value, f"{prefix}{key}.", depth + 1))
-        else:
-            flat[prefix + key] = value
+            continue
+        flat[prefix + key] = value
+        if isinstance(value, list) and dict in map(type, value):
+            objects = [_flat(each, f"{prefix}{key}.", depth + 1) if isinstance(each, dict) else {} for each in value]
+            fields = dict.fromkeys(name for each in objects for name in each)
+            if len(fields) <= MAX_OBJECT_FIELDS:
+                for name in fields:
+                    flat.setdefault(name, [each.get(name) for each in objects])
     return flat
 
 

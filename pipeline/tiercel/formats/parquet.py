@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import IO
 
 import numpy as np
@@ -9,10 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tiercel.encoding.list_columns import whole
-from tiercel.formats.files.listing import SourceFile, reading
+from tiercel.formats.files.source_file import SourceFile, reading
 from tiercel.formats.raw import RawBatch
 from tiercel.job.schema import Table
+from tiercel.values.arrow import as_mask, is_list, list_lengths, lists_of
 from tiercel.values.columns import Column
+from tiercel.values.ids import uuid_text
 from tiercel.values.limits import PIECE_ROWS, PIECE_VALUES
 from tiercel.values.parsing import convert
 from tiercel.values.times import TimeRule
@@ -35,6 +38,7 @@ class Piece:
     typed: bool = False  # we wrote the file, after applying the value rules
 
     def read(self, names: Sequence[str] | None = None) -> pa.Table:
+        """The named columns, or all, under the value rules."""
         names = list(self.columns if names is None else names)
         stored = {self.stored_as[name] for name in names if name in self.stored_as} - set(self.partitions)
         ids = {self.stored_as.get(name) for name in names if self.columns[name].kind in ("id", "id_list")}
@@ -45,7 +49,7 @@ class Piece:
             with open_parquet(self.path, metadata=metadata, read_dictionary=words) as file:
                 # One group at a time: Arrow cannot read lists of dictionaries across groups.
                 groups = [file.read_row_group(group, sorted(stored), use_threads=False) for group in self.row_groups]
-        raw = _flat_columns(pa.concat_tables(groups), stored)
+        raw = _flat_columns(pa.concat_tables(groups), stored, metadata)
         return pa.table({name: self._typed(name, raw) for name in names})
 
     def _typed(self, name: str, raw: Mapping[str, pa.Array]) -> pa.Array:
@@ -57,17 +61,23 @@ class Piece:
 
 
 def constant(value: str | None, rows: int) -> pa.Array:
+    """A column that repeats one value."""
     return pa.nulls(rows) if value is None else pa.repeat(value, rows)
 
 
 def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[str]:
+    """The file's columns. A nested field is `outer.inner`, in a struct or in a list of structs."""
     with file.open() as stream:
         return list(_flat_names(open_parquet(stream).schema_arrow))
 
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
-    for table, numbers in stored_tables(file, list(wanted)):
-        yield RawBatch(_flat_columns(table, wanted), numbers.tolist())
+    """The `wanted` columns in their stored types."""
+    with file.open() as stream:
+        parquet = open_parquet(stream)
+        metadata, stored_in = parquet.metadata, _flat_names(parquet.schema_arrow)
+    for table, numbers in stored_tables(file, list(dict.fromkeys(stored_in[name] for name in wanted))):
+        yield RawBatch(_flat_columns(table, wanted, metadata), numbers.tolist())
 
 
 def stored_tables(file: SourceFile, wanted: list[str] | None = None) -> Iterator[tuple[pa.Table, np.ndarray]]:
@@ -89,8 +99,11 @@ def stored_tables(file: SourceFile, wanted: list[str] | None = None) -> Iterator
 
 
 def plan_pieces(path: str, wanted: Collection[str]) -> list[tuple[tuple[int, ...], int, int]] | None:
-    """Each piece's row groups, first row and row count. None if a row group is too large to be a piece."""
+    """Each piece's row groups, first row and row count. None if the file cannot be read in place."""
     metadata = pq.read_metadata(path)
+    stored_in = _flat_names(metadata.schema.to_arrow_schema())
+    if any(stored_in.get(name, name) != name for name in wanted):
+        return None
     leaves = leaf_indices(metadata, wanted)
     plans: list[tuple[tuple[int, ...], int, int]] = []
     row, held = 1, 0
@@ -109,13 +122,19 @@ def plan_pieces(path: str, wanted: Collection[str]) -> list[tuple[tuple[int, ...
 
 
 def leaf_indices(metadata: pq.FileMetaData, wanted: Collection[str | None]) -> list[int]:
-    paths = (metadata.schema.column(index).path.split(".") for index in range(metadata.num_columns))
+    """The physical columns that hold the `wanted` ones."""
     wanted = set(wanted)
-    return [i for i, parts in enumerate(paths) if any(".".join(parts[: n + 1]) in wanted for n in range(len(parts)))]
+    paths = (metadata.schema.column(index).path for index in range(metadata.num_columns))
+    return [index for index, path in enumerate(paths) if not wanted.isdisjoint(_with_parents(path))]
+
+
+def _with_parents(name: str) -> Iterator[str]:
+    """`a`, `a.b` and `a.b.c`, for `a.b.c`."""
+    return accumulate(name.split("."), "{}.{}".format)
 
 
 def open_parquet(source: str | IO[bytes], **options: object) -> pq.ParquetFile:
-    # Spark's INT96 times overflow as nanoseconds outside the years 1677 to 2262.
+    """Spark's INT96 times are read as microseconds: nanoseconds overflow outside the years 1677 to 2262."""
     return pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
 
 
@@ -126,15 +145,51 @@ def _group_size(metadata: pq.FileMetaData, group: int, leaves: list[int]) -> tup
     return details.num_rows, sum(max(chunk.num_values, chunk.total_uncompressed_size // 16) for chunk in chunks)
 
 
-def _flat_names(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+def _flat_names(fields: Iterable[pa.Field], prefix: str = "") -> dict[str, str]:
+    """Each name, and the column to read for it: itself, or the list of structs that it is a field of."""
+    found: dict[str, str] = {}
     for child in fields:
+        name = prefix + child.name
         if pa.types.is_struct(child.type):
-            yield from _flat_names(child.type, f"{prefix}{child.name}.")
-        else:
-            yield prefix + child.name
+            found |= _flat_names(child.type, f"{name}.")
+            continue
+        found[name] = name
+        if _holds_structs(child.type):
+            for inner in _flat_names(child.type.value_type, f"{name}."):
+                found.setdefault(inner, name)
+    return found
 
 
-def _flat_columns(table: pa.Table, wanted: Collection[str]) -> dict[str, pa.Array]:
+def _holds_structs(kind: pa.DataType) -> bool:
+    return is_list(kind) and pa.types.is_struct(kind.value_type)
+
+
+def _flat_columns(table: pa.Table, wanted: Collection[str], metadata: pq.FileMetaData) -> dict[str, pa.Array]:
+    columns = _flattened(table)
+    leaves = (metadata.schema.column(index) for index in range(metadata.num_columns))
+    with_uuids = {next(_with_parents(leaf.path)) for leaf in leaves if leaf.logical_type.type == "UUID"}
+    return {name: _uuid_text(columns[name]) if name.split(".")[0] in with_uuids else columns[name] for name in wanted}
+
+
+def _flattened(table: pa.Table) -> dict[str, pa.Array]:
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    return {name: whole(table[name]) for name in wanted}
+    columns = {name: whole(column) for name, column in zip(table.column_names, table.columns, strict=True)}
+    for name, lists in list(columns.items()):
+        if _holds_structs(lists.type):
+            for inner, elements in _flattened(pa.table({name: lists.flatten()})).items():
+                columns.setdefault(inner, _in_lists_like(lists, elements))
+    return columns
+
+
+def _in_lists_like(lists: pa.Array, elements: pa.Array) -> pa.Array:
+    return lists_of(list_lengths(lists), elements, as_mask(lists.is_null()))
+
+
+def _uuid_text(array: pa.Array) -> pa.Array:
+    if is_list(array.type):
+        return _in_lists_like(array, _uuid_text(array.flatten()))
+    stored = array.storage if isinstance(array, pa.ExtensionArray) else array
+    if stored.type != pa.binary(16):
+        return array
+    return uuid_text(stored)

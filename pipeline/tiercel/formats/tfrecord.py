@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from tiercel.errors import InputError
-from tiercel.formats.files.listing import SourceFile
+from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.files.streams import open_bytes
 from tiercel.formats.raw import BadRow, RawBatch
 from tiercel.job.schema import Table
@@ -36,6 +36,7 @@ def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[s
 
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
+    """The `wanted` features, each as a list for every record."""
     for rows, numbers, malformed in _blocks(file):
         yield RawBatch({name: _column([row.get(name) for row in rows]) for name in wanted}, numbers, malformed)
 

@@ -20,6 +20,7 @@ class Codebook:
     unknown_id: str | None = UNKNOWN_ID
 
     def decode(self, codes: pa.Array) -> Parsed:
+        """The id of each code, as a dictionary array. Padding and the null code give null."""
         distinct = decoded(codes).cast(pa.int64()).dictionary_encode()
         numbers = distinct.dictionary.to_numpy()
         stray = (numbers < 0) | (numbers >= self.first_code + len(self.ids))
@@ -34,5 +35,6 @@ class Codebook:
 
 
 def without_padding(lists: pa.Array) -> pa.Array:
+    """Lists of codes without the zeros that pad them to one length."""
     elements = lists.flatten()
     return keep_elements(lists, elements, ~as_mask(pc.equal(elements, PADDING)))

@@ -4,18 +4,24 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from tiercel.errors import InputError
 from tiercel.job.schema import Time
 from tiercel.values.codes import Codebook
 
-Kind = Literal["id", "text", "number", "flag", "time", "id_list", "vector"]
+Kind = Literal["id", "text", "number", "flag", "time", "id_list", "vector", "position"]
 NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column and the kind of value to read from it.
+
+    Asking for a list's `position` unfolds the table into a row for each element. The n-th is at n seconds, as a time.
+    """
+
     name: str
     kind: Kind
     separator: str | None = None
@@ -23,8 +29,10 @@ class Column:
     optional: bool = False  # absent means all null
     decimal: str | None = None  # what settles `1,234`, where the column's other values do not
     codes: Codebook | None = None  # the file holds NVTabular's codes for the ids
+    is_item: bool = False  # the events' item id, for which a list in brackets is an error
 
 
+@lru_cache(maxsize=2**15)
 def plain_name(name: str) -> str:
     """`User ID`, `user_id` and `userId` are one name."""
     return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
@@ -40,6 +48,7 @@ def find_name(wanted: str, names: Sequence[str], where: str) -> str | None:
 
 
 def missing_column(wanted: str, names: Sequence[str], where: str, may_lack_header: bool = False) -> InputError:
+    """The error for a column that a file lacks, with the nearest name that it has."""
     shown = ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN])
     more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
     nearest = difflib.get_close_matches(wanted, [name[:200] for name in names], n=1)

@@ -1,97 +1,154 @@
-"""Dates as people write them, taken apart a whole column at a time."""
+"""Dates as people write them. dateutil reads each distinct day and each distinct minute of a day once.
+
+It is not given whole values: it would take minutes for a million, and where the order of day, month and year does not
+fit one of them it tries another, without a word. Here that order is proven once, for the table.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from datetime import date, datetime, timedelta
+from functools import lru_cache, partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dateutil import parser
 
-from tiercel.values.arrow import as_mask, matches, null_where
+from tiercel.values.arrow import as_mask, matches
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-_NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_TIME = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)? *(?:(?P<half>[ap])\.?m\.?)?"
-_ZONE = r" *(?:z|utc|gmt)? *(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?(?: utc)?"
-_CLOCK = rf"(?:(?:[t_:]|,? +(?:at )?){_TIME}{_ZONE})?"
-_COMPACT_CLOCK = rf"(?:[t _]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?{_ZONE})?"
-_DAY_OR_MONTH_FIRST = rf"^{_WEEKDAY}(?P<month>\d\d?)[-/.] ?(?P<day>\d\d?)[-/.] ?{_YEAR}{_CLOCK}$"
-_YEAR_AT_EITHER_END = r"^\d\d-\d\d-\d\d(\D|$)"  # 24-01-31
-_SPELLINGS = (
-    rf"^(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_CLOCK}$",
-    _DAY_OR_MONTH_FIRST,
-    rf"^{_WEEKDAY}{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}{_CLOCK}$",
-    rf"^{_WEEKDAY}{_NAME}[-/ ]+{_DAY},?[-/ ]{_YEAR}{_CLOCK}$",
-    rf"^{_WEEKDAY}{_NAME} +{_DAY} {_TIME}{_ZONE} {_YEAR}$",
-    rf"^(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ]{_DAY}{_CLOCK}$",
-    rf"^(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_COMPACT_CLOCK}$",
+Order = Literal["dmy", "mdy", "ymd"]
+_CLOCK = r"(?P<clock>\d\d?:\d\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d+))?)? *(?P<half>[ap]\.?m\.?)?"
+_ZONE = r" *(?:z|utc|gmt)? *(?P<zone>[-+]\d\d?:?(?:\d\d)?)?(?: utc)?"
+_PARTS = rf"^(?P<day>[^:]+?)(?:(?:[t_:]|,? +(?:at )?){_CLOCK}{_ZONE}(?P<year> \d\d+)?)?$"
+_COMPACT = (  # 20240131T202605Z gets its punctuation
+    (r"^(\d{8})[t _]?(\d\d)(\d\d)(\d\d)(\D|$)", r"\1 \2:\3:\4\5"),
+    (r"^(\d{8})[t _]?(\d\d)(\d\d)(\D|$)", r"\1 \2:\3\4"),
+    (r"^(\d{4})(\d\d)(\d\d)( |$)", r"\1-\2-\3\4"),
 )
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +|(?<=\d)(st|nd|rd|th)\b")
+_NUMERIC_DAY = re.compile(r"(\d{1,4})[-/.] ?(\d\d?)[-/.] ?(\d{1,4})")
+_NAMED_DAY = re.compile(
+    r"(\d{1,4})[-/. ]*([a-z]{3})[a-z]*[-/., ]*(\d{1,4})|([a-z]{3})[a-z]*[-/. ]+(\d\d?)[-/., ]+(\d+)"
+)
+_1970 = datetime(1970, 1, 1)
 
 
-def day_orders(text: pa.Array) -> set[bool] | None:
-    """The values of `day_first` that some date proves, as 31/01/2024 does. None if no date raises the question."""
-    found = pc.extract_regex(_candidates(text), _DAY_OR_MONTH_FIRST).drop_null()
-    if len(found) == 0:
-        return None
-    fields = _fields(found)
-    first, second = _integers(fields["month"]), _integers(fields["day"])
-    proofs = ((True, (first > 12) & (second <= 12)), (False, (second > 12) & (first <= 12)))
-    return {day_first for day_first, proof in proofs if proof.any()}
+class DayOrder(NamedTuple):
+    """What is known of the order in a table's dates."""
+
+    day_first: bool | None = None  # of 01/02/2024
+    year_last: bool = False  # of 24/01/10 and 24-Jan-10
 
 
-def needs_day_order(text: pa.Array) -> np.ndarray:
-    return matches(_candidates(text), _DAY_OR_MONTH_FIRST)
+class _FixedCentury(parser.parserinfo):
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        """As strptime does. dateutil's own choice moves with today's date."""
+        return year if century_specified or year > 99 else year + (2000 if year < 69 else 1900)
 
 
-def read_dates(text: pa.Array, day_first: bool | None) -> tuple[np.ndarray, np.ndarray]:
+_PARSER = parser.parser(_FixedCentury())
+
+
+def doubtful_days(text: pa.Array) -> set[str]:
+    """The distinct days among the values that begin with a number of one or two digits."""
+    days = pc.unique(_parts(text)["day"]).drop_null().to_pylist()
+    return {day for day in days if _fields(day) and len(_fields(day)[0]) <= 2}
+
+
+def proven_order(days: Collection[str]) -> DayOrder:
+    """31/01/2024 proves that the day is first. 24/01/10 does not, since it may also be 10 January 2024."""
+    numeric = [day for day in days if _fields(day)[1].isdigit()]
+    proofs = {bool(_day(day, "dmy")) for day in numeric if bool(_day(day, "dmy")) != bool(_day(day, "mdy"))}
+    day_first = proofs.pop() if len(proofs) == 1 else None
+    order: Order = "mdy" if day_first is False else "dmy"
+    readings = [(_day(day, order), _day(day, "ymd")) for day in days if len(_fields(day)[2]) == 2]
+    year_last = [last for last, _ in readings if last]
+    year_first = [first for last, first in readings if last and first]
+    if not year_last or len(year_first) < len(year_last):
+        return DayOrder(day_first, bool(year_last))
+    # Days taken for years scatter a log over decades, or give it as many years as a month has days.
+    scattered = max(year_first) - min(year_first) > 10 * (max(year_last) - min(year_last))
+    return DayOrder(day_first, scattered or len({day.year for day in year_first}) >= 28)
+
+
+def missing_proof(days: Collection[str], order: DayOrder) -> str | None:
+    """The field of `order` that has to be known before these days can be read, if any."""
+    return max(filter(None, (_missing_proof(day, order) for day in days)), default=None)
+
+
+def read_dates(text: pa.Array, order: DayOrder) -> tuple[np.ndarray, np.ndarray]:
     """Microseconds since 1970 in UTC, and which values were read."""
-    text = _candidates(text)
-    micros, read = np.zeros(len(text), np.int64), np.zeros(len(text), bool)
-    left = np.flatnonzero(as_mask(text.is_valid()))
-    for spelling in _SPELLINGS:
-        if len(left) == 0 or (spelling is _DAY_OR_MONTH_FIRST and day_first is None):
-            continue
-        found = pc.extract_regex(text.take(left), spelling)
-        matched = as_mask(found.is_valid())
-        if matched.any():
-            fields = _fields(found.drop_null())
-            if spelling is _DAY_OR_MONTH_FIRST and day_first:
-                fields["day"], fields["month"] = fields["month"], fields["day"]
-            micros[left[matched]], read[left[matched]] = _instants(fields)
-            left = left[~matched]
-    return micros, read
+    parts = _parts(text)
+    clocks = pc.binary_join_element_wise(parts["clock"], parts["half"], parts["zone"], " ")
+    seconds = pc.add(_each_distinct(parts["day"], partial(_midnight, order=order)), _each_distinct(clocks, _clock))
+    fraction = pc.utf8_slice_codeunits(pc.utf8_rpad(parts["fraction"], 6, "0"), 0, 6)
+    within_minute = pc.binary_join_element_wise(parts["second"], fraction, "").cast(pa.int64())
+    micros = pc.add(pc.multiply(seconds, 10**6), within_minute)
+    return pc.fill_null(micros, 0).to_numpy().copy(), as_mask(micros.is_valid())
 
 
-def _candidates(text: pa.Array) -> pa.Array:
-    text = null_where(text, matches(text, _YEAR_AT_EITHER_END))
-    return pc.utf8_lower(pc.replace_substring_regex(text, r"[\x{a0}\x{202f}]", " "))
+def _parts(text: pa.Array) -> dict[str, pa.Array]:
+    text = pc.utf8_lower(pc.replace_substring_regex(text, r"[\x{a0}\x{202f}]", " "))
+    for pattern, replacement in _COMPACT if matches(text, r"^\d{8}").any() else ():
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    found = pc.extract_regex(text, _PARTS)
+    parts = {field.name: values for field, values in zip(found.type, found.flatten(), strict=True)}
+    return parts | {"day": pc.binary_join_element_wise(parts["day"], parts["year"], "")}
 
 
-def _fields(found: pa.StructArray) -> dict[str, pa.Array]:
-    return {field.name: values for field, values in zip(found.type, found.flatten(), strict=True)}
+def _each_distinct(text: pa.Array, read: Callable[[str], int | None]) -> pa.Array:
+    distinct = text.dictionary_encode()
+    return pa.array(map(read, distinct.dictionary.to_pylist()), pa.int64()).take(distinct.indices)
 
 
-def _integers(digits: pa.Array) -> np.ndarray:
-    return pc.fill_null(null_where(digits, as_mask(pc.equal(digits, ""))).cast(pa.int64()), 0).to_numpy()
+def _fields(day: str) -> tuple[str, ...]:
+    """A day's three fields as they are written. Empty for any other text."""
+    day = _WEEKDAY.sub("", day[:60])
+    found = _NUMERIC_DAY.fullmatch(day) or _NAMED_DAY.fullmatch(day)
+    return tuple(filter(None, found.groups())) if found else ()
 
 
-def _instants(fields: dict[str, pa.Array]) -> tuple[np.ndarray, np.ndarray]:
-    absent = pa.repeat("", len(fields["year"]))
-    year, day, hour, minute, second, zone_hour, zone_minute = (
-        _integers(fields[name]) for name in ("year", "day", "hour", "minute", "second", "zone_hour", "zone_minute")
-    )
-    named = pc.index_in(fields["month"], value_set=pa.array(_MONTHS))
-    month = _integers(fields["month"]) if named.null_count else named.to_numpy() + 1
-    year = np.where(pc.binary_length(fields["year"]).to_numpy() == 2, year + np.where(year < 69, 2000, 1900), year)
-    morning, afternoon = (as_mask(pc.equal(fields.get("half", absent), half)) for half in "ap")
-    valid = (month >= 1) & (month <= 12) & (day >= 1) & (minute < 60) & (second <= 60) & (zone_hour < 24)
-    valid &= hour <= np.where(morning | afternoon, 12, 23)
-    hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
+def _missing_proof(day: str, order: DayOrder) -> str | None:
+    fields = _fields(day)
+    if not fields or len(fields[0]) > 2 or not (_day(day, "dmy") or _day(day, "mdy")):
+        return None
+    if len(fields[0]) == len(fields[2]) == 2 and not order.year_last and _day(day, "ymd"):
+        return "year_last"
+    return "day_first" if fields[1].isdigit() and order.day_first is None else None
 
-    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    days = months.astype("datetime64[D]") + (day - 1)
-    valid &= days.astype("datetime64[M]") == months
-    zone = np.where(as_mask(pc.equal(fields["sign"], "-")), -1, 1) * (zone_hour * 60 + zone_minute)
-    seconds = days.astype(np.int64) * 86_400 + hour * 3600 + (minute - zone) * 60 + second
-    fraction = pc.utf8_slice_codeunits(pc.utf8_rpad(fields.get("fraction", absent), 6, "0"), 0, 6)
-    return seconds * 1_000_000 + _integers(fraction), valid
+
+def _midnight(day: str, order: DayOrder) -> int | None:
+    fields = _fields(day)
+    if not fields or _missing_proof(day, order):
+        return None
+    if fields[0].isalpha() or len(fields[0]) == 4:
+        read = _day(day, "mdy" if fields[0].isalpha() else "ymd")
+    else:
+        read = _day(day, "dmy" if order.day_first or fields[1].isalpha() else "mdy")
+    return None if read is None else (read - _1970.date()).days * 86_400
+
+
+@lru_cache(maxsize=2**17)
+def _day(day: str, order: Order) -> date | None:
+    """The day read in this order and no other."""
+    fields = _fields(day)
+    year, month, day_of_month = (fields[order.index(letter)] for letter in "ymd")
+    if len(year) not in (2, 4) or not (year + day_of_month).isdigit():
+        return None
+    try:
+        read = _PARSER.parse(f"{month}-{day_of_month}-{year}", default=_1970)
+    except (ValueError, OverflowError):
+        return None
+    is_as_written = read.day == int(day_of_month) and (month.isdigit() or _PARSER.info.month(month) == read.month)
+    return read.date() if is_as_written else None
+
+
+@lru_cache(maxsize=2**17)
+def _clock(text: str) -> int | None:
+    """Seconds from midnight in UTC."""
+    try:
+        read = _PARSER.parse(text.replace(".", "").strip() or "0:00", default=_1970)
+        return (read.replace(tzinfo=None) - (read.utcoffset() or timedelta()) - _1970) // timedelta(seconds=1)
+    except (ValueError, OverflowError):
+        return None

@@ -1,16 +1,21 @@
 """One spelling for each id: 7, "7" and 7.0 are the same, and "007" is another."""
 
+import uuid
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.values.arrow import Parsed, as_mask, decoded, matches, may_contain, null_where
+from tiercel.values.limits import MAX_ID_BYTES
 
 ROUNDED = "is an id that was stored as a floating-point number and has lost digits. Export the column as text"
+TOO_LONG = f"is longer than {MAX_ID_BYTES:,} bytes, the limit for an id or a category. Shorten it"
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
 def parse_ids(array: pa.Array) -> Parsed:
+    """Ids as int64 where they are stored as whole numbers, and otherwise as text."""
     kind = array.type
     if pa.types.is_dictionary(kind):
         return _from_dictionary(array)
@@ -23,6 +28,7 @@ def parse_ids(array: pa.Array) -> Parsed:
 
 
 def as_text(array: pa.Array) -> pa.Array:
+    """Single values of any type as strings."""
     array = decoded(array)
     if array.type == pa.string():
         return array
@@ -31,11 +37,18 @@ def as_text(array: pa.Array) -> pa.Array:
     if pa.types.is_nested(array.type):
         raise pa.ArrowNotImplementedError("not single values")
     if isinstance(array, pa.ExtensionArray):
+        if array.type.extension_name == "arrow.uuid":
+            return uuid_text(array.storage)
         array = array.storage
     try:
         return array.cast(pa.string())
     except pa.ArrowInvalid:
         return pa.array([None if value is None else _bytes_as_text(value) for value in array.to_pylist()], pa.string())
+
+
+def uuid_text(stored: pa.Array) -> pa.Array:
+    """Arrow holds a UUID as its 16 bytes; every other file and request spells it with dashes."""
+    return pa.array([value and str(uuid.UUID(bytes=value)) for value in stored.to_pylist()], pa.string())
 
 
 def _bytes_as_text(value: bytes) -> str:
@@ -56,7 +69,14 @@ def _from_dictionary(array: pa.DictionaryArray) -> Parsed:
 
 
 def _from_text(text: pa.Array) -> Parsed:
-    if pc.min(pc.binary_length(text)).as_py() == 0:
+    sizes = pc.binary_length(text)
+    extremes = pc.min_max(sizes).as_py()
+    if (extremes["max"] or 0) > MAX_ID_BYTES:
+        too_long = as_mask(pc.greater(sizes, MAX_ID_BYTES))
+        rest = _from_text(null_where(text, too_long))
+        bad = too_long if rest.bad is None else too_long | rest.bad
+        return Parsed(rest.values, bad, TOO_LONG if too_long[bad.argmax()] else rest.problem)
+    if extremes["min"] == 0:
         text = null_where(text, as_mask(pc.equal(text, "")))
     if not may_contain(text, b"."):
         return Parsed(text)

@@ -1,4 +1,8 @@
-"""Numbers and yes-or-no labels, as programs and spreadsheets write them."""
+"""Numbers and yes-or-no labels, as programs and spreadsheets write them.
+
+Arrow reads plain numbers. The rest are tidied for it here, because libraries either need to be told the locale or guess
+at `1,234` value by value, where the column has to prove its decimal mark.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +30,7 @@ _TIDYING = (
 
 
 def parse_numbers(array: pa.Array, decimal: str | None = None) -> Parsed:
+    """Floats. `decimal` is the decimal mark, where the job or another column has settled it."""
     if array.type in (pa.float32(), pa.float64()):
         return Parsed(array)
     if pa.types.is_decimal(array.type):
@@ -46,6 +51,7 @@ def parse_numbers(array: pa.Array, decimal: str | None = None) -> Parsed:
 
 
 def parse_flags(array: pa.Array, decimal: str | None = None) -> Parsed:
+    """0 or 1, as int8."""
     if pa.types.is_boolean(array.type):
         return Parsed(array.cast(pa.int8()))
     if pa.types.is_integer(array.type) and {*pc.min_max(array).as_py().values()} <= {0, 1, None}:

@@ -8,7 +8,7 @@ from tiercel.values.arrow import Parsed, decoded, is_list, is_text, list_lengths
 from tiercel.values.codes import without_padding
 from tiercel.values.columns import Column
 from tiercel.values.ids import as_text, parse_ids
-from tiercel.values.list_values import parse_id_lists, parse_vectors, with_elements
+from tiercel.values.list_values import parse_id_lists, parse_vectors, with_elements, written_as_lists
 from tiercel.values.numbers import parse_flags, parse_numbers
 from tiercel.values.times import TimeRule, parse_times, settle_rule
 
@@ -18,10 +18,12 @@ PLAIN_TYPES = {
     "number": pa.float64(),
     "flag": pa.int8(),
     "time": pa.int64(),
+    "position": pa.int64(),
     "id_list": pa.list_(pa.string()),
     "vector": pa.list_(pa.float32()),
 }
 SHOWN_CHARACTERS = 60
+UNFOLD_REMEDY = "For one event for each element, set `events.unfold`"
 
 
 def id_text(array: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -46,6 +48,7 @@ def convert(
 
 
 def parse(array: pa.Array, column: Column, where: str, rule: TimeRule | None = None) -> Parsed:
+    """`array` as the column's kind, with the values that break a rule marked."""
     if array.null_count == len(array):
         return Parsed(pa.nulls(len(array), PLAIN_TYPES[column.kind]))
     try:
@@ -53,6 +56,7 @@ def parse(array: pa.Array, column: Column, where: str, rule: TimeRule | None = N
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid, pa.ArrowTypeError, UnicodeError) as error:
         remedy = "Declare a list under `multi_hot` or `vector`, and name a nested field as `outer.inner`"
         remedy = remedy if pa.types.is_nested(array.type) else "Declare it as another kind of feature"
+        remedy = UNFOLD_REMEDY if column.is_item and is_list(array.type) else remedy
         kind = column.kind.replace("_", " ")
         raise InputError(
             f"{where}: the column {column.name!r} holds {array.type}, which cannot be read as {kind}s. {remedy}."
@@ -60,10 +64,12 @@ def parse(array: pa.Array, column: Column, where: str, rule: TimeRule | None = N
 
 
 def complaint(array: pa.Array, row: int, column: Column, parsed: Parsed) -> str:
+    """What is wrong with one value, and the remedy."""
     return f"{shown(array, row)} in the column {column.name!r} {parsed.problem}"
 
 
 def shown(array: pa.Array, row: int) -> str:
+    """A value, short enough for a message."""
     text = repr(array[row].as_py())
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."
 
@@ -73,6 +79,15 @@ def single_values(array: pa.Array) -> pa.Array:
     if not is_list(array.type) or (lengths := list_lengths(array)).max(initial=0) > 1:
         return array
     return array.flatten().take(null_where(pa.array(lengths.cumsum() - 1), lengths == 0))
+
+
+def _single_ids(array: pa.Array) -> Parsed:
+    parsed, lists = parse_ids(array), written_as_lists(array)
+    if not lists.any():
+        return parsed
+    bad = lists if parsed.bad is None else lists | parsed.bad
+    problem = f"is a list, not one id. {UNFOLD_REMEDY}" if lists[bad.argmax()] else parsed.problem
+    return Parsed(parsed.values, bad, problem)
 
 
 def _parse(array: pa.Array, column: Column, rule: TimeRule | None) -> Parsed:
@@ -87,7 +102,9 @@ def _parse(array: pa.Array, column: Column, rule: TimeRule | None) -> Parsed:
         return parse_vectors(array, column.separator)
     array = single_values(array)
     if column.kind == "id":
-        return parse_ids(array)
+        return _single_ids(array) if column.is_item else parse_ids(array)
+    if column.kind == "position":
+        return Parsed(array)
     array = decoded(array)
     if column.kind == "text":
         return Parsed(as_text(array))

@@ -10,16 +10,24 @@ import pyarrow.compute as pc
 
 from tiercel.job.schema import Time
 from tiercel.values.arrow import Parsed, as_mask, decoded, is_text, matches, null_where, without_null_words
-from tiercel.values.date_text import day_orders, needs_day_order, read_dates
+from tiercel.values.date_text import DayOrder, doubtful_days, missing_proof, proven_order, read_dates
 
 Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND: dict[Unit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LAST_SECOND = 10**11  # the year 5138 in seconds, and 1973 in the next finer unit
 _SPREADSHEET_1970, _SPREADSHEET_DAYS = 25_569, (32_874, 54_789)  # the years 1990 to 2050
 _COUNT = r"^-?\d+(\.\d*)?([eE]\+?\d+)?$"
-_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d[0-5]\d)?$"
+_NO_DOUBT = r"^\d{3}"  # a count, or a date that begins with its year
+_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d([0-5]\d){1,2})?$"
+_COMPACT_YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"  # 31012024, which is out of order as a count
+_SIX_DIGITS = r"^\d(\.\d{1,5})?%s(09|1\d)$"  # 1.70673E+12
 _MIXED_UNITS = "is not in the unit of the other times. Write them all in one unit, or set `time.unit`"
-_UNSURE_ORDER = "may have its day or its month first. Set `time.day_first` to true or false"
+_ROUNDED = "is a time that was rounded as a floating-point number. Export the column as whole numbers or as dates"
+_UNPROVEN = {
+    "day_first": "may have its day or its month first. Set `time.day_first` to true or false",
+    "year_last": "may have its year first or last. Set `time.day_first` if it is last, or else give `time.format`, "
+    "such as '%y/%m/%d'",
+}
 _UNREADABLE = "is not a time. Correct it, or give its spelling as `time.format`, for example '%d/%m/%Y %H:%M'"
 
 
@@ -30,18 +38,17 @@ class TimeRule:
     unit: Unit | None = None
     unit_is_given: bool = False
     format: str | None = None
-    day_first: bool | None = None
+    order: DayOrder = DayOrder()  # noqa: RUF009 - a tuple
     digits_are_dates: bool = False  # 20240131
     spreadsheet_days: bool = False  # 45322.35
 
 
-def given_rule(time: Time | None) -> TimeRule:
-    return TimeRule(time.unit, time.unit is not None, time.format, time.day_first) if time else TimeRule()
-
-
 def settle_rule(time: Time | None, arrays: Iterable[pa.Array]) -> TimeRule:
-    """Reads `arrays` only as far as it must: the first, unless its days and months could be swapped."""
-    rule = given_rule(time)
+    """Reads `arrays` only as far as it must: the first, unless the order of day, month and year is in doubt."""
+    time = time or Time(column="")
+    order = DayOrder(time.day_first, year_last=time.day_first is not None)
+    rule = TimeRule(time.unit, time.unit is not None, time.format, order)
+    days: set[str] = set()
     for array in arrays:
         array = decoded(array)
         if rule.format or pa.types.is_temporal(array.type) or pa.types.is_nested(array.type):
@@ -50,15 +57,19 @@ def settle_rule(time: Time | None, arrays: Iterable[pa.Array]) -> TimeRule:
         if len(text) == 0:
             continue
         rule = _with_unit(rule, text)
-        orders = day_orders(text) if rule.day_first is None else None
-        if orders is None or len(orders) == 2:
+        if time.day_first is None:
+            days |= doubtful_days(text.filter(pa.array(~matches(text, _NO_DOUBT))))
+            rule = replace(rule, order=proven_order(days))
+        if not missing_proof(days, rule.order):
             break
-        if orders:
-            return replace(rule, day_first=orders.pop())
     return rule
 
 
 def parse_times(array: pa.Array, rule: TimeRule) -> Parsed:
+    """Timestamps, counts since 1970 or text, as microseconds."""
+    if array.type == pa.float32() and (rounded := as_mask(pc.greater_equal(pc.abs(array), 2**24))).any():
+        # In 32 bits, today's times are two minutes apart.
+        return Parsed(parse_times(null_where(array, rounded), rule).values, rounded, _ROUNDED)
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         zone = getattr(array.type, "tz", None)
         return Parsed(array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64()))
@@ -76,13 +87,14 @@ def _with_unit(rule: TimeRule, text: pa.Array) -> TimeRule:
     counts = text.filter(pa.array(matches(text, _COUNT)))
     if rule.unit or rule.digits_are_dates or len(counts) == 0:
         return rule
-    if matches(counts, _COMPACT_DATE).mean() > 0.99:
+    if any(matches(counts, pattern).mean() > 0.99 for pattern in (_COMPACT_DATE, _COMPACT_YEAR_LAST)):
         return replace(rule, digits_are_dates=True)
     sizes = np.abs(counts.cast(pa.float64()).to_numpy())
     if _SPREADSHEET_DAYS[0] <= sizes.min() and sizes.max() < _SPREADSHEET_DAYS[1]:
         return replace(rule, unit="s", spreadsheet_days=True)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0  # 0 often stands for "unknown"
-    return replace(rule, unit=next((unit for unit, n in _PER_SECOND.items() if typical < _LAST_SECOND * n), "ns"))
+    units = (unit for unit, per_second in _PER_SECOND.items() if typical < _LAST_SECOND * per_second)
+    return replace(rule, unit=next(units, "ns"))
 
 
 def _from_uniform_text(text: pa.Array, rule: TimeRule) -> Parsed | None:
@@ -128,7 +140,7 @@ def _from_format(text: pa.Array, spelling: str) -> Parsed:
 def _from_any_text(text: pa.Array, rule: TimeRule) -> Parsed:
     is_count = matches(text, _COUNT) & (not rule.digits_are_dates)
     dates = null_where(text, is_count)
-    micros, read = read_dates(pc.replace_substring_regex(dates, r"^(\d+)\.0$", r"\1"), rule.day_first)
+    micros, read = read_dates(pc.replace_substring_regex(dates, r"^(\d+)\.0$", r"\1"), rule.order)
     if is_count.any():
         counts = text.filter(pa.array(is_count))
         try:
@@ -139,10 +151,17 @@ def _from_any_text(text: pa.Array, rule: TimeRule) -> Parsed:
         values = _from_counts(numbers, _with_unit(rule, counts)).values
         micros[is_count] = pc.fill_null(values, 0).to_numpy()
         read[is_count] = as_mask(values.is_valid()) & ((rule.unit is not None) | (micros[is_count] > 3e14))
+    # Spreadsheets shorten any long number so. Other programs do it to round numbers too, which then stand among others.
+    rounded = matches(text, _SIX_DIGITS % "E\\+")
+    if len(text) > 1 and matches(text.drop_null(), _SIX_DIGITS % "e\\+").all():
+        rounded = is_count
+    read &= ~rounded
     bad = as_mask(text.is_valid()) & ~read
     if not bad.any():
         return Parsed(pa.array(micros, mask=~read))
     first = int(bad.argmax())
-    unsure = rule.day_first is None and needs_day_order(text.slice(first, 1))[0]
-    problem = _MIXED_UNITS if is_count[first] else _UNSURE_ORDER if unsure else _UNREADABLE
+    if is_count[first]:
+        problem = _ROUNDED if rounded[first] else _MIXED_UNITS
+    else:
+        problem = _UNPROVEN.get(missing_proof(doubtful_days(text.slice(first, 1)), rule.order) or "", _UNREADABLE)
     return Parsed(pa.array(micros, mask=~read), bad, problem)

@@ -9,57 +9,42 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tiercel.encoding.list_columns import whole
-from tiercel.errors import InputError
-from tiercel.formats.csv.dialect import Dialect, detect_dialect
-from tiercel.formats.csv.records import is_blank, one_character, split_records
-from tiercel.formats.files.listing import SourceFile
+from tiercel.formats.csv.dialect import Dialect, detect_dialect, require_header
+from tiercel.formats.csv.records import one_character, split_records
+from tiercel.formats.csv.rows import TOTALS_WORD, RowReader
+from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.files.streams import text_blocks
-from tiercel.formats.raw import BadRow, RawBatch
+from tiercel.formats.raw import RawBatch
 from tiercel.job.schema import Csv, Table
-from tiercel.values.arrow import NULL_IDS, matches, may_contain
-from tiercel.values.columns import plain_name
+from tiercel.values.arrow import matches
 from tiercel.values.limits import MAX_LINE_BYTES
 
 ROW_WORD = "line"
 
 
 def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[str]:
-    return _header(file, options.csv, expected)[1]
+    """The file's header, or the columns that the job gives it."""
+    return require_header(detect_dialect(file, options.csv, expected), file.name)
 
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
-    dialect, header = _header(file, options.csv, wanted)
-    reader = _BlockReader(dialect, header, wanted, options.csv.nulls)
+    """The `wanted` columns as text, a block at a time."""
+    dialect = detect_dialect(file, options.csv, wanted)
+    reader = _BlockReader(dialect, require_header(dialect, file.name), wanted, options.csv)
     held, line = b"", dialect.first_line
     blocks = chain(text_blocks(file, options.csv.encoding), [(0, b"")])
     for (first, block), (_, following) in pairwise(blocks):
         if first < dialect.first_line:
             block = _without_lines(block, dialect.first_line - first)
-        block, totals = (held + block, b"") if following else _split_off_totals(held + block, dialect)
-        batch, held = reader.read(block, line, more=bool(following) and len(held) <= MAX_LINE_BYTES)
+        block = held + block
+        is_last = not following
+        batch = reader.read_regular(block, line, is_last)
+        if batch is None:
+            batch, held = reader.read_by_line(block, line, is_last, may_hold=len(held) <= MAX_LINE_BYTES)
+        else:
+            held = b""
         line += block.count(b"\n") - held.count(b"\n")
-        if totals:
-            batch.malformed.append(BadRow(line, "this looks like a row of totals. Remove it", totals.decode().strip()))
         yield batch
-
-
-def _split_off_totals(block: bytes, dialect: Dialect) -> tuple[bytes, bytes]:
-    """A spreadsheet's last row may be `Total,,20.5`, which would pass for a user or an item."""
-    start = block.rstrip().rfind(b"\n") + 1
-    fields = [field.strip(b' "') for field in block[start:].strip(b"\n").split(dialect.delimiter.encode())]
-    if re.fullmatch(rb"(?i)(grand )?(totals?|sum):?", fields[0]) and not all(fields):
-        return block[:start], block[start:]
-    return block, b""
-
-
-def _header(file: SourceFile, csv: Csv, expected: Collection[str]) -> tuple[Dialect, list[str]]:
-    dialect = detect_dialect(file, csv, expected)
-    if dialect.names is None:
-        raise InputError(
-            f"{file.name} has no header: its first row holds data. Name its {dialect.width} columns in the job, "
-            "as `csv: {columns: [...]}`; `tiercel init` proposes them."
-        )
-    return dialect, dialect.names
 
 
 def _without_lines(block: bytes, count: int) -> bytes:
@@ -68,42 +53,32 @@ def _without_lines(block: bytes, count: int) -> bytes:
 
 
 class _BlockReader:
-    def __init__(self, dialect: Dialect, header: list[str], wanted: Sequence[str], nulls: list[str] | None) -> None:
+    def __init__(self, dialect: Dialect, header: list[str], wanted: Sequence[str], csv: Csv) -> None:
         self._dialect = dialect
-        self._header = [plain_name(name) for name in header]
-        self._positions = {name: header.index(name) for name in wanted}
-        self._nulls = pa.array(NULL_IDS if nulls is None else ["", *nulls], pa.string())
+        self._rows = RowReader(dialect, wanted, csv.nulls)
+        self._trusts_quotes = csv.quote is not None
         self._mark = one_character(dialect.delimiter)
-        mark, quote = f"\\x{ord(self._mark):02x}", f"\\x{ord(dialect.quote or chr(0)):02x}"
-        # Empty rows, and the header again where files were joined end to end.
-        again = "".join(f"\\x{byte:02x}" for byte in header[0].encode())
-        again = f"|[{quote} ]*{again}[{quote} ]*[{mark}\\n]" if again else f"|[{quote}]*[{mark}]"
-        self._odd_line = f"(?i)(^|\\n)([{mark}{quote} \\t]*\\n{again})"
-        field = f"({quote}([^{quote}\\n]|{quote}{quote})*{quote}| *([^{mark}{quote} \\n][^{mark}\\n]*)?)"
-        self._simple_quotes = f"^({field}[{mark}\\n])*$"
+        mark, quote = _escaped(self._mark), _escaped(dialect.quote or "\0")
+        empty_row = rf"[{mark}{quote} \t]*\n"
+        header_again = rf"[{quote} ]*{_escaped(header[0])}[{quote} ]*[{mark}\n]"  # in files joined end to end
+        self._odd_line = rf"(?i)(^|\n)({empty_row}|{header_again if header[0] else f'[{quote}]*[{mark}]'})"
+        quoted_field = rf"{quote}([^{quote}\n]|{quote}{quote})*{quote}"
+        bare_field = rf" *([^{mark}{quote} \n][^{mark}\n]*)?"
+        self._simple_quotes = rf"^(({quoted_field}|{bare_field})[{mark}\n])*$"
 
-    def read(self, block: bytes, line: int, more: bool) -> tuple[RawBatch, bytes]:
-        """The block's rows, and its end if that is inside a quoted field and `more` text follows."""
-        batch = self._read_regular(block, line)
-        return (batch, b"") if batch else self._read_by_line(block, line, more)
-
-    def _read_regular(self, block: bytes, line: int) -> RawBatch | None:
+    def read_regular(self, block: bytes, line: int, is_last: bool) -> RawBatch | None:
+        """The block's rows, if each of its lines is one plain row."""
         dialect = self._dialect
-        if not block:
+        if not self._is_regular(block, is_last):
             return None
-        has_quotes = bool(dialect.quote) and dialect.quote.encode() in block
         if self._mark != dialect.delimiter:
-            if has_quotes:
-                return None
             block = block.replace(dialect.delimiter.encode(), self._mark.encode())
-        one_value = pa.array([block], pa.binary())
-        if matches(one_value, self._odd_line)[0] or (has_quotes and not matches(one_value, self._simple_quotes)[0]):
-            return None
-        first = block[: block.find(b"\n")].decode()
-        fields = next(split_records([first], self._mark, dialect.quote)).fields or []
+        first_line = block[: block.find(b"\n")].decode()
+        fields = next(split_records([first_line], self._mark, dialect.quote)).fields
         labels = [str(position) for position in range(max(len(fields), dialect.width))]
         trailing = labels[dialect.width :]
-        read = [*{labels[position] for position in self._positions.values()}, *trailing] or labels[:1]
+        positions = self._rows.positions
+        read = [*{labels[position] for position in positions.values()}, *trailing] or labels[:1]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
@@ -115,51 +90,39 @@ class _BlockReader:
             return None
         if any(pc.max(pc.binary_length(table[label])).as_py() for label in trailing):
             return None
-        columns = {name: self._tidy(whole(table[labels[position]])) for name, position in self._positions.items()}
+        columns = {name: self._rows.tidy(whole(table[labels[position]])) for name, position in positions.items()}
         return RawBatch(columns, range(line, line + table.num_rows))
 
-    def _read_by_line(self, block: bytes, line: int, more: bool) -> tuple[RawBatch, bytes]:
+    def read_by_line(self, block: bytes, line: int, is_last: bool, may_hold: bool) -> tuple[RawBatch, bytes]:
+        """The block's rows, and its end if that is inside a quoted field which the next block may close."""
+        dialect = self._dialect
         lines = block.decode().split("\n")[:-1]
-        rows, numbers, malformed, held = [], [], [], b""
-        width = self._dialect.width
-        for first, end, fields, open_quote in split_records(lines, self._dialect.delimiter, self._dialect.quote):
-            if open_quote and more:
-                held = "\n".join([*lines[first:], ""]).encode()
+        records, held = [], b""
+        for record in split_records(
+            lines, dialect.delimiter, dialect.quote, 0 if self._trusts_quotes else dialect.width
+        ):
+            if record.open_quote and may_hold and not is_last:
+                held = "\n".join([*lines[record.first :], ""]).encode()
                 break
-            if fields is None:
-                problem = "a quote is not closed. Correct it, or set `csv.quote: ''` if quotes are plain text"
-                malformed.append(BadRow(line + first, problem, lines[first]))
-            elif end - first > 1 and self._are_rows(lines[first:end]):
-                problem = "a quote here joins whole rows into one. Set `csv.quote: ''` if quotes are plain text"
-                malformed.append(BadRow(line + first, problem, "\n".join(lines[first:end])))
-            elif is_blank(fields) or (self._is_header(fields) and (width > 1 or line + first == 1)):
-                continue
-            elif len(fields) == width or (len(fields) > width and is_blank(fields[width:])):
-                rows.append(fields)
-                numbers.append(line + first)
-            else:
-                problem = f"expected {width} fields separated by {self._dialect.delimiter!r}, found {len(fields)}"
-                malformed.append(BadRow(line + first, f"{problem}. Correct the row", "\n".join(lines[first:end])))
-        columns = {
-            name: self._tidy(pa.array([row[position] for row in rows], pa.string()))
-            for name, position in self._positions.items()
-        }
-        return RawBatch(columns, numbers, malformed), held
+            records.append(record)
+        return self._rows.read(records, line, is_last), held
 
-    def _are_rows(self, lines: list[str]) -> bool:
-        """Writers of these dialects seldom quote, and real text seldom holds their delimiter."""
-        delimiter, width = self._dialect.delimiter, self._dialect.width
-        return delimiter in ("\t", "::") and width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
-
-    def _is_header(self, fields: list[str]) -> bool:
-        if fields[0].strip()[:1].isdigit():
+    def _is_regular(self, block: bytes, is_last: bool) -> bool:
+        dialect = self._dialect
+        last_line = block[block.rfind(b"\n", 0, -1) + 1 :]
+        if not block or (is_last and re.match(rf'(?i)[" ]*{TOTALS_WORD}'.encode(), last_line)):
             return False
-        pairs = zip(fields, self._header, strict=False)
-        return len(fields) >= len(self._header) and all(plain_name(field) == name for field, name in pairs)
+        has_quotes = bool(dialect.quote) and dialect.quote.encode() in block
+        if self._mark != dialect.delimiter:
+            if has_quotes:
+                return False
+            block = block.replace(dialect.delimiter.encode(), self._mark.encode())
+        one_value = pa.array([block], pa.binary())
+        if matches(one_value, self._odd_line)[0]:
+            return False
+        return not has_quotes or matches(one_value, self._simple_quotes)[0]
 
-    def _tidy(self, text: pa.Array) -> pa.Array:
-        text = pc.utf8_trim_whitespace(text)
-        if may_contain(text, b"="):  # `="007"` keeps a spreadsheet from dropping the zeros
-            text = pc.replace_substring_regex(text, '^="(.*)"$', r"\1")
-        null = pc.is_in(text, value_set=self._nulls)
-        return pc.if_else(null, None, text) if null.true_count else text
+
+def _escaped(text: str) -> str:
+    """For a regular expression over bytes."""
+    return "".join(f"\\x{byte:02x}" for byte in text.encode())

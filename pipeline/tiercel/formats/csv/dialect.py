@@ -1,13 +1,17 @@
-"""A text file's delimiter and header, found from its first lines."""
+"""A text file's delimiter and header, found from its first lines.
+
+The header is the row that holds the job's column names, or else the one that most rows below it fit. No library's
+sniffer can use those names, and each misreads some of `::` with colons in titles, a title row, and one column of names.
+"""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tiercel.errors import InputError
-from tiercel.formats.csv.records import is_blank, split_records
-from tiercel.formats.files.listing import SourceFile
+from tiercel.formats.csv.records import Record, is_blank, split_records
+from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.files.streams import text_blocks
 from tiercel.job.schema import Csv
 from tiercel.values.columns import plain_name
@@ -22,6 +26,8 @@ TITLE_ROWS = 30
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a file is laid out."""
+
     delimiter: str
     quote: str
     names: list[str] | None  # None where the file has no header and the job gives no columns
@@ -38,16 +44,21 @@ class _Row(NamedTuple):
 
 def detect_dialect(file: SourceFile, csv: Csv, expected: Collection[str] = ()) -> Dialect:
     """`expected` are names that the header probably holds: they tell it from a title, or from data."""
-    skipped = csv.skip_rows or 0
-    quote = '"' if csv.quote is None else csv.quote
-    lines = _first_lines(file, csv.encoding, skipped)
+    lines = _first_lines(file, csv.encoding, csv.skip_rows or 0)
     delimiters = [csv.delimiter.replace("\\t", "\t")] if csv.delimiter else _possible_delimiters(lines)
-    readings = {delimiter: list(_rows(lines, delimiter, quote, file.name)) for delimiter in delimiters}
+    records = {delimiter: list(split_records(lines, delimiter, _quote(csv))) for delimiter in delimiters}
+    return choose_dialect(records, csv, expected, file.name)
+
+
+def choose_dialect(records: Mapping[str, list[Record]], csv: Csv, expected: Collection[str], where: str) -> Dialect:
+    """The best of the delimiters, each given with the first `records` that it yields, and the header among those."""
+    skipped, quote = csv.skip_rows or 0, _quote(csv)
+    readings = {delimiter: list(_rows(sample, where)) for delimiter, sample in records.items()}
     readings = {delimiter: rows for delimiter, rows in readings.items() if rows}
     if csv.columns:
         return _with_given_names(readings, csv.columns, quote, skipped)
     if not readings:
-        raise InputError(f"{file.name} has no header and no rows. Export it again.")
+        raise InputError(f"{where} has no header and no rows. Export it again.")
 
     wanted = {plain_name(name) for name in expected}
     candidates = [(mark, index) for mark, rows in readings.items() for index in range(min(len(rows), TITLE_ROWS))]
@@ -58,8 +69,23 @@ def detect_dialect(file: SourceFile, csv: Csv, expected: Collection[str] = ()) -
         return Dialect(delimiter, quote, None, len(header.fields), skipped + 1)
     if 2 * sum(row.filled > header.filled for row in body) > len(body):  # most rows fill a column that has no name
         names += [""] * (len(header.fields) - len(names))
-    names[0] = names[0] if plain_name(names[0]) in wanted else names[0].removeprefix("#").strip() or names[0]
+    if plain_name(names[0]) not in wanted:  # the header may be written as a comment
+        names[0] = names[0].removeprefix("#").strip() or names[0]
     return Dialect(delimiter, quote, names, len(names), skipped + header.end + 1)
+
+
+def require_header(dialect: Dialect, where: str) -> list[str]:
+    """The columns' names. A file that has none is an error."""
+    if dialect.names is None:
+        raise InputError(
+            f"{where} has no header: its first row holds data. Name its {dialect.width} columns in the job, "
+            "as `csv: {columns: [...]}`; `tiercel init` proposes them."
+        )
+    return dialect.names
+
+
+def _quote(csv: Csv) -> str:
+    return '"' if csv.quote is None else csv.quote
 
 
 def _possible_delimiters(lines: list[str]) -> tuple[str, ...]:
@@ -79,9 +105,9 @@ def _first_lines(file: SourceFile, encoding: str | None, skipped: int) -> list[s
     return lines[: blank + SAMPLE_LINES]
 
 
-def _rows(lines: list[str], delimiter: str, quote: str, name: str) -> Iterator[_Row]:
-    for record in split_records(lines, delimiter, quote):
-        if record.fields and not is_blank(record.fields):
+def _rows(records: list[Record], name: str) -> Iterator[_Row]:
+    for record in records:
+        if not record.problem and not is_blank(record.fields):
             filled = max(index for index, field in enumerate(record.fields, 1) if field.strip())
             if record.first == 0:
                 check_column_count(range(filled), name)
@@ -97,7 +123,9 @@ def _merit(rows: list[_Row], index: int, wanted: set[str]) -> tuple[int, bool, i
     row = rows[index]
     named = len(wanted & {plain_name(field.lstrip("# ")) for field in row.fields}) if wanted else 0
     fitting = _fitting(rows[index:], row.filled)
-    return named, row.filled > 1 and 2 * fitting >= len(rows) - index > (index > 0), fitting, -index
+    from_here = len(rows) - index
+    heads_a_table = row.filled > 1 and 2 * fitting >= from_here and (index == 0 or from_here > 1)
+    return named, heads_a_table, fitting, -index
 
 
 def _looks_like_data(names: list[str], body: list[_Row]) -> bool:

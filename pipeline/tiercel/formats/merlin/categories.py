@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
-from tiercel.formats.files.listing import SourceFile, reading
+from tiercel.formats.files.source_file import SourceFile, reading
 from tiercel.formats.merlin.stored_schema import MerlinColumn, data_folder, storage_of
 from tiercel.values.arrow import as_mask
 from tiercel.values.codes import UNKNOWN, Codebook

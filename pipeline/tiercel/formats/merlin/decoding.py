@@ -20,6 +20,7 @@ from tiercel.values.columns import Column, find_name
 
 
 def for_training(job: Job, columns: Mapping[str, Column]) -> dict[str, Column]:
+    """The columns, each with its codebook if the events are NVTabular's output."""
     if job.events.format != "merlin":
         return dict(columns)
     files = training_files(job)

@@ -8,7 +8,7 @@ from tiercel.job.redaction import redact
 from tiercel.job.schema import Job
 
 if TYPE_CHECKING:
-    from tiercel.formats.files.listing import SourceFile
+    from tiercel.formats.files.source_file import SourceFile
     from tiercel.formats.merlin.stored_schema import MerlinColumn
 
 _ENTITY_TAGS = {"users": "user", "items": "item"}
@@ -16,6 +16,7 @@ _BINARY_TAGS, _REGRESSION_TAGS = {"binary", "binary_classification"}, {"regressi
 
 
 def training_files(job: Job) -> list["SourceFile"]:
+    """The files whose schema and categories count for the whole job."""
     from tiercel.formats.files.listing import find_files
 
     path = job.events.path

@@ -8,7 +8,7 @@ from typing import Any
 
 import fsspec
 
-from tiercel.formats.files.listing import SourceFile, reading
+from tiercel.formats.files.source_file import SourceFile, reading
 
 JSON_FILE, TEXT_FILE = ".merlin/schema.json", "schema.pbtxt"
 RESERVED_CODES = 3  # padding, null and unknown
@@ -16,6 +16,8 @@ RESERVED_CODES = 3  # padding, null and unknown
 
 @dataclass(frozen=True)
 class MerlinColumn:
+    """What a Merlin schema says about one column."""
+
     name: str
     tags: frozenset[str]
     is_list: bool
@@ -27,6 +29,7 @@ class MerlinColumn:
 
 
 def storage_of(files: Sequence[SourceFile]) -> Any:
+    """The fsspec file system that holds the files."""
     return files[0].remote or fsspec.filesystem("file")
 
 

@@ -1,7 +1,7 @@
 """Files that cannot be read in place, typed once and kept as local Parquet."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tiercel.formats.files.listing import SourceFile
+from tiercel.errors import InputError
+from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.parquet import Piece
 from tiercel.formats.raw import BadRow, RawBatch
-from tiercel.formats.tables.bad_rows import BadRows
 from tiercel.formats.tables.source import Source
 from tiercel.values.columns import Column
 from tiercel.values.limits import PIECE_ROWS, PIECE_VALUES
@@ -21,6 +21,29 @@ from tiercel.values.parsing import complaint, parse
 from tiercel.values.times import TimeRule
 
 PIECE_BYTES = 4 * PIECE_VALUES
+
+
+class BadRows:
+    """Rows that cannot be read: an error, or up to `max_bad_rows` of them counted and written aside."""
+
+    def __init__(self, allowed: int, file: Path) -> None:
+        self.count = 0
+        self.file = file
+        self._allowed = allowed
+
+    def add(self, source: str, row_word: str, rows: Iterable[BadRow]) -> None:
+        """Set these rows of the file `source` aside, or stop at the first that is one too many."""
+        notes = []
+        for row in sorted(rows):
+            self.count += 1
+            if self.count > self._allowed:
+                more = f"That is more than the {self._allowed:,} that `max_bad_rows` allows"
+                advice = more if self._allowed else "To skip some bad rows, set `max_bad_rows`"
+                raise InputError(f"{source}, {row_word} {row.number:,}: {row.problem}. {advice}.")
+            notes.append(json.dumps({"file": source, row_word: row.number, "problem": row.problem, "row": row.text}))
+        if notes:
+            with self.file.open("a", encoding="utf-8") as aside:
+                aside.write("\n".join(notes) + "\n")
 
 
 class Converter:
@@ -35,8 +58,9 @@ class Converter:
         self._held_rows = self._held_bytes = self._written = 0
 
     def convert(self, file: SourceFile, stored_as: Mapping[str, str]) -> Iterator[Piece]:
+        """Type a file's rows, and yield each piece that they fill."""
         decimal: str | None = self._source.options.csv.decimal
-        for batch in self._source.raw_batches(file, stored_as):
+        for batch in self._source.file_batches(file, self._columns, stored_as):
             decimal = decimal or self._proven_decimal(batch)
             table = self._typed(file, batch, decimal)
             for start in range(0, table.num_rows, PIECE_ROWS):
@@ -49,6 +73,7 @@ class Converter:
                 self._held_bytes += part.nbytes
 
     def flush(self) -> Iterator[Piece]:
+        """The rows that are still held, as a piece."""
         if not self._held:
             return
         table = pa.concat_tables(self._held).combine_chunks()
@@ -59,7 +84,9 @@ class Converter:
         yield Piece(str(path), (0,), 1, len(table), self._columns, stored_as, typed=True)
 
     def _proven_decimal(self, batch: RawBatch) -> str | None:
-        """One column's `2,5` settles another's `1,234`."""
+        """One column's `2,5` settles another's `1,234`, except in a workbook, whose numeric cells have a point."""
+        if self._source.format == "excel":
+            return None
         texts = [
             array
             for name, array in batch.columns.items()
@@ -80,6 +107,7 @@ class Converter:
             if parsed.bad is not None:
                 for row in np.flatnonzero(parsed.bad)[: self._source.options.max_bad_rows + 1].tolist():
                     problems.setdefault(row, complaint(raw, row, column, parsed))
+        # The elements of an unfolded list share their row's number, and each of them counts.
         unreadable = [BadRow(batch.numbers[row], text, self._row_text(batch, row)) for row, text in problems.items()]
         self.bad_rows.add(file.name, self._source.reader.ROW_WORD, [*batch.malformed, *unreadable])
         table = pa.table(arrays)

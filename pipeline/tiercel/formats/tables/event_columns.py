@@ -7,20 +7,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.job.features import Feature, features_of
-from tiercel.job.schema import Condition, Job, Label, Scalar
+from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, Time
 from tiercel.values.arrow import as_mask
-from tiercel.values.columns import Column, Kind
-from tiercel.values.parsing import id_text
+from tiercel.values.columns import Column, Kind, plain_name
+from tiercel.values.parsing import convert, id_text
 
 TIME = "\0time"  # like the conditions' names, one that no feature can have
+_UNFOLDED = "\0unfolded"
+_EPOCH_SECONDS = (3e8, 4e9)  # 1979 to 2096
 _KINDS: dict[str, Kind] = {"categorical": "id", "numeric": "number", "multi_hot": "id_list", "vector": "vector"}
 
 
 def column_of(feature: Feature) -> Column:
+    """The raw column of a feature."""
     return Column(feature.column, _KINDS[feature.kind], getattr(feature.options, "separator", None))
 
 
 def condition_name(position: int, kind: Kind) -> str:
+    """The output name of the column that a condition tests."""
     return f"\0where {position} {kind}"
 
 
@@ -36,28 +40,47 @@ def id_features(job: Job) -> dict[str, Feature]:
 
 
 def event_columns(job: Job) -> dict[str, Column]:
+    """By output name: features, ids, the time, labels, and what `row_tests` needs."""
     columns = {feature.name: column_of(feature) for feature in features_in_events(job)}
     for table, feature in id_features(job).items():
-        columns[feature.name] = Column(getattr(job, table).id_in_events, "id")
-    if job.events.time:
+        columns[feature.name] = Column(getattr(job, table).id_in_events, "id", is_item=table == "items")
+    if unfold := job.events.unfold:
+        # Optional, since the events that judge a bundle may come unfolded already.
+        columns[_UNFOLDED] = Column(unfold.column, "position", unfold.separator, optional=True)
+    if job.events.time and job.events.time.column == POSITION:
+        columns[TIME] = columns[_UNFOLDED]
+    elif job.events.time:
         columns[TIME] = Column(job.events.time.column, "time", time=job.events.time)
     for label in job.events.label:
         is_flag = label.kind == "binary" and label.at_least is None
         columns[label.output] = Column(label.column, "flag" if is_flag else "number")
-    for position, test in enumerate(job.events.where):
-        if (test.above, test.at_least, test.below, test.at_most) != (None,) * 4:
-            columns[condition_name(position, "number")] = Column(test.column, "number")
+    return columns | condition_columns(job.events.where, job.events.time)
+
+
+def condition_columns(conditions: Sequence[Condition], time: Time | None = None) -> dict[str, Column]:
+    """The columns that `condition_tests` needs. `time` says how the table spells its dates."""
+    columns = {}
+    for position, test in enumerate(conditions):
+        is_the_time = time is not None and plain_name(time.column) == plain_name(test.column)
+        spelling = time if is_the_time else Time(column=test.column, day_first=time.day_first if time else None)
+        in_seconds = time is not None and is_the_time and time.unit in (None, "s") and not time.format
+        for _, bound in _bounds(test):
+            if isinstance(bound, str) or (in_seconds and _EPOCH_SECONDS[0] <= bound <= _EPOCH_SECONDS[1]):
+                columns[condition_name(position, "time")] = Column(test.column, "time", time=spelling)
+            else:
+                columns[condition_name(position, "number")] = Column(test.column, "number")
         if test.one_of is not None or test.none_of is not None:
-            kind: Kind = "flag" if are_flags([*(test.one_of or ()), *(test.none_of or ())]) else "id"
+            kind: Kind = "flag" if _are_flags([*(test.one_of or ()), *(test.none_of or ())]) else "id"
             columns[condition_name(position, kind)] = Column(test.column, kind)
     return columns
 
 
-def are_flags(values: Sequence[object]) -> bool:
+def _are_flags(values: Sequence[object]) -> bool:
     return bool(values) and all(isinstance(value, bool) for value in values)
 
 
 def label_values(label: Label, column: pa.Array) -> np.ndarray:
+    """A label's targets as float32."""
     if label.at_least is None:
         return _floats(column).astype(np.float32)
     return (_floats(column) >= _as_stored(label.at_least, column)).astype(np.float32)
@@ -72,22 +95,20 @@ def row_tests(job: Job, columns: dict[str, pa.Array]) -> Iterator[tuple[str, np.
     for label in job.events.label:
         yield "null label", np.abs(_floats(columns[label.output])) <= np.finfo(np.float32).max
     for position, condition in enumerate(job.events.where):
-        for passed in _condition_tests(condition, position, columns):
+        for passed in condition_tests(condition, position, columns):
             yield f"failed the condition on {condition.column}", passed
 
 
-def _condition_tests(test: Condition, position: int, columns: dict[str, pa.Array]) -> Iterator[np.ndarray]:
-    """A null passes `none_of` and fails every other test."""
-    numbers, flags, ids = (columns.get(condition_name(position, kind)) for kind in ("number", "flag", "id"))
-    bounds = (
-        (np.greater, test.above),
-        (np.greater_equal, test.at_least),
-        (np.less, test.below),
-        (np.less_equal, test.at_most),
-    )
-    for compare, bound in bounds:
-        if bound is not None:
+def condition_tests(test: Condition, position: int, columns: dict[str, pa.Array]) -> Iterator[np.ndarray]:
+    """Which rows pass each test of a condition. A null passes `none_of` and fails every other test."""
+    kinds: tuple[Kind, ...] = ("number", "time", "flag", "id")
+    numbers, times, flags, ids = (columns.get(condition_name(position, kind)) for kind in kinds)
+    for compare, bound in _bounds(test):
+        if isinstance(bound, float) and numbers is not None:
             yield compare(_floats(numbers), _as_stored(bound, numbers))
+        elif times is not None:
+            ends_day = compare in (np.greater, np.less_equal)
+            yield compare(times.fill_null(0).to_numpy(), _micros(bound, ends_day)) & as_mask(times.is_valid())
 
     def among(values: list[Scalar]) -> np.ndarray:
         if flags is not None:
@@ -100,6 +121,20 @@ def _condition_tests(test: Condition, position: int, columns: dict[str, pa.Array
         yield among(test.one_of)
     if test.none_of is not None:
         yield ~among(test.none_of)
+
+
+def _bounds(test: Condition) -> list[tuple[np.ufunc, float | str]]:
+    comparisons: tuple[np.ufunc, ...] = (np.greater, np.greater_equal, np.less, np.less_equal)
+    bounds = (test.above, test.at_least, test.below, test.at_most)
+    return [(compare, bound) for compare, bound in zip(comparisons, bounds, strict=True) if bound is not None]
+
+
+def _micros(bound: float | str, ends_day: bool) -> int:
+    """A date without a time stands for its whole day: `at_most: 2020-01-31` keeps that evening."""
+    if not isinstance(bound, str):
+        return round(bound * 10**6)
+    micros = convert(pa.array([bound]), Column("where", "time"), "The job")[0].as_py()
+    return micros + 86_400 * 10**6 - 1 if ends_day and "T" not in bound else micros
 
 
 def _as_stored(bound: float, column: pa.Array) -> float:

@@ -7,6 +7,7 @@ from tiercel.store.manifest import make_key
 
 
 def paths_of(table: Table) -> list[str]:
+    """None, one, or one for each split."""
     path = getattr(table, "path", None)
     paths = [path.train, path.valid, path.test] if isinstance(path, SplitPaths) else [path]
     return [path for path in paths if path]

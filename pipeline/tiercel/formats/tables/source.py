@@ -1,14 +1,16 @@
 """A table's files, with their format and the columns that each of them holds."""
 
 from collections.abc import Collection, Iterator, Mapping
-
-import pyarrow as pa
+from dataclasses import replace
 
 from tiercel import progress
+from tiercel.errors import InputError
 from tiercel.formats.detection import format_of, reader_for, table_files
-from tiercel.formats.files.listing import SourceFile, reading
+from tiercel.formats.excel import with_sheet
+from tiercel.formats.files.source_file import SourceFile, reading
 from tiercel.formats.parquet import constant
 from tiercel.formats.raw import RawBatch
+from tiercel.formats.tables.unfolding import unfolded
 from tiercel.job.features import KINDS
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Entity, Events, Table
@@ -19,6 +21,8 @@ from tiercel.values.times import TimeRule, settle_rule
 
 
 class Source:
+    """Opening one reads only headers. `expected` are names that they probably hold."""
+
     def __init__(self, path: str, options: Table | None, expected: Collection[str] = ()) -> None:
         self.name = redact(path)
         self.options = options or Table()
@@ -26,6 +30,11 @@ class Source:
         self.format = format_of(self.files, self.options)
         self.reader = reader_for(self.format)
         expected = expected or _declared_names(self.options)
+        if self.format == "excel":
+            with reading(self.name):
+                self.files = [with_sheet(file, self.options, expected) for file in self.files]
+        elif self.options.sheet is not None:
+            raise InputError(f"`sheet` is unused, as {self.name} is not a workbook. Remove it.")
         self._names = {file.path: self._names_in(file, expected) for file in self.files}
 
     @property
@@ -36,49 +45,58 @@ class Source:
     def match(self, columns: Mapping[str, Column]) -> dict[str, dict[str, str]]:
         """For each file's path, its own name for each wanted column that it has."""
         stored: dict[str, dict[str, str]] = {file.path: {} for file in self.files}
+        lists = [column.name for column in columns.values() if column.kind == "position"]
+        if unfold := getattr(self.options, "unfold", None):
+            lists.append(unfold.column)
         for output, column in columns.items():
             lacking = []
             for file in self.files:
-                if (name := find_name(column.name, self._names[file.path], file.name)) is not None:
+                if (name := self._find(column.name, file, lists)) is not None:
                     stored[file.path][output] = name
                 elif self._names[file.path]:
                     lacking.append(file)
             if column.optional or not lacking:
                 continue
             if not any(output in names for names in stored.values()):
-                raise missing_column(
-                    column.name, self.names, self.name, self.format == "csv" and not self.options.csv.columns
-                )
+                may_lack_header = self.format == "csv" and not self.options.csv.columns
+                raise missing_column(column.name, self.names, self.name, may_lack_header)
             # Typed formats gain columns over time. Among text files, one with other columns is another table.
-            if self.format == "csv":
+            if self.format in ("csv", "excel"):
                 raise missing_column(column.name, self._names[lacking[0].path], lacking[0].name)
             progress.say(
                 f"{len(lacking):,} files, such as {lacking[0].name}, have no {column.name!r}: it is null there"
             )
         return stored
 
-    def raw_batches(self, file: SourceFile, stored_as: Mapping[str, str]) -> Iterator[RawBatch]:
-        """The file's rows under the output names, with the values of its Hive partition."""
+    def batches(self, columns: Mapping[str, Column]) -> Iterator[RawBatch]:
+        """The rows of all the files, not yet typed. A column that a file lacks is left out of its batches."""
+        stored = self.match({output: replace(column, optional=True) for output, column in columns.items()})
+        for file in self.files:
+            yield from self.file_batches(file, columns, stored[file.path])
+
+    def file_batches(
+        self, file: SourceFile, columns: Mapping[str, Column], stored_as: Mapping[str, str]
+    ) -> Iterator[RawBatch]:
+        """One file's rows under the output names, unfolded, with the values of its Hive partition."""
         wanted = [name for name in dict.fromkeys(stored_as.values()) if name not in file.partitions]
         with reading(file.name):
             for batch in self.reader.batches(file, self.options, wanted) if self._names[file.path] else ():
-                rows = len(batch.numbers)
-                columns = {
-                    output: constant(file.partitions[name], rows) if name in file.partitions else batch.columns[name]
-                    for output, name in stored_as.items()
-                }
-                yield RawBatch(columns, batch.numbers, batch.malformed)
+                partitions = {name: constant(value, len(batch.numbers)) for name, value in file.partitions.items()}
+                arrays = batch.columns | partitions
+                renamed = {output: arrays[name] for output, name in stored_as.items()}
+                yield from unfolded(replace(batch, columns=renamed), columns, stored_as)
 
-    def time_rule(self, output: str, column: Column, stored: Mapping[str, Mapping[str, str]]) -> TimeRule:
-        def arrays() -> Iterator[pa.Array]:
-            for file in self.files:
-                if output in stored[file.path]:
-                    yield from (
-                        single_values(batch.columns[output]) for batch in self.raw_batches(file, stored[file.path])
-                    )
-
+    def time_rule(self, output: str, columns: Mapping[str, Column]) -> TimeRule:
+        """How the times of one of the `columns` are read, in all the files."""
+        batches = (batch for batch in self.batches(columns) if output in batch.columns)
         with reading(self.name):
-            return settle_rule(column.time, arrays())
+            return settle_rule(columns[output].time, (single_values(batch.columns[output]) for batch in batches))
+
+    def _find(self, wanted: str, file: SourceFile, lists: list[str]) -> str | None:
+        """Once `items` is unfolded, `items.price` may be called `price`."""
+        inside = [f"{outer}.{wanted}" for name in lists for outer in (name, name.rpartition(".")[0])]
+        found = (find_name(name, self._names[file.path], file.name) for name in (wanted, *inside))
+        return next((name for name in found if name is not None), None)
 
     def _names_in(self, file: SourceFile, expected: Collection[str]) -> list[str]:
         with reading(file.name):
@@ -92,5 +110,5 @@ def _declared_names(options: Table) -> list[str]:
     if isinstance(options, Entity):
         names.append(options.id)
     if isinstance(options, Events):
-        names += [part.column for part in (options.time, *options.label) if part]
+        names += [part.column for part in (options.unfold, options.time, *options.label) if part]
     return names

@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.errors import InputError
-from tiercel.formats.files.listing import SourceFile, reading
+from tiercel.formats.files.source_file import SourceFile, reading
 from tiercel.formats.parquet import constant, open_parquet, stored_tables
 from tiercel.values.arrow import is_list, matches
 
 
 class WholeRows:
+    """The files' common `schema`, their `rows`, and about how many `bytes_per_row` they take."""
+
     def __init__(self, files: Sequence[SourceFile]) -> None:
         self._files = files
         self.rows = stored_bytes = 0
@@ -39,6 +41,7 @@ class WholeRows:
         self.bytes_per_row = max(stored_bytes // max(self.rows, 1), 4 * len(fields))
 
     def tables(self) -> Iterator[pa.Table]:
+        """All the live rows, in order."""
         for file in self._files:
             with reading(file.name):
                 for table, _ in stored_tables(file):
