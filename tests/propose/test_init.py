@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -8,6 +9,7 @@ from tiercel.errors import InputError
 from tiercel.formats.tables.headers import check_headers
 from tiercel.job.features import features_of
 from tiercel.job.loading import load_job
+from tiercel.propose import table_profiles
 from tiercel.sample.writing import write_sample
 
 ROWS = 400
@@ -19,6 +21,22 @@ def propose(folder, *arguments):
     job = load_job(folder / "proposed.yaml")
     check_headers(job)
     return job, text
+
+
+def propose_for(folder, frame, items=None):
+    frame.to_csv(folder / "events.csv", index=False)
+    if items is None:
+        return propose(folder, folder / "events.csv")
+    pd.DataFrame(items).to_csv(folder / "items.csv", index=False)
+    return propose(folder, folder / "events.csv", "--items", folder / "items.csv")
+
+
+def line_of(key, text):
+    return next(line for line in text.splitlines() if line.strip().startswith(f"{key}:"))
+
+
+def some(*values):
+    return np.random.default_rng(len(values)).choice(np.array(values, object), ROWS)
 
 
 def features(job):
@@ -86,6 +104,142 @@ def test_an_unsettled_day_order_is_marked(tmp_path):
     assert "day_first" in next(
         line for line in propose(tmp_path, tmp_path / "events.csv")[1].splitlines() if "CHECK:" in line
     )
+
+
+def test_a_year_that_may_be_first_is_marked_and_the_likelier_reading_taken(tmp_path):
+    job, text = propose_for(tmp_path, events(date=some(*(f"24/01/{day:02}" for day in range(1, 29)))))
+    assert job.events.time.format == "%y/%m/%d" and "CHECK" in line_of("time", text)
+
+
+def test_the_time_is_that_of_the_event(tmp_path):
+    days = pd.date_range("2024-01-01", periods=ROWS, freq="60min")
+    job, text = propose_for(tmp_path, events(birth_date=days, shipped_at=days, order_date=days.date))
+    assert job.events.time.column == "order_date" and "shipped_at" in line_of("time", text)
+    assert propose_for(tmp_path, events(signup_date=days))[0].events.time is None
+
+
+@pytest.mark.parametrize("names", [("asin", "parent_asin"), ("item_id", "sku"), ("product_id", "ref")])
+def test_the_join_is_on_the_column_that_matches_best(names, tmp_path):
+    whole = events().item.map("P{}".format)
+    frame = events(**{names[0]: whole.where(np.arange(ROWS) % 4 > 0, whole + "-red"), names[1]: whole})
+    items = {names[1]: whole.unique(), "shop": "a"}
+    assert propose_for(tmp_path, frame.drop(columns="item"), items)[0].items.id_in_events == names[1]
+    _, text = propose_for(tmp_path, frame.drop(columns=["item", names[1]]), items)
+    assert "CHECK: only 75.0% of the events" in text
+
+
+def test_small_numbers_that_match_by_chance_do_not_win_a_join(tmp_path):
+    frame = events(quantity=some(1, 2, 3), slot=some(*range(30)))
+    job, _ = propose_for(tmp_path, frame, {"row": range(39), "item": range(100, 139)})
+    assert (job.items.id, job.items.id_in_events) == ("item", "item")
+
+
+def test_shared_ids_are_found_beyond_the_sample_and_unlike_ones_are_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_profiles, "SAMPLE_ROWS", 50)
+    job, text = propose_for(tmp_path, events(), {"code": range(1000, 0, -1), "size": 1})
+    assert job.items.id == "code" and "CHECK: only" not in text
+    with pytest.raises(InputError, match=r"its 'item' has '0100', and the events' 'item' has '1\d\d'"):
+        propose_for(tmp_path, events(), {"item": [f"0{n}" for n in range(100, 140)], "size": 1})
+
+
+def test_a_table_of_properties_or_tags_is_long(tmp_path):
+    rows = [
+        (n, *pair)
+        for n in range(100, 140)
+        for pair in (("brand", f"b{n % 3}"), ("price", n / 8), ("tag", "a"), ("tag", n % 2))
+    ]
+    job, _ = propose_for(tmp_path, events(), pd.DataFrame(rows, columns=["item", "property", "value"]))
+    assert (job.items.long.key, job.items.long.value) == ("property", "value")
+    assert features(job) >= {
+        ("brand", "items", "categorical"),
+        ("price", "items", "numeric"),
+        ("tag", "items", "multi_hot"),
+    }
+    job, _ = propose_for(tmp_path, events(), events(tag=some("a", "b", "c")).drop(columns="stars"))
+    assert (job.items.long.key, job.items.long.value, list(job.items.multi_hot)) == (None, "tag", ["tag"])
+
+
+def test_a_header_s_types_are_used(tmp_path):
+    frame = events(at=1_600_000_000 + np.arange(ROWS), shop=some(1, 2, 3), tags=some("a b", "b c", "c"))
+    frame.columns = ["user_id:token", "item_id:token", "rating:float", "timestamp:float", "n:token", "tags:token_seq"]
+    job, _ = propose_for(tmp_path, frame)
+    assert (job.events.time.column, job.events.label[0].column) == ("timestamp:float", "rating:float")
+    assert (list(job.events.categorical), job.events.multi_hot["tags:token_seq"].separator) == (["n:token"], " ")
+
+
+def test_an_analytics_export_is_unfolded_for_the_id_that_is_always_there(tmp_path):
+    frame = events(user_id=some(*[None] * 20, *"abcde"), user_pseudo_id=lambda f: f.user.map("{}.1600000010".format))
+    frame["items"] = [
+        [{"item_id": f"S{n}", "price": n / 8} for n in range(item, item + item % 3)] for item in frame.item
+    ]
+    frame.drop(columns=["user", "item", "stars"]).to_json(tmp_path / "events", orient="records", lines=True)
+    job, _ = propose(tmp_path, tmp_path / "events")
+    assert (job.events.unfold.column, job.users.id, job.items.id) == ("items", "user_pseudo_id", "items.item_id")
+    assert list(job.items.numeric) == ["items.price"]
+
+
+def test_a_list_for_each_user_is_unfolded_and_its_end_held_out(tmp_path):
+    lists = [" ".join(f"N{(user * 3 + n) % 40}" for n in range(2 + user % 4)) for user in range(60)]
+    job, _ = propose_for(tmp_path, pd.DataFrame({"user": range(60), "item_ids": lists}))
+    assert (job.events.unfold.separator, job.events.time.column, job.split.by) == (" ", "_position", "user_time")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("category", (10, 25, 300), "categorical"),
+        ("brandid", (10, 25, 300), "categorical"),
+        ("paid", (10, 25, 300), "numeric"),
+        ("price", ("1,200", "950", "3,400"), "numeric"),
+        ("price", (*range(40), "free"), None),
+        ("owners", ("0 - 20,000", "20,000 - 50,000", "50,000 - 100,000"), "categorical"),
+        ("band", ("$1,000-$1,999", "$2,000-$2,999", "$1,500-$1,999"), "categorical"),
+        ("town", ("Salem, OR", "Salem, MA", "Bend, OR", "Boston, MA"), "categorical"),
+        ("out", ("Jan 5, 2020", "Jan 5, 2021", "Feb 1, 2020", "Feb 1, 2021", "soon", "TBA"), "categorical"),
+        ("genres", ("a,b", "b,c", "a", "a,b,c"), "multi_hot"),
+        ("updated_at", (1_500_000_000, 1_600_000_000), None),
+        ("Unnamed: 0", range(ROWS), None),
+        ("review_text", ("Great", "Poor"), None),
+        ("said", ("It broke in a week", "Would buy it again"), None),
+        ("watch_time", (10, 25, 300), None),
+    ],
+)
+def test_what_a_column_is_taken_for(name, values, kind, tmp_path):
+    job, text = propose_for(tmp_path, events(ts=1_600_000_000 + np.arange(ROWS), **{name: some(*values)}))
+    assert {feature: kind for feature, _, kind in features(job)}.get(name) == kind
+    assert kind or name in text.partition("Left out")[2]
+
+
+@pytest.mark.parametrize(
+    ("users", "times", "by"),
+    [
+        (np.arange(ROWS) % 30, np.arange(ROWS), "time"),
+        (np.arange(ROWS) // 4, np.arange(ROWS), "user_time"),
+        (np.arange(ROWS) // 4, np.arange(ROWS) // 4, "random"),
+        (np.arange(ROWS) % 30, np.arange(ROWS) % 2, "random"),
+    ],
+    ids=["returning users", "sessions", "baskets", "two days"],
+)
+def test_the_split_leaves_known_users_to_judge(users, times, by, tmp_path):
+    assert propose_for(tmp_path, events(user=users, ts=1_600_000_000 + times))[0].split.by == by
+
+
+def test_seen_items_count_where_users_come_back_to_them(tmp_path):
+    frame = events(ts=1_600_000_000 + np.arange(ROWS)).drop(columns="stars")
+    once = frame.drop_duplicates(["user", "item"])
+    assert propose_for(tmp_path, frame.assign(item=frame.item % 8))[0].retrieval.include_seen
+    assert not propose_for(tmp_path, pd.concat([once, once]))[0].retrieval.include_seen
+
+
+def test_a_workbook_s_sheets_are_named(tmp_path):
+    book = openpyxl.Workbook()
+    for name, frame in (("Films", pd.DataFrame({"item": range(100, 140), "size": 1})), ("Log", events())):
+        sheet = book.create_sheet(name)
+        for row in (frame.columns.tolist(), *frame.to_numpy().tolist()):
+            sheet.append(row)
+    book.save(tmp_path / "shop.xlsx")
+    job, _ = propose(tmp_path, tmp_path / "shop.xlsx", "--items", tmp_path / "shop.xlsx")
+    assert (job.events.sheet, job.items.sheet) == ("Log", "Films")
 
 
 def test_data_with_nothing_to_learn_is_refused(tmp_path):

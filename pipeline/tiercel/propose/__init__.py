@@ -1,1 +1,1 @@
-"""A first job file, proposed from the data: profile the columns, give them roles, write the text."""
+"""A first job file, proposed from the data: sample each table, give its columns roles, write the text."""

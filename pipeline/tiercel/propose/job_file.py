@@ -1,18 +1,27 @@
 """The text that `tiercel init` prints."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from tiercel.errors import InputError
 from tiercel.job.redaction import redact
-from tiercel.propose import roles
-from tiercel.propose.column_profiles import Profile, profile_table
-from tiercel.propose.sections import DOUBT, Section
+from tiercel.job.rules import MAX_FEATURES
+from tiercel.job.schema import POSITION
+from tiercel.propose import evaluation, features, joins, roles
+from tiercel.propose.column_profiles import Profile
+from tiercel.propose.sections import DOUBT, Section, yaml_line
+from tiercel.propose.table_profiles import profile_table, unfolded_profile
 
 HEADING = f"# Proposed by `tiercel init` from the first rows of the data. Look over the lines marked {DOUBT[:-1]}."
 ID_ROLES = {"users": "user_id", "items": "item_id"}
+_HISTORY_NAME = r".*history|(recent|previous|last|past)(items|views|clicks|purchases)"
+_MANY_REPEATS, _SOME_REPEATS = 0.15, 0.03
 
 
 def propose_job(events: str, users: str | None = None, items: str | None = None) -> str:
+    """A job file for the tables at these paths, with its doubts marked."""
     return _Proposal(events, {"users": users, "items": items}).text()
 
 
@@ -20,12 +29,16 @@ class _Proposal:
     """Each step takes its columns out of `_free`; those that remain are features, or are left out with a reason."""
 
     def __init__(self, path: str, table_paths: dict[str, str | None]) -> None:
-        self._table = profile_table(path)
+        self._table = profile_table(path, "events")
         self._events = Section("events", self._table)
         self._free = list(self._table.columns)
         self._entities: dict[str, tuple[Section, Profile]] = {}
+        self._listed_item: Profile | None = None
+        self._times: np.ndarray | None = None
         self._positive: np.ndarray | None = None
-        self._has_time = self._choose_time()
+        self._feature_count = 0
+        self._unfold()
+        self._choose_time()
         for owner, table_path in table_paths.items():
             if table_path:
                 self._join(owner, table_path)
@@ -34,77 +47,125 @@ class _Proposal:
         self._place_event_columns()
 
     def text(self) -> str:
-        models = []
-        if len(self._entities) == 2:
-            models.append("retrieval: {model: two_tower}")
-        if self._positive is not None and (self._entities or self._events.has_features):
-            models.append("ranking: {model: dlrm}")
-        if not models:
+        has_ranking = self._positive is not None and (self._entities or self._events.has_features)
+        if len(self._entities) < 2 and not has_ranking:
             raise InputError(
                 f"{redact(self._table.path)} shows neither a user and an item column, nor a label with features. "
                 "Call those columns `user_id`, `item_id` and `label`, or write the job by hand: see docs/data.md."
             )
-        split = (
-            "split: {by: time}" if self._has_time else f"split: {{by: random}}  # {DOUBT} or row_order, if oldest first"
-        )
+        models = [self._split()]
+        models += self._retrieval() if len(self._entities) == 2 else []
+        models += ["ranking: {model: dlrm}"] if has_ranking else []
         sections = [self._events, *(self._entities[owner][0] for owner in ID_ROLES if owner in self._entities)]
-        parts = [f"{HEADING}\nversion: 1", *(section.text() for section in sections), "\n".join([split, *models])]
+        parts = [f"{HEADING}\nversion: 1", *(section.text() for section in sections), "\n".join(models)]
         return "\n\n".join(parts) + "\n"
 
     def _take(self, column: Profile, role: str) -> str:
         self._free = [other for other in self._free if other is not column]
         return self._events.name(column, role)
 
-    def _choose_time(self) -> bool:
-        if (time := roles.find_time(self._free, self._table.has_header)) is None:
-            return False
+    def _unfold(self) -> None:
+        if (found := roles.find_list_of_items(self._free, self._table.lists)) is None:
+            return
+        listed = next(column for column in self._free if column.name == found[0])
+        has_users = bool(roles.find_named_ids(self._free, "users"))
+        recurring = [column.name for column in roles.find_recurring(self._free)]
+        self._free = unfolded_profile(self._table, listed.name).columns
+        if not has_users:  # unfolded, even the number of a row recurs
+            self._free.sort(key=lambda column: column.name not in recurring)
+        self._listed_item = next(column for column in self._free if column.name == found[1])
+        name = self._events.name(listed, "item_id")
+        value = {"column": name, "separator": listed.separator} if listed.separator else name
+        self._events.set("unfold", value, f"{DOUBT} one event for each element of this list")
+
+    def _choose_time(self) -> None:
+        found = roles.find_times(self._free, self._table.has_header)
+        if not found:
+            if self._listed_item:
+                self._events.set("time", POSITION, f"{DOUBT} takes each list to be oldest first; remove it if not")
+            return
+        time, *others = found
+        self._times = time.numbers if time.times is None else time.times
         name = self._take(time, "time")
-        if time.day_order_unknown:
-            self._events.set("time", {"column": name, "day_first": True}, f"{DOUBT} no date shows if the day is first")
-        else:
-            self._events.set("time", name)
-        return True
+        doubt = ""
+        if time.time_keys:
+            doubt = "the first dates do not prove the order of day, month and year"
+        elif time.stray is not None:
+            doubt = f"{time.stray[:30]!r} is no time; `csv.nulls` or `max_bad_rows` can set it aside"
+        elif time.times is None and time.known_numbers.max() < 1.9e7:
+            doubt = "small numbers; remove this if they do not say when the event was"
+        elif self._table.has_header and not roles.holds_times(time):
+            doubt = "guessed from its values"
+        elif others:
+            doubt = f"or {others[0].name!r}"
+        value = {"column": name, **time.time_keys} if time.time_keys else name
+        self._events.set("time", value, doubt and f"{DOUBT} {doubt}")
 
     def _join(self, owner: str, path: str) -> None:
-        table = profile_table(path)
-        if (pair := roles.find_join(self._free, table.columns, owner)) is None:
-            raise InputError(
-                f"{redact(path)} has no column of ids that {redact(self._table.path)} shares. "
-                f"Check that it is the table of {owner}, and that both files spell the ids alike."
-            )
-        (column, key), section = pair, Section(owner, table)
-        in_events = self._take(column, section.name(key, ID_ROLES[owner]))
-        sure = self._table.has_header and roles.is_named(column, roles.ID_NAMES[owner])
-        section.set(
-            "id", section.name(key, in_events), "" if sure else f"{DOUBT} chosen since the events hold its values"
-        )
-        if in_events != section.name(key, in_events):
+        sections = [self._events, *(section for section, _ in self._entities.values())]
+        table = profile_table(path, owner, [section.sheet for section in sections])
+        listed = [self._listed_item] if owner == "items" and self._listed_item else None
+        join = joins.find_join(listed or self._free, table, owner, self._table.path)
+        section = Section(owner, table)
+        in_events = self._take(join.column, section.name(join.key, ID_ROLES[owner]))
+        doubt = ""
+        if join.share < 0.99:
+            doubt = f"only {join.share:.1%} of the events have an id that is in this table"
+        elif join.rival:
+            doubt = f"the events' {join.rival!r} matches too"
+        elif not join.is_named:
+            doubt = "chosen since the events hold its values"
+        section.set("id", section.name(join.key, in_events), doubt and f"{DOUBT} {doubt}")
+        if in_events != section.id_name:
             section.set("event_column", in_events)
-        self._entities[owner] = section, column
-        others = [other for other in table.columns if other is not key]
+        self._entities[owner] = section, join.column
+        others = self._fold(section, join.key, [other for other in table.columns if other is not join.key])
         if owner == "items" and (title := roles.find_title(others)):
             section.set("title", section.name(title, "title"), "shown in the report; not a feature")
             others = [other for other in others if other is not title]
         for other in others:
-            if roles.has_label_name(other):
+            if features.is_made_from_labels(other):
                 section.leave_out(other, "since it may be made from the labels")
-            elif reason := _why_useless(other):
+            elif reason := features.why_useless(other):
                 section.leave_out(other, reason)
             else:
-                section.add_feature(other)
+                self._add_feature(section, other)
+
+    def _fold(self, section: Section, key: Profile, columns: list[Profile]) -> list[Profile]:
+        """Sets `long` if ids have several rows. Returns the columns that the table then has."""
+        varying = joins.varying_columns(key, columns)
+        long = joins.find_long(key, varying)
+        if long is None:
+            if varying:
+                section.comment(f"{DOUBT} some ids have rows that differ in {varying[0].name!r}; keep one row for each")
+            return columns
+        names, values = long
+        for column in varying:
+            if column is not names and column is not values:
+                section.leave_out(column, "since an id has several values of it")
+        steady = [column for column in columns if column not in varying]
+        keys = {"key": section.name(names, "property")} if names else {}
+        keys["value"] = section.name(values, "value") if names else values.name
+        section.set("long", keys, f"{DOUBT} the table has several rows for each id")
+        if names is None:
+            return [*steady, replace(values, shape="list")]
+        taken = {column.name for column in (key, *columns)}
+        return steady + [column for column in joins.property_profiles(key, names, values) if column.name not in taken]
 
     def _choose_ids(self) -> None:
+        if self._listed_item and "items" not in self._entities:
+            self._add_entity("items", self._listed_item, "")
         for owner in ID_ROLES:
-            if owner not in self._entities and (column := roles.find_named_id(self._free, owner)):
-                self._add_entity(owner, column, "")
+            named = [] if owner in self._entities else roles.find_named_ids(self._free, owner)
+            rivals = [column for column in named[1:] if not roles.is_named(column, "session.*")]
+            if rivals:
+                self._add_entity(owner, named[0], f"{DOUBT} or {rivals[0].name!r}")
+            elif named:
+                self._add_entity(owner, named[0], "" if len(named[0].words) > 3 else f"{DOUBT} it has very few values")
         if len(self._table.columns) > roles.NARROW_TABLE:
             return
         missing = [owner for owner in ID_ROLES if owner not in self._entities]
-        recurring = [
-            column
-            for column in self._free
-            if roles.could_be_id(column) and 2 < len(column.words) < column.filled and not roles.has_label_name(column)
-        ]
+        recurring = roles.find_recurring(self._free)
         has_named_label = any(roles.has_label_name(column) for column in self._free)
         if len(recurring) >= len(missing) and (len(missing) == 1 or not has_named_label or len(recurring) == 2):
             for owner, column in zip(missing, recurring, strict=False):
@@ -116,7 +177,11 @@ class _Proposal:
         self._entities[owner] = section, column
 
     def _choose_label(self) -> None:
-        label = roles.find_label(self._free, len(self._entities) < 2, self._table.has_header)
+        item = self._entities["items"][1] if "items" in self._entities else None
+        # An item's mean rating, repeated in each of its events, says nothing of what this user thought.
+        means = [c for c in self._free if item and c.shape == "number" and roles.describes(c, item) and not c.is_whole]
+        possible = [column for column in self._free if column not in means]
+        label = roles.find_label(possible, len(self._entities) < 2, self._table.has_header)
         if label is None or label.numbers is None:
             return
         if label.shape == "flag":
@@ -126,6 +191,7 @@ class _Proposal:
             return
         threshold = roles.good_rating(label)
         self._positive = label.numbers >= threshold
+        self._events.needs_decimal |= label.needs_decimal
         value = {"column": self._take(label, "rating"), "at_least": int(threshold) if threshold % 1 == 0 else threshold}
         self._events.set("label", value, f"{DOUBT} this makes {np.mean(self._positive):.0%} of the rows positive")
 
@@ -135,35 +201,64 @@ class _Proposal:
             if title := roles.find_title([column for column in self._free if roles.describes(column, item)]):
                 section.set("title", self._take(title, "title"), "shown in the report; not a feature")
         for column in self._free:
-            owners = (s for s, key in self._entities.values() if s.table is None and roles.describes(column, key))
             if roles.is_named(column, "quantity|qty") and (column.known_numbers < 0).any():
                 self._events.suggest("where", {"column": column.name, "above": 0}, f"{DOUBT} would drop the returns")
-            if self._positive is not None and (
-                roles.has_label_name(column) or roles.gives_away(column, self._positive)
-            ):
-                self._events.leave_out(column, "since it may give the label away")
-            elif reason := _why_useless(column):
-                self._events.leave_out(column, reason)
-            elif self._is_history(column):
-                self._entities["users"][0].add_history(column, self._entities["items"][0].id_name)
-            elif owner := next(owners, None):
-                owner.add_feature(column)
-            elif self._positive is None:
-                self._events.leave_out(column, "since only a ranker reads features of events, and there is no label")
-            else:
-                self._events.add_feature(column)
+            self._place(column)
+        if self._events.has_features:
+            self._events.comment(f"{DOUBT} keep only the features that are known before the event")
+
+    def _place(self, column: Profile) -> None:
+        described = [section for section, key in self._entities.values() if roles.describes(column, key)]
+        owner = next((section for section in described if section.table is None), None)
+        if self._positive is not None and (roles.has_label_name(column) or features.gives_away(column, self._positive)):
+            self._events.leave_out(column, "since it may give the label away")
+        elif described and features.is_made_from_labels(column):
+            self._events.leave_out(column, "since it may be made from the labels")
+        elif reason := features.why_useless(column):
+            self._events.leave_out(column, reason)
+        elif self._is_history(column):
+            self._add_history(column)
+        elif owner:
+            self._add_feature(owner, column)
+        elif self._positive is None:
+            self._events.leave_out(column, "since only a ranker reads features of events, and there is no label")
+        elif not described and features.may_come_afterwards(column):
+            self._events.leave_out(column, "since it may be known only after the event")
+        else:
+            self._add_feature(self._events, column)
+
+    def _add_feature(self, section: Section, column: Profile, **more: Any) -> None:
+        self._feature_count += 1
+        if self._feature_count > MAX_FEATURES:
+            section.leave_out(column, f"since a job may have {MAX_FEATURES:,} features")
+            return
+        kind, options = features.declaration(column)
+        section.add_feature(column, kind, options | more)
+        reader = section if section.table else self._events
+        reader.needs_decimal |= column.needs_decimal and kind == "numeric"
 
     def _is_history(self, column: Profile) -> bool:
         in_events = len(self._entities) == 2 and self._entities["users"][0].table is None
-        return in_events and column.shape == "list" and roles.is_named(column, roles.HISTORY_NAME)
+        return in_events and column.shape == "list" and roles.is_named(column, _HISTORY_NAME)
 
+    def _add_history(self, column: Profile) -> None:
+        users, items = (self._entities[owner][0] for owner in ID_ROLES)
+        self._add_feature(users, column, keep="last", vocabulary=items.id_name)
+        users.comment(f"{DOUBT} {column.name!r} is taken to list earlier items, oldest first")
 
-def _why_useless(column: Profile) -> str | None:
-    if len(column.words) + (column.filled < len(column.codes)) < 2 or column.shape == "empty":
-        return "since it never changes or cannot be read"
-    if column.shape == "date":
-        return "since it is a date"
-    is_name = column.shape == "word" or (column.is_whole and roles.has_id_name(column))
-    if column.is_prose or (is_name and len(column.words) > 0.9 * column.filled > 18):
-        return "since nearly every row has its own value"
-    return None
+    def _split(self) -> str:
+        if self._listed_item and self._times is None:
+            return yaml_line("split", {"by": "user_time"}, "the end of each user's list is held out")
+        users = self._entities["users"][1].codes if len(self._entities) == 2 else None
+        by, doubt = evaluation.choose_split(self._times, users)
+        return yaml_line("split", {"by": by}, doubt and f"{DOUBT} {doubt}")
+
+    def _retrieval(self) -> list[str]:
+        wanted = slice(None) if self._positive is None else self._positive
+        users, items = (self._entities[owner][1].codes[wanted] for owner in ID_ROLES)
+        share = evaluation.repeat_share(users, items, None if self._times is None else self._times[wanted])
+        why = f"{DOUBT} {share:.0%} of the events repeat an item of their user"
+        if share >= _MANY_REPEATS:
+            return [yaml_line("retrieval", {"model": "two_tower", "include_seen": True}, why)]
+        hint = f"{why}; `include_seen: true` recommends those too" if share >= _SOME_REPEATS else ""
+        return [yaml_line("retrieval", {"model": "two_tower"}, hint)]

@@ -6,61 +6,73 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
-from tiercel.formats.files.listing import is_url
+from tiercel.formats.files.source_file import is_url
 from tiercel.job.redaction import redact
-from tiercel.propose.column_profiles import Profile, TableProfile
-from tiercel.propose.roles import has_id_name
+from tiercel.propose.column_profiles import Profile
+from tiercel.propose.table_profiles import TableProfile
 
 DOUBT = "CHECK:"
 
 
 @dataclass
 class Section:
+    """`events`, `users` or `items`. Without a `table`, its columns are in the events."""
+
     title: str
     table: TableProfile | None = None
-    renamed: dict[str, str] = field(default_factory=dict)  # where there is no header, a column is named for its role
     id_name: str = ""
+    needs_decimal: bool = False
+    _renamed: dict[str, str] = field(default_factory=dict)
     _lines: list[str] = field(default_factory=list)
     _features: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     _left_out: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def has_features(self) -> bool:
+        """Whether any feature has been added."""
         return bool(self._features)
 
+    @property
+    def sheet(self) -> str | None:
+        """The sheet that was chosen, of a workbook that has several."""
+        return self.table.source.options.sheet if self.table else None
+
     def name(self, column: Profile, role: str) -> str:
-        if self.table is None or self.table.has_header:
+        """The column's name in the job. Where there is no header, it is named for its first role."""
+        if self.table is None or self.table.has_header or column.name not in self.table.source.names:
             return column.name
-        return self.renamed.setdefault(column.name, role)
+        return self._renamed.setdefault(column.name, role)
 
     def set(self, key: str, value: Any, comment: str = "") -> None:
+        """Write a key."""
         self.id_name = value if key == "id" else self.id_name
-        self._lines.append(_line(key, value, comment))
+        self._lines.append(yaml_line(key, value, comment))
 
     def suggest(self, key: str, value: Any, comment: str) -> None:
-        self._lines.append(f"# {_line(key, value, comment)}")
+        """Write a key that is commented out."""
+        self.comment(yaml_line(key, value, comment))
+
+    def comment(self, text: str) -> None:
+        """Write a line of comment."""
+        self._lines.append(f"# {text}")
 
     def leave_out(self, column: Profile, reason: str) -> None:
+        """Name the column in a comment at the end."""
         self._left_out.setdefault(reason, []).append(column.name)
 
-    def add_feature(self, column: Profile) -> None:
-        kind, options = _declaration(column)
+    def add_feature(self, column: Profile, kind: str, options: dict[str, Any]) -> None:
+        """Declare the column under `kind`."""
         self._features.setdefault(kind, {})[column.name] = options
 
-    def add_history(self, column: Profile, item_id: str) -> None:
-        self.add_feature(column)
-        self._features["multi_hot"][column.name] |= {"keep": "last", "vocabulary": item_id}
-        self._lines.append(f"# {DOUBT} {_flow([column.name])[1:-1]} is taken to list earlier items, oldest first")
-
     def text(self) -> str:
+        """The section as YAML."""
         lines = [*self._location(), *self._lines]
         for kind, columns in self._features.items():
             runs = itertools.groupby(columns.items(), key=lambda pair: pair[1])
             short = {name: dict(options) for options, run in runs for name in _ranges([name for name, _ in run])}
-            lines.append(_line(kind, short if any(short.values()) else list(short)))
+            lines.append(yaml_line(kind, short if any(short.values()) else list(short)))
         lines += [f"# Left out, {reason}: {_flow(_ranges(names))[1:-1]}" for reason, names in self._left_out.items()]
         return "\n  ".join([f"{self.title}:", *lines])
 
@@ -68,25 +80,18 @@ class Section:
         if self.table is None:
             return []
         path = self.table.path
-        lines = [_line("path", redact(path) if is_url(path) else str(Path(path).absolute()))]
+        lines = [yaml_line("path", redact(path) if is_url(path) else str(Path(path).absolute()))]
+        if self.sheet:
+            lines.append(yaml_line("sheet", self.sheet, f"{DOUBT} the workbook has other sheets"))
+        csv: dict[str, Any] = {}
+        doubts = []
         if not self.table.has_header:
-            names = _ranges([self.renamed.get(column.name, column.name) for column in self.table.columns])
-            lines.append(_line("csv", {"columns": names}, f"{DOUBT} the file has no header, so these are guesses"))
-        return lines
-
-
-def _declaration(column: Profile) -> tuple[str, dict[str, Any]]:
-    if column.shape == "vector":
-        return "vector", {}
-    if column.shape == "list":
-        return "multi_hot", {"separator": column.separator} if column.separator else {}
-    if column.shape != "number" or (column.is_whole and has_id_name(column)):
-        return "categorical", {}
-    sizes = np.abs(column.known_numbers)
-    long_tail = len(sizes) > 0 and sizes.max() > 10 * max(float(np.median(sizes)), 1.0) - 1
-    options: dict[str, Any] = {"transform": "log"} if long_tail else {}
-    # The default fill is 0, which is no neutral value for a year or an age.
-    return "numeric", {**options, "fill": "median"} if len(sizes) < len(column.codes) and 0 not in sizes else options
+            csv["columns"] = _ranges([self._renamed.get(column.name, column.name) for column in self.table.columns])
+            doubts.append("the file has no header, so these are guesses")
+        if self.needs_decimal:
+            csv["decimal"] = "."
+            doubts.append("no number shows if the decimal mark is a point or a comma")
+        return [*lines, yaml_line("csv", csv, f"{DOUBT} {'; '.join(doubts)}")] if csv else lines
 
 
 def _ranges(names: list[str]) -> list[str]:
@@ -97,11 +102,15 @@ def _ranges(names: list[str]) -> list[str]:
         numbered = re.fullmatch(r"(\D+)([1-9]\d{0,8}|0)", name)
         return (numbered[1], int(numbered[2]) - position) if numbered else (position,)
 
-    runs = ([name for _, name in run] for _, run in itertools.groupby(enumerate(names), run_key))
-    return [name for run in runs for name in ([f"{run[0]}..{run[-1]}"] if len(run) > 2 else run)]
+    short = []
+    for _, pairs in itertools.groupby(enumerate(names), run_key):
+        run = [name for _, name in pairs]
+        short += [f"{run[0]}..{run[-1]}"] if len(run) > 2 else run
+    return short
 
 
-def _line(key: str, value: Any, comment: str = "") -> str:
+def yaml_line(key: str, value: Any, comment: str = "") -> str:
+    """One key on one line, with its comment in a column."""
     line = f"{key}: {_flow([value])[1:-1]}"
     return f"{line:<40}  # {comment}" if comment else line
 
