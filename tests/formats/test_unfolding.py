@@ -91,3 +91,9 @@ def test_unfolding_without_the_separator_names_it(name, kept_events, tmp_path):
     path = save(FRAME.assign(item=FRAME.item.map(SPELLINGS[name][0])), tmp_path / "a.csv")
     with pytest.raises(InputError, match="separator"):
         kept_events({"path": path, "unfold": "item"})
+
+
+def test_lists_that_are_declared_as_a_category_get_a_notice(kept_events, tmp_path, capsys):
+    path = save(FRAME.assign(tags=FRAME.item.map(repr), item=1), tmp_path / "a.csv")
+    assert len(kept_events({"path": path, "categorical": ["tags"]})) == len(FRAME)
+    assert "has lists in 'tags'" in capsys.readouterr().err

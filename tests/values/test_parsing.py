@@ -161,6 +161,7 @@ def test_a_log_s_own_dates_prove_that_a_short_year_is_last(spelling, days):
 
 
 def test_digits_that_are_dates_and_round_counts():
+    assert typed(["20240131.0"], "time") == [micros(2024, 1, 31)]
     assert typed([202401312026], "time") == [micros(2024, 1, 31, 20, 26)]
     assert typed(["1.7e+09", "1700000001"], "time") == [17 * 10**14, 17 * 10**14 + 10**6]
 

@@ -86,12 +86,13 @@ def _deleted_rows(table: Any, live: set[str]) -> dict[str, np.ndarray]:
     """By path inside the table. A deletion vector marks rows as deleted and leaves their file as it was."""
     if "deletionVectors" not in (table.protocol().reader_features or ()):
         return {}
-    root = unquote(table.table_uri).rstrip("/") + "/"
     deleted = {}
     for batch in table.deletion_vectors():
         for row, uri in enumerate(batch["filepath"].to_pylist()):
-            tail = unquote(uri).removeprefix(root)
-            if tail not in live:
+            parts = unquote(uri).split("/")
+            endings = ("/".join(parts[start:]) for start in range(len(parts)))  # the longest first
+            tail = next((ending for ending in endings if ending in live), None)
+            if tail is None:
                 raise ValueError(f"a deletion vector names {uri}, which is not one of its files")
             kept = np.array(batch["selection_vector"][row].as_py(), bool)
             deleted[tail] = np.flatnonzero(~kept)

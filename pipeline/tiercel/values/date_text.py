@@ -26,7 +26,7 @@ _COMPACT = (  # 20240131T202605Z gets its punctuation
     (r"^(\d{8})[t _]?(\d\d)(\d\d)(\D|$)", r"\1 \2:\3\4"),
     (r"^(\d{4})(\d\d)(\d\d)( |$)", r"\1-\2-\3\4"),
 )
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +|(?<=\d)(st|nd|rd|th)\b")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +|(?<=\d)(st|nd|rd|th)")
 _NUMERIC_DAY = re.compile(r"(\d{1,4})[-/.] ?(\d\d?)[-/.] ?(\d{1,4})")
 _NAMED_DAY = re.compile(
     r"(\d{1,4})[-/. ]*([a-z]{3})[a-z]*[-/., ]*(\d{1,4})|([a-z]{3})[a-z]*[-/. ]+(\d\d?)[-/., ]+(\d+)"

@@ -1,8 +1,10 @@
-"""A job checked against its files' headers and its first events, before the costly steps."""
+"""A job checked against its files' headers and first rows, before the costly steps."""
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.errors import InputError
+from tiercel.formats.files.source_file import notice
 from tiercel.formats.tables.fingerprint import paths_of
 from tiercel.formats.tables.source import Source
 from tiercel.job.features import declared_features, tables_of
@@ -10,10 +12,11 @@ from tiercel.job.schema import POSITION, Job
 from tiercel.values.arrow import decoded, is_list, is_text, list_lengths
 from tiercel.values.columns import Column
 from tiercel.values.ids import as_text
+from tiercel.values.limits import MAX_ID_BYTES
 from tiercel.values.list_values import as_lists, list_separator
 from tiercel.values.parsing import UNFOLD_REMEDY, shown, single_values
 
-_CELLS_SAMPLED = 20_000
+_CELLS_SAMPLED = 5_000
 
 
 def columns_by_table(job: Job) -> dict[str, list[str]]:
@@ -37,41 +40,51 @@ def columns_by_table(job: Job) -> dict[str, list[str]]:
 
 
 def check_headers(job: Job) -> list[tuple[str, Source]]:
-    """Each table with its files. A missing file or column is an error, and so are lists in the item's column."""
+    """Each table with its files. A missing file or column is an error, and so are lists in a column of ids."""
     needed, sources = columns_by_table(job), []
     for owner, table in tables_of(job).items():
         for path in paths_of(table):
             source = Source(path, table, needed[owner])
             source.match({name: Column(name, "text") for name in needed[owner]})
-            if owner == "events" and job.items:
-                _refuse_lists_of_items(job, source, job.items.id_in_events)
+            _look_for_lists(job, owner, source, needed[owner])
             sources.append((str(owner), source))
     return sources
 
 
-def _refuse_lists_of_items(job: Job, source: Source, name: str) -> None:
-    """`a|b` could be one id, so it takes a sample of the column to tell."""
-    columns = {"item": Column(name, "id")}
-    if unfold := job.events.unfold:
-        if unfold.separator:
-            return
-        columns["list"] = Column(unfold.column, "position")
+def _look_for_lists(job: Job, owner: str, source: Source, names: list[str]) -> None:
+    """`a|b` could be one id, so it takes a sample of the column to tell. A list may be meant as one category."""
+    ids = [entity.id_in_events for entity in (job.users, job.items) if entity and owner == "events"]
+    categories = {name for table in tables_of(job).values() for name in table.categorical}
+    columns = {name: Column(name, "id") for name in names if name in ids or name in categories}
+    if not columns:
+        return
+    if owner == "events" and (unfold := job.events.unfold):
+        columns[POSITION] = Column(unfold.column, "position", unfold.separator)
     batch = next((batch for batch in source.batches(columns) if batch.numbers), None)
-    if batch is None or "item" not in batch.columns:
-        return
-    cells, remedy = decoded(single_values(batch.columns["item"])), UNFOLD_REMEDY
-    if is_text(cells.type):
-        cells = pc.unique(as_text(cells.slice(0, _CELLS_SAMPLED)).drop_null())
-        if (separator := list_separator(cells)) is None:
-            return
-        lengths = list_lengths(as_lists(cells, separator or None).values)
-        if separator and (lengths.min() == lengths.max() < 4 or lengths.mean() < 1.5):
-            return  # an id of several parts, such as `12|3`, or some titles with a comma
-        if separator:
-            remedy = f"{remedy} to `{{column: {name}, separator: {separator!r}}}`"
-    elif is_list(cells.type):
-        lengths = list_lengths(cells)
-    else:
-        return
-    example = shown(cells, int(lengths.argmax()))
-    raise InputError(f"{source.name}: the column {name!r} holds lists, such as {example}, not single ids. {remedy}.")
+    for name, array in batch.columns.items() if batch else ():
+        if (found := _list_among(array, name in ids)) is None:
+            continue
+        example, separator = found
+        if name in ids:
+            value = f" to `{{column: {name}, separator: {separator!r}}}`" if separator else ""
+            problem = f"the column {name!r} holds lists, such as {example}, not single ids"
+            raise InputError(f"{source.name}: {problem}. {UNFOLD_REMEDY}{value}.")
+        remedy = "To use their elements, declare it under `multi_hot`"
+        notice(source.files[0], name, f"has lists in {name!r}, such as {example}. Each is one category. {remedy}.")
+
+
+def _list_among(array: pa.Array, is_id: bool) -> tuple[str, str] | None:
+    """An example and its separator, if the column holds lists. Reading refuses stored lists as categories."""
+    cells = decoded(single_values(array.slice(0, _CELLS_SAMPLED)))
+    if is_list(cells.type) and is_id:
+        return shown(cells, int(list_lengths(cells).argmax())), ""
+    if not is_text(cells.type):
+        return None
+    cells = as_text(cells)
+    cells = pc.unique(cells.filter(pc.less_equal(pc.binary_length(cells), MAX_ID_BYTES)))
+    if (separator := list_separator(cells)) is None:
+        return None
+    lengths = list_lengths(as_lists(cells, separator or None).values)
+    if separator and (lengths.min() == lengths.max() < 4 or lengths.mean() < 1.5):
+        return None  # an id of several parts, such as `12|3`, or some titles with a comma
+    return shown(cells, int(lengths.argmax())), separator
