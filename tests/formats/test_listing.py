@@ -39,7 +39,7 @@ def test_a_backup_is_not_read_unless_it_is_asked_for(name, read, write, tmp_path
     "name", ["a - Copy.csv", "a (1).csv", "Copy of a.csv", "a_old.csv", "backup/a.csv", "a.csv.gz"]
 )
 def test_what_may_be_a_copy_is_read_with_a_notice(name, read, write, tmp_path, capsys):
-    for each in ("a.csv", "a-2.csv", "a.csv.1", name):
+    for each in ("a.csv", "a-2.csv", "a.part-2", name):
         write("n,m\n1,0\n", f"logs/{each}")
     assert len(read(tmp_path / "logs", {"n": "id"})) == 4
     (said,) = capsys.readouterr().err.splitlines()

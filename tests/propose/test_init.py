@@ -201,6 +201,7 @@ def test_a_list_for_each_user_is_unfolded_and_its_end_held_out(tmp_path):
         ("Unnamed: 0", range(ROWS), None),
         ("review_text", ("Great", "Poor"), None),
         ("said", ("It broke in a week", "Would buy it again"), None),
+        ("Book-Rating", (1, 5, 10), None),
         ("watch_time", (10, 25, 300), None),
     ],
 )

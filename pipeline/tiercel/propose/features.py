@@ -50,6 +50,8 @@ def why_useless(column: Profile) -> str | None:
     is_name = column.shape == "word" or _is_code(column)
     if column.is_prose or (is_name and len(column.words) > 0.9 * column.filled > 18):
         return "since nearly every row has its own value"
+    if column.shape == "word" and matches(column.words, r"(\pL+\S* ){6}").mean() > 0.5:
+        return "since it is free text"
     if column.is_whole and is_named(column, r"unnamed:\d+|(row)?(index|idx)|row(num|number)?|_*indexlevel\d+_*|level0"):
         return "since it only numbers the rows"
     return None

@@ -119,8 +119,9 @@ class _Proposal:
         if in_events != section.id_name:
             section.set("event_column", in_events)
         self._entities[owner] = section, join.column
-        others = self._fold(section, join.key, [other for other in table.columns if other is not join.key])
-        if owner == "items" and (title := roles.find_title(others)):
+        columns = [column for column in table.columns if column is not join.key]
+        others = self._fold(section, join.key, columns)
+        if owner == "items" and (title := roles.find_title(others, by_name_only=others != columns)):
             section.set("title", section.name(title, "title"), "shown in the report; not a feature")
             others = [other for other in others if other is not title]
         for other in others:
@@ -208,7 +209,7 @@ class _Proposal:
             self._events.comment(f"{DOUBT} keep only the features that are known before the event")
 
     def _place(self, column: Profile) -> None:
-        described = [section for section, key in self._entities.values() if roles.describes(column, key)]
+        described = {section: key for section, key in self._entities.values() if roles.describes(column, key)}
         owner = next((section for section in described if section.table is None), None)
         if self._positive is not None and (roles.has_label_name(column) or features.gives_away(column, self._positive)):
             self._events.leave_out(column, "since it may give the label away")
@@ -218,6 +219,8 @@ class _Proposal:
             self._events.leave_out(column, reason)
         elif self._is_history(column):
             self._add_history(column)
+        elif owner and column.shape == "word" and len(column.words) > 0.9 * len(described[owner].words) > 18:
+            self._events.leave_out(column, "since it is only another name for an id")
         elif owner:
             self._add_feature(owner, column)
         elif self._positive is None:

@@ -26,7 +26,7 @@ _OTHER_TIME = r".*(birth|dob|signup|regist|joined|joindate|since|release|publish
 _LATER_TIME = r".*(updated|modified|ship|deliver|return|ingest|load|previous|last|end).*"
 _LABEL_NAME = (
     r"(is|was|has|did|user|review|star)?(label|target|y|click(ed)?|liked?|purchased?|bought|conver(ted|sion)|"
-    r"rating|stars|score|overall|positive|outcome)"
+    r"rating|stars|score|overall|positive|outcome|recommended)|(my|book|movie|film|item|product)rating"
 )
 _TITLE_NAME = r".*(title|name)|description"
 NARROW_TABLE = 6  # columns; in a wider table without names, no column is taken for an id
@@ -157,13 +157,13 @@ def good_rating(label: Profile) -> float:
     return float(values[1 + np.abs(share_at_least[1:] - 0.5).argmin()])
 
 
-def find_title(columns: Sequence[Profile]) -> Profile | None:
+def find_title(columns: Sequence[Profile], by_name_only: bool = False) -> Profile | None:
     """The column that names each item for people. `brand_name` has too few values for that."""
     words = [column for column in columns if column.shape == "word"]
     most = max((len(column.words) for column in columns), default=0)
     named = [column for column in words if is_named(column, _TITLE_NAME) and len(column.words) > most / 2]
     own = [column for column in named if not is_named(column, "(brand|category|shop|store|seller|author|artist).+")]
-    found = own or [column for column in words if column.is_prose]
+    found = own or [column for column in words if column.is_prose and not by_name_only]
     return max(found, key=lambda column: (is_named(column, ".*title"), len(column.words)), default=None)
 
 

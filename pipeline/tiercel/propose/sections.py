@@ -16,7 +16,7 @@ from tiercel.propose.table_profiles import TableProfile
 DOUBT = "CHECK:"
 
 
-@dataclass
+@dataclass(eq=False)
 class Section:
     """`events`, `users` or `items`. Without a `table`, its columns are in the events."""
 

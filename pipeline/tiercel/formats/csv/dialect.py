@@ -21,6 +21,7 @@ DELIMITERS = ("::", "\t", ";", ",", "|")  # a tie goes to the one that is least 
 LAST_RESORTS = ("\x01", " ")  # Hive's, and that of many research data sets
 SAMPLE_LINES = 200
 SAMPLE_BYTES = 2**18
+LONGEST_SAMPLED_LINE = 2**20  # each possible delimiter is tried on the whole sample
 TITLE_ROWS = 30
 
 
@@ -102,7 +103,7 @@ def _first_lines(file: SourceFile, encoding: str | None, skipped: int) -> list[s
         if len(filled) >= SAMPLE_LINES or len(lines) > SAMPLE_BYTES or sum(map(len, filled)) > 4 * SAMPLE_BYTES:
             break
     blank = next((index for index, line in enumerate(lines) if line), 0)
-    return lines[: blank + SAMPLE_LINES]
+    return [line[:LONGEST_SAMPLED_LINE] for line in lines[: blank + SAMPLE_LINES]]
 
 
 def _rows(records: list[Record], name: str) -> Iterator[_Row]:

@@ -13,13 +13,13 @@ from tiercel.job.redaction import redact
 
 # Editors' backups and locks, and files that are still being written or downloaded.
 _BACKUP = re.compile(
-    r"(?i)(~|\.(bak|bk|bkp|backup|old|orig|save|sav|swp|tmp|temp|part|partial|crdownload|_copying_)([-_.]?\d[-\d_]*)?)$"
+    r"(?i)(~|\.(bak|bk|bkp|backup|old|orig|save)([-_.]?\d[-\d_]*)?|\.(swp|tmp|temp|part|partial|crdownload|_copying_))$"
     r"|/(~\$[^/]*|#[^/]*#)$"
 )
 # What people and file managers add to the name of a copy. Such a file may also hold other rows.
 _COPY = re.compile(
-    r"(?i)(?<=/)(copy of |(backups?|bak|old)/)|[-_. ]+(copy|backup|bak|old|orig)( ?\d+)?(?=[./]|$)| ?\(\d+\)"
-    r"|\.(gz|zip|bz2|xz|zst)$"
+    r"(?i)(?<=/)(copy of |(backups?|bak|old)/)|[-_. ]+(copy|backup|bak|old|orig)([-_ ]?\d[-\d_]*)?(?=[./]|$)"
+    r"| ?\(\d+\)|\.(gz|zip|bz2|xz|zst)$"
 )
 
 

@@ -37,8 +37,7 @@ def codebook_for(files: Sequence[SourceFile], column: MerlinColumn) -> tuple[Cod
     for path in category_files(files, column):
         with reading(path), storage_of(files).open(path) as stream:
             table = pq.ParquetFile(stream).read()
-        index = ((table.schema.pandas_metadata or {}).get("index_columns") or [None])[0]
-        first = index["start"] if isinstance(index, dict) else table[index][0].as_py() if index and len(table) else -1
+        first = _first_code(table)
         # A file of another size is another workflow's. One with no such column holds a cross of several.
         if (
             first + len(table) == column.last_code + 1
@@ -47,6 +46,16 @@ def codebook_for(files: Sequence[SourceFile], column: MerlinColumn) -> tuple[Cod
         ):
             return Codebook(_distinct_ids(table[column.domain], codes, path), column.first_code), path
     return Codebook(codes, column.first_code, str(UNKNOWN)), None
+
+
+def _first_code(table: pa.Table) -> int:
+    """Categorify keeps the codes as pandas' index, which is stored as a range or as a column. -1 if there is none."""
+    indexes = (table.schema.pandas_metadata or {}).get("index_columns")
+    if not indexes:
+        return -1
+    if isinstance(indexes[0], dict):
+        return indexes[0]["start"]
+    return table[indexes[0]][0].as_py() if len(table) else -1
 
 
 def _distinct_ids(values: pa.ChunkedArray, codes: pa.Array, path: str) -> pa.Array:

@@ -29,7 +29,8 @@ def for_training(job: Job, columns: Mapping[str, Column]) -> dict[str, Column]:
         for name, other in _coded(merlin_columns(find_files(path)), columns).items():
             if name in coded and other.last_code != coded[name].last_code:
                 raise _another_workflow(path, other)
-    found = {column.domain: codebook_for(files, column) for column in {c.domain: c for c in coded.values()}.values()}
+    by_domain = {column.domain: column for column in coded.values()}
+    found = {domain: codebook_for(files, column) for domain, column in by_domain.items()}
     codebooks = {name: found[column.domain][0] for name, column in coded.items()}
     for name in (feature.name for feature in features_of(job) if feature.role == "id" and feature.name in coded):
         source = found[coded[name].domain][1]

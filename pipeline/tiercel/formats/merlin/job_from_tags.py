@@ -26,7 +26,8 @@ def training_files(job: Job) -> list["SourceFile"]:
 def completed(job: Job) -> Job:
     """What the job says wins. One that names no format and no feature is taken for such a job if it has a schema."""
     events = job.events
-    if events.format != "merlin" and (events.format or declared_features(job) or not (job.retrieval or job.ranking)):
+    may_be_merlin = not events.format and not declared_features(job) and (job.retrieval or job.ranking)
+    if events.format != "merlin" and not may_be_merlin:
         return job
     from tiercel.formats.merlin.stored_schema import merlin_columns  # Arrow takes a while to import
 
@@ -65,14 +66,10 @@ def _add_ids_and_labels(values: dict[str, Any], columns: list["MerlinColumn"]) -
         ids = [c.name for c in columns if not c.is_list and (f"{tag}_id" in c.tags or {tag, "id"} <= c.tags)]
         if ids and table not in values:
             values[table] = {"id": ids[0]}
-    labels = [
-        {
-            "column": c.name,
-            "kind": "regression" if c.tags & _REGRESSION_TAGS and not c.tags & _BINARY_TAGS else "binary",
-        }
-        for c in columns
-        if _is_target(c)
-    ]
+    labels = []
+    for column in filter(_is_target, columns):
+        is_regression = column.tags & _REGRESSION_TAGS and not column.tags & _BINARY_TAGS
+        labels.append({"column": column.name, "kind": "regression" if is_regression else "binary"})
     if labels:
         values["events"].setdefault("label", sorted(labels, key=lambda label: label["kind"]))
 
@@ -108,11 +105,8 @@ def _declaration(column: "MerlinColumn") -> tuple[str, dict[str, Any]] | None:
             "keep": "last" if "sequence" in column.tags else "first",
         }
     if column.is_list:
-        return (
-            ("vector", {})
-            if "embedding" in column.tags or ("continuous" in column.tags and column.padded_length)
-            else None
-        )
+        is_vector = "embedding" in column.tags or ("continuous" in column.tags and column.padded_length)
+        return ("vector", {}) if is_vector else None
     return ("numeric", {}) if "continuous" in column.tags else None
 
 

@@ -49,17 +49,18 @@ def read_entities(
         found = pc.unique(batch[_KEY]).drop_null().to_pylist() if _KEY in read else []
         keys.update(found)
         for name, column in folded.items():
-            spellings = pa.array([key for key in found if plain_name(key) == plain_name(column.name)], pa.string())
-            own = batch.filter(pc.is_in(batch[_KEY], value_set=spellings)) if _KEY in read else batch
+            own = _rows_of_property(batch, column.name, found) if _KEY in read else batch
             values[name].append(own.select([ID, _VALUE]))
     table = _one_for_each_id(pa.concat_tables(rows), ordinary, where)
-    for name, column in folded.items() if len(table) else ():
+    if len(table) == 0:
+        return table, source, without_id
+    for name, column in folded.items():
         pairs = pa.concat_tables(values[name])
         if len(pairs) == 0 and not column.optional:
             raise _missing_key(column.name, sorted(keys), where)
         column = replace(column, decimal=entity.csv.decimal)
         table = table.append_column(name, _gathered(whole(table[ID]), pairs, column, where))
-    return table.select([ID, *columns]) if len(table) else table, source, without_id
+    return table.select([ID, *columns]), source, without_id
 
 
 def plain(values: pa.Array, column: Column) -> pa.Array:
@@ -79,6 +80,11 @@ def _folded_columns(path: str, columns: Mapping[str, Column], entity: Entity) ->
         return {name: column for name, column in columns.items() if plain_name(column.name) == plain_name(long.value)}
     source = Source(path, entity, [entity.id, long.key, long.value])
     return {name: column for name, column in columns.items() if not find_name(column.name, source.names, source.name)}
+
+
+def _rows_of_property(batch: pa.Table, name: str, keys: list[str]) -> pa.Table:
+    spellings = pa.array([key for key in keys if plain_name(key) == plain_name(name)], pa.string())
+    return batch.filter(pc.is_in(batch[_KEY], value_set=spellings))
 
 
 def _missing_key(wanted: str, keys: list[str], where: str) -> InputError:

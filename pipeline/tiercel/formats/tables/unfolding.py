@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.formats.raw import BadRow, RawBatch
-from tiercel.values.arrow import decoded, is_list, is_text, list_lengths, matches
+from tiercel.values.arrow import Parsed, as_mask, decoded, is_list, is_text, list_lengths, matches
 from tiercel.values.columns import Column
 from tiercel.values.ids import as_text
 from tiercel.values.limits import BLOCK_BYTES, MAX_LIST_LENGTH, PIECE_ROWS
 from tiercel.values.list_values import as_lists
 from tiercel.values.parsing import complaint, shown
+
+_NO_SEPARATOR = "\0"  # where only some rows hold a list of structs, JSON's reader gives their fields as text
 
 
 def unfolded(batch: RawBatch, columns: Mapping[str, Column], stored_as: Mapping[str, str]) -> Iterator[RawBatch]:
@@ -23,46 +25,58 @@ def unfolded(batch: RawBatch, columns: Mapping[str, Column], stored_as: Mapping[
     if not positions:
         yield batch
         return
-    column, raw = columns[positions[0]], decoded(batch.columns[positions[0]])
+    listed, column = stored_as[positions[0]], columns[positions[0]]
+    raw = decoded(batch.columns[positions[0]])
     parsed = as_lists(raw, column.separator)
     lengths = list_lengths(parsed.values)
-    problems = {}
-    for row in np.flatnonzero(False if parsed.bad is None else parsed.bad):
-        problems[row] = complaint(raw, row, column, parsed).replace("the column's `separator`", "`unfold.separator`")
-    for row in np.flatnonzero(lengths > MAX_LIST_LENGTH):
-        problems[row] = f"the list in {column.name!r} has over {MAX_LIST_LENGTH:,} elements, the limit. Shorten it"
+    problems = _problems(raw, parsed, column)
 
-    lists, repeated, listed = {}, {}, stored_as[positions[0]]
-    for output in stored_as.keys() - positions:
+    lists, repeated = {}, {}
+    for output in (output for output in stored_as if output not in positions):
         array, name = decoded(batch.columns[output]), stored_as[output]
         is_single = columns[output].kind not in ("id_list", "vector")
         if name == listed and is_single:
             lists[output] = parsed.values
         elif name.startswith(f"{listed}."):
-            lists[output] = as_lists(array, "\0").values
+            lists[output] = as_lists(array, _NO_SEPARATOR).values
         elif is_single and (parallel := _parallel_lists(array, columns[output], column.separator, lengths)):
             lists[output] = parallel
         else:
             repeated[output] = array
     for output, array in lists.items():
-        for row in np.flatnonzero((list_lengths(array) != lengths) & np.asarray(array.is_valid())):
+        for row in np.flatnonzero((list_lengths(array) != lengths) & as_mask(array.is_valid())).tolist():
             problems[row] = f"the lists in {stored_as[output]!r} and {listed!r} differ in length. Correct the row"
 
+    malformed = [*batch.malformed, *(BadRow(batch.numbers[row], why, shown(raw, row)) for row, why in problems.items())]
     counts = np.maximum(lengths, 1)
     counts[list(problems)] = 0
+    numbers = np.asarray(batch.numbers, np.int64)
+    for rows, places in _slices(counts, sum(array.nbytes for array in repeated.values())):
+        arrays = {output: array.take(rows) for output, array in repeated.items()}
+        arrays |= {output: _elements(array, rows, places) for output, array in lists.items()}
+        arrays |= dict.fromkeys(positions, pa.array((places + 1) * 10**6))
+        yield RawBatch(arrays, numbers[rows].tolist(), malformed)
+        malformed = []
+
+
+def _problems(raw: pa.Array, lists: Parsed, column: Column) -> dict[int, str]:
+    """What is wrong with each row whose list cannot be unfolded."""
+    problems = {}
+    for row in [] if lists.bad is None else np.flatnonzero(lists.bad).tolist():
+        problems[row] = complaint(raw, row, column, lists).replace("the column's `separator`", "`unfold.separator`")
+    for row in np.flatnonzero(list_lengths(lists.values) > MAX_LIST_LENGTH).tolist():
+        problems[row] = f"the list in {column.name!r} has over {MAX_LIST_LENGTH:,} elements, the limit. Shorten it"
+    return problems
+
+
+def _slices(counts: np.ndarray, repeated_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each new row's old row and its place in that row's list. Repeating the other columns makes a batch larger."""
     rows = np.arange(len(counts)).repeat(counts)
     places = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
-    malformed = [*batch.malformed, *(BadRow(batch.numbers[row], why, shown(raw, row)) for row, why in problems.items())]
-    # Repeating a row's other columns makes a batch larger, so it is handed on in slices.
-    row_bytes = sum(array.nbytes for array in repeated.values()) // max(len(counts), 1)
-    step = min(PIECE_ROWS, 4 * BLOCK_BYTES // (row_bytes + 1) + 1)
-    numbers = np.asarray(batch.numbers, np.int64)
+    row_bytes = repeated_bytes // max(len(counts), 1) + 1
+    step = min(PIECE_ROWS, 4 * BLOCK_BYTES // row_bytes + 1)
     for start in range(0, max(len(rows), 1), step):
-        row, place = rows[start : start + step], places[start : start + step]
-        arrays = {output: array.take(row) for output, array in repeated.items()}
-        arrays |= {output: _elements(array, row, place) for output, array in lists.items()}
-        arrays |= dict.fromkeys(positions, pa.array((place + 1) * 10**6))
-        yield RawBatch(arrays, numbers[row].tolist(), malformed if start == 0 else [])
+        yield rows[start : start + step], places[start : start + step]
 
 
 def _parallel_lists(array: pa.Array, column: Column, separator: str | None, lengths: np.ndarray) -> pa.Array | None:
