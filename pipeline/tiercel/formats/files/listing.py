@@ -4,98 +4,70 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
-from urllib.parse import unquote
-
-import numpy as np
 
 from tiercel.errors import InputError
+from tiercel.formats.files.remote import remote_files
+from tiercel.formats.files.source_file import SourceFile, glob_root, hive_partitions, is_data, is_url, notice, reading
 from tiercel.job.redaction import redact
 
-READ_AHEAD_BYTES = 2**21  # s3fs would fetch 50 MB for a look at a header
-_NOT_DATA = re.compile(r"(?i)(readme|license)(\..*)?|schema\.pbtxt|manifest(\.json)?|.*(\.crc|\.md|\$folder\$)")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    path: str = field(repr=False)
-    name: str  # for messages: it holds no credentials
-    size: int
-    version: str  # changes when the content does
-    partitions: dict[str, str | None] = field(default_factory=dict)
-    remote: Any = field(default=None, repr=False)  # an fsspec file system
-    deleted_rows: np.ndarray | None = None  # from 0, where a Delta table has marked some
-
-    def open(self) -> IO[bytes]:
-        return (
-            self.remote.open(self.path, "rb", block_size=READ_AHEAD_BYTES)
-            if self.remote
-            else Path(self.path).open("rb")
-        )
-
-
-def is_url(path: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.:-]+://", path) is not None
+# Editors' backups and locks, and files that are still being written or downloaded.
+_BACKUP = re.compile(
+    r"(?i)(~|\.(bak|bk|bkp|backup|old|orig|save)([-_.]?\d[-\d_]*)?|\.(swp|tmp|temp|part|partial|crdownload|_copying_))$"
+    r"|/(~\$[^/]*|#[^/]*#)$"
+)
+# What people and file managers add to the name of a copy. Such a file may also hold other rows.
+_COPY = re.compile(
+    r"(?i)(?<=/)(copy of |(backups?|bak|old)/)|[-_. ]+(copy|backup|bak|old|orig)([-_ ]?\d[-\d_]*)?(?=[./]|$)"
+    r"| ?\(\d+\)|\.(gz|zip|bz2|xz|zst)$"
+)
 
 
 def find_files(path: str) -> list[SourceFile]:
-    """The data files in their natural order (part-2 before part-10), without markers, checksums and empty files."""
+    """The data files in their natural order (part-2 before part-10), without markers, backups and empty files."""
     with reading(path):
-        if is_url(path):
-            from tiercel.formats.files.remote import remote_files
-
-            files = remote_files(path)
-        else:
-            files = _local_files(path)
-    if not any(file.size for file in files):
+        files = remote_files(path) if is_url(path) else _local_files(path)
+    filled = [file for file in files if file.size]
+    if not filled:
         state = "is empty" if files else "holds no data files" if Path(path).is_dir() else "was not found"
         raise InputError(f"{redact(path)} {state}. Give the path of a data file, a folder of them, a glob or a URL.")
-    return sorted((file for file in files if file.size), key=lambda file: natural_order(file.path))
+    return _without_backups(sorted(filled, key=_natural_order))
 
 
-def natural_order(path: str) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
+def _natural_order(file: SourceFile) -> list[str | int]:
+    parts = re.split(r"([0-9]+)", file.path)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def is_data(relative: str) -> bool:
-    parts = relative.strip("/").split("/")
-    hidden = any(part.startswith((".", "_")) and "=" not in part for part in parts)
-    return not hidden and not _NOT_DATA.fullmatch(parts[-1])
-
-
-def hive_partitions(relative: str) -> dict[str, str | None]:
-    pairs = (part.split("=", 1) for part in relative.split("/")[:-1] if "=" in part)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
-
-
-def glob_root(pattern: str) -> str:
-    """The folder above a pattern's first wildcard."""
-    return re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Storage and format libraries each have errors of their own, and some of those quote the URL."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        reason = redact(getattr(error, "strerror", None) or str(error) or type(error).__name__).splitlines()[0][:300]
-        remedy = "Check that it is whole and that you may read it"
-        raise InputError(f"{redact(name)} cannot be read: {reason.rstrip('.')}. {remedy}.") from None
+def _without_backups(files: list[SourceFile]) -> list[SourceFile]:
+    """Where every file looks like a backup, they were asked for."""
+    backups = {file for file in files if _BACKUP.search(file.path)}
+    if len(backups) == len(files):
+        return files
+    originals: dict[str, SourceFile] = {}
+    for file in sorted(files, key=lambda file: len(file.path)):
+        if file in backups:
+            notice(
+                file, "backup", "is not read: it is named as a backup or an unfinished file. If it is data, rename it."
+            )
+            continue
+        original = originals.setdefault(_COPY.sub("", file.path), file)
+        if original is not file:
+            notice(
+                file, "copy", f"is read as well as {original.name}. If it is a copy, remove it, or rows count twice."
+            )
+    return [file for file in files if file not in backups]
 
 
 def _local_files(path: str) -> list[SourceFile]:
     if Path(path).is_file():
         return [_local_file(path, "")]
-    if Path(path).exists() and not Path(path).is_dir():
+    if Path(path).is_dir():
+        root, matches = path, [path]
+    elif Path(path).exists():
         raise InputError(f"{path} is a pipe or a device, which can be read only once. Save the data to a file.")
-    root, matches = (path, [path]) if Path(path).is_dir() else (glob_root(path), glob.glob(path, recursive=True))  # noqa: PTH207
+    else:
+        root, matches = glob_root(path), glob.glob(path, recursive=True)  # noqa: PTH207
     found = {name: os.path.relpath(name, root or ".") for match in matches for name in _walk(match)}
     return [_local_file(name, relative) for name, relative in found.items() if is_data(relative)]
 
