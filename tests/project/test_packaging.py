@@ -64,18 +64,8 @@ def test_each_workflow_is_a_valid_job_that_the_data_page_explains(path):
 def commands_of(*arguments):
     """What make would run, with `job.yaml` as the job, once everything is installed."""
     done = [f"--assume-old=env/.has-{part}" for part in ("base", "horovod", "torch")]
-    command = [
-        "make",
-        "--dry-run",
-        "--no-print-directory",
-        *done,
-        "VENV=env",
-        "TORCH_VENV=env",
-        "WORKFLOW=job.yaml",
-        "ARGS=",
-        "HAS_CARD=",
-        *arguments,
-    ]
+    variables = ["VENV=env", "TORCH_VENV=env", "WORKFLOW=job.yaml", "ARGS=", "HAS_CARD="]
+    command = ["make", "--dry-run", "--no-print-directory", *done, *variables, *arguments]
     lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
     return [" ".join(shlex.split(line)) for line in lines if line]
 

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from tiercel.cli.bundles import BundleFolder, IncludeSeen, OutputFile, scratch_folder
+from tiercel.cli.options import Device, DeviceOption
 
 
 def recommend(
@@ -15,15 +16,17 @@ def recommend(
     include_seen: IncludeSeen = None,
     exclude: Annotated[str | None, typer.Option(metavar="FILE", help="Items that are never recommended.")] = None,
     allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only items that are recommended.")] = None,
+    device: DeviceOption = Device.cpu,
 ) -> None:
     """Write each user's top items. An unknown user gets popular items, marked as such."""
     from tiercel.bundle.contents import Bundle
+    from tiercel.frameworks.starting import search_on
     from tiercel.recommend.files.batch import read_item_nums, recommend_to_file
     from tiercel.recommend.files.outputs import check_output
     from tiercel.recommend.pipeline import ListOptions
 
     check_output(output, folder, [users, exclude, allow])
-    bundle = Bundle(folder)
+    bundle = Bundle(folder, search=search_on(device.value))
     with scratch_folder() as scratch:
         lists = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
         recommend_to_file(bundle, users, ListOptions(k, include_seen, *lists), output, scratch)

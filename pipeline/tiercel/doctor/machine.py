@@ -24,7 +24,7 @@ _USE_THE_IMAGE = "Use the GPU image: `make docker docker-run`."
 _FRAMEWORKS = {
     "tensorflow": (
         "TensorFlow",
-        f"It needs CUDA 11: run `make setup`, or `pip install '.[gpu]'`. Or: {_USE_THE_IMAGE}",
+        "It needs CUDA 11: run `make setup`, or `pip install '.[gpu]'`.",
     ),
     "torch": ("PyTorch", "It needs a CUDA build that the driver supports: see docs/install.md."),
 }

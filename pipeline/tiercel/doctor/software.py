@@ -52,9 +52,8 @@ _BUILD_HOROVOD = "Run `make setup-horovod`, or see docs/install.md."
 def check_software(probes: Mapping[str, Probe]) -> Iterator[Finding]:
     yield Finding("ok", "tiercel", f"{VERSION} on Python {platform.python_version()}")
     declared = map(Requirement, metadata.requires("tiercel") or [])
-    bounds = {
-        each.name: each.specifier for each in declared if not each.marker or each.marker.evaluate({"extra": "torch"})
-    }
+    applying = [each for each in declared if each.marker is None or each.marker.evaluate({"extra": "torch"})]
+    bounds = {each.name: each.specifier for each in applying}
     for name, module in REQUIRED.items():
         yield check_required(name, probes[module], bounds.get(name, SpecifierSet()))
     for extra, (module, purpose) in EXTRAS.items():

@@ -10,12 +10,16 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tiercel.errors import InputError
+from tiercel.frameworks.torch import devices as torch_devices
 from tiercel.frameworks.workers import Workers
 from tiercel.hardware import Card, usable_cores, visible_cards
 from tiercel.progress import say
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from tiercel.frameworks.interface import Framework
+    from tiercel.search.exact import ExactSearch
 
 NO_CARD = "--device gpu was asked for, but no GPU is visible. See `tiercel doctor`, or use --device cpu."
 _PACKAGES = {"tensorflow": ["tensorflow"], "torch": ["torch", "onnx", "onnxscript", "onnxruntime", "tensorboard"]}
@@ -97,6 +101,19 @@ def start_framework(
 def framework_class(name: str) -> "type[Framework]":
     """Imports the framework, and Merlin with it."""
     return importlib.import_module(f"tiercel.frameworks.{name}.framework").FRAMEWORK
+
+
+def search_on(device: str) -> "Callable[[np.ndarray], ExactSearch] | None":
+    """What searches a catalogue on a card, for a command that does not train. None stands for the CPU."""
+    cards = [] if device == "cpu" else visible_cards()
+    problem = NO_CARD if not cards else None if find_spec("torch") else f"A GPU needs PyTorch. {_REMEDIES['torch']}"
+    if not (problem := problem or torch_devices.start(cards[0], lambda seconds: None)):
+        from tiercel.frameworks.torch.card.search import CardSearch
+
+        return CardSearch
+    if device == "gpu":
+        raise InputError(problem)
+    return None
 
 
 def _hide_cards_from_merlin() -> None:

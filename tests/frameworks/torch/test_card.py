@@ -124,6 +124,11 @@ def test_the_main_job_scores_as_on_the_cpu(tiercel, trained_job, tmp_path):
     assert (card["device"], cpu["device"]) == (torch.cuda.get_device_name(), "cpu")
     for section, name in (("ranking", "auc"), ("retrieval", "ndcg@10")):
         assert card[section]["test"][name] == pytest.approx(cpu[section]["test"][name], abs=0.005)
+    for device in ("gpu", "cpu"):
+        tiercel(
+            "recommend", tmp_path / "gpu/bundle", "--k=25", f"--device={device}", f"--output={tmp_path}/{device}.csv"
+        )
+    assert (tmp_path / "gpu.csv").read_text() == (tmp_path / "cpu.csv").read_text()
     assert len(Recommender.load(tmp_path / "gpu/bundle").recommend(k=25)) == 25 * 400
 
 
