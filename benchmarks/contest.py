@@ -43,7 +43,8 @@ class Contest:
         return measure(*script("sql_peer.py"), self._folder).costs()
 
     def load(self, system: str) -> Result:
-        parts = self._processed(system) / "train"
+        """Both loaders read Tiercel's parts, so that lists are padded for both."""
+        parts = self._processed("tiercel") / "train"
         return measure(*script("loader_pass.py"), system, parts, BATCH_SIZES[self.workload]).with_answer()
 
     def stock_train(self, learning_rate: float) -> Result:

@@ -84,7 +84,8 @@ def test_a_pickle_in_a_parquet_file_is_never_loaded(module, tmp_path):
         metadata={"ARROW:extension:name": "arrow.py_extension_type", "ARROW:extension:metadata": payload},
     )
     path = save(tmp_path / "a", pa.table([[1]], schema=pa.schema([field])))
-    code = f"import {module}, sys, pyarrow.parquet as q; print('pyarrow_hotfix' in sys.modules); q.read_table('{path}')"
+    as_in_the_image = f"import sys, pyarrow.parquet as q, pyarrow; pyarrow.__version__ = '10.0.1'; import {module}"
+    code = f"{as_in_the_image}; print('pyarrow_hotfix' in sys.modules); q.read_table('{path}')"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True\n"
     assert not (tmp_path / "made").exists()
 

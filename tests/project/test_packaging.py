@@ -51,7 +51,7 @@ def test_the_bounds_admit_the_images_versions():
 def test_the_images_install_step_asks_pip_for_nothing_that_the_image_supplies():
     additions = runpy.run_path(str(ROOT / "docker/install.py"))["additions"]
     names = {Requirement(line).name for line in additions(metadata.requires("tiercel"), ["serve", "horovod"])}
-    assert {"typer", "pydantic", "fastapi"} <= names
+    assert {"pyarrow-hotfix", "pydantic", "fastapi"} <= names
     assert names.isdisjoint({*pins("image.txt", {}), "horovod", "nvtabular", "merlin-core", "deltalake"})
 
 

@@ -1,4 +1,5 @@
 import importlib.machinery
+import importlib.util
 import json
 import os
 import shutil
@@ -14,11 +15,13 @@ import pytest
 
 from tiercel.cli.options import open_job
 from tiercel.frameworks.starting import framework_class
+from tiercel.models.registry import look_also_in
 from tiercel.prepare.stage import preprocess
 from tiercel.sample.writing import write_sample
 from tiercel.train.launch.worker_process import begin
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_rmaps_base_oversubscribe": "1"}
 MPI |= {"OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_btl_tcp_if_include": "lo"}
 
@@ -29,6 +32,8 @@ class Run:
     def __init__(self, job_file, root, overrides):
         self.job_file, self.overrides = job_file, list(overrides)
         self.job, self.folder = open_job(job_file, root, self.overrides)
+        if not importlib.util.find_spec(self.framework):
+            pytest.skip(f"{self.framework} is not installed: make setup-all")
         self.arguments = [job_file, "--run-dir", root, *(f"--set={override}" for override in overrides)]
 
     def but(self, *overrides, root=None):
@@ -44,9 +49,14 @@ class Run:
     def trained_here(self):
         from tiercel.train.stage import train
 
-        name = self.job.training.framework or "tensorflow"
+        look_also_in([str(EXAMPLES)])
+        name = self.framework
         train(self.job, self.folder, begin(self.job, self.folder, 1, name), framework_class(name)(), Heartbeat())
         return self
+
+    @property
+    def framework(self):
+        return self.job.training.framework or "tensorflow"
 
     @property
     def metrics(self):
@@ -68,7 +78,7 @@ class Started:
 
     def __init__(self, command, log, **options):
         self._log, self._family = log, set()
-        environment = {**os.environ, **MPI}
+        environment = {**os.environ, **MPI, "GLOO_SOCKET_IFNAME": "lo"}
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 list(map(str, command)),
@@ -170,18 +180,34 @@ def train(start):
     """Starts `tiercel train`, after a launcher's command if one is given."""
 
     def train(run, *more, launcher=(), **options):
-        return start(*launcher, sys.executable, "-m", "tiercel", "train", *run.arguments, *more, **options)
+        return start(
+            *launcher, sys.executable, "-m", "tiercel", "train", *run.arguments, *more, cwd=EXAMPLES, **options
+        )
 
     return train
 
 
-@pytest.fixture(scope="session")
-def horovodrun():
-    if importlib.machinery.PathFinder.find_spec("horovod") is None:
-        pytest.skip("Horovod is not installed: make setup-horovod")
+@pytest.fixture(params=["tensorflow", "torch"])
+def framework(request):
+    """As an override of the job."""
+    return f"training.framework={request.param}"
 
-    def command(ranks, controller="gloo"):
-        launcher = Path(sys.executable).with_name("horovodrun")
-        return [launcher, "-np", ranks, f"--{controller}", "--disable-cache", "--network-interfaces", "lo"]
+
+@pytest.fixture(scope="session")
+def ranks():
+    """The command that starts so many ranks of a run's framework."""
+
+    def command(run, count, controller="gloo"):
+        if run.framework == "tensorflow":
+            return horovod_command(count, controller)
+        meeting = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+        return [sys.executable, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={count}", "--no-python"]
 
     return command
+
+
+def horovod_command(count, controller):
+    if importlib.machinery.PathFinder.find_spec("horovod") is None:
+        pytest.skip("Horovod is not installed: make setup-horovod")
+    launcher = Path(sys.executable).with_name("horovodrun")
+    return [launcher, "-np", count, f"--{controller}", "--disable-cache", "--network-interfaces", "lo"]

@@ -1,4 +1,4 @@
-"""Run by test_horovod.py on each rank: rank_step.py JOB RUN_DIR OUTPUT. Takes two steps on the same global rows."""
+"""Run by test_ranks.py on each rank: rank_step.py JOB RUN_DIR OUTPUT. Takes two steps on the same global rows."""
 
 import sys
 from pathlib import Path
@@ -6,49 +6,55 @@ from pathlib import Path
 import numpy as np
 
 from tiercel.cli.options import open_job
-from tiercel.frameworks.tensorflow.devices import start_tensorflow
-from tiercel.frameworks.tensorflow.workers import launched_workers
+from tiercel.frameworks.starting import start_framework
+from tiercel.train.launch.launchers import launched_workers
 
 BATCH = 100
 
 
-def weights_after_two_steps(job, run, workers):
-    import pyarrow.parquet as pq
-    import tensorflow as tf
-
-    from tiercel.frameworks.tensorflow.layers.ranker import Ranker
-    from tiercel.frameworks.tensorflow.models.two_tower import TwoTower
-    from tiercel.frameworks.tensorflow.step import Step
-    from tiercel.loader.arrays import to_batch
+def problems_of(job, data):
+    from tiercel.models.problems import RankingProblem, RetrievalProblem
     from tiercel.models.settings import ranking_settings, retrieval_settings
+
+    items = len(data.catalogue["item_id"])
+    towers = data.schema, retrieval_settings(job.retrieval, 1000, items, True), data.catalogue, np.ones(items), 0
+    ranking = ranking_settings(job.ranking, data.schema, 1000, True)
+    return {
+        "dlrm": RankingProblem(data.schema, ranking, data.targets, 0, data.code_counts),
+        "two_tower": RetrievalProblem(*towers),
+        "joint": RetrievalProblem(*towers, data.targets),
+    }
+
+
+def weights_after_two_steps(job, run, framework):
+    import pyarrow.parquet as pq
+
+    from tiercel.frameworks.interface import Position
+    from tiercel.loader.arrays import to_batch
+    from tiercel.models.optimizers import Optimizer
     from tiercel.store.processed import Processed
     from tiercel.train.data import TrainingData
     from tiercel.train.session import Session
 
-    data = TrainingData(Session(job, run, workers), Processed(run.processed))
+    data = TrainingData(Session(framework, run.checkpoints), Processed(run.processed), job.events.label)
     rows = to_batch(pq.read_table(run.processed / "train" / "part-00000.parquet"))
-    items = len(data.catalogue["item_id"])
-    weights = {}
-    for name in ("dlrm", "two_tower"):
-        tf.keras.utils.set_random_seed(0)
-        if name == "dlrm":
-            settings = ranking_settings(job.ranking, data.schema, 1000, True)
-            learner = Ranker(data.schema, settings, data.targets, 0, data.code_counts)
-        else:
-            settings = retrieval_settings(job.retrieval, 1000, items, True)
-            learner = TwoTower(data.schema, settings, data.catalogue, np.ones(items), 0)
-        weights[f"{name} before"] = np.concatenate([variable.numpy().ravel() for variable in learner.variables])
-        step, mine = Step(learner, workers, 0.1, BATCH, 0), workers.share(BATCH)
+    workers, weights = framework.workers, {}
+    convert = sys.modules["torch"].tensor if framework.name == "torch" else np.asarray
+    for name, problem in problems_of(job, data).items():
+        learner = framework.learner(problem)
+        weights[f"{name} before"] = np.concatenate([weight.read().ravel() for weight in learner.weights])
+        step, mine = framework.step(learner, Optimizer.of(problem)), workers.share(BATCH)
         for number in range(2):
-            batch = {column: values[3000 + number * BATCH :][mine.start : mine.stop] for column, values in rows.items()}
-            result = step(batch, number, mine.start, BATCH, [False, workers.rank == workers.size - 1])
-            assert result.flags == [False, True]
-        weights[name] = np.concatenate([variable.numpy().ravel() for variable in learner.variables])
+            first = 3000 + number * BATCH
+            batch = {column: convert(values[first:][mine.start : mine.stop]) for column, values in rows.items()}
+            step(batch, Position(0, number, number + 1, mine.start, BATCH), [False, workers.rank == workers.size - 1])
+            assert step.report().flags == [False, True]
+        weights[name] = np.concatenate([weight.read().ravel() for weight in learner.weights])
     return weights
 
 
 if __name__ == "__main__":
-    group = launched_workers()
-    start_tensorflow("cpu", group, mixed_precision=False)
-    found = weights_after_two_steps(*open_job(Path(sys.argv[1]), Path(sys.argv[2]), None), group)
+    group, name = launched_workers()
+    started = start_framework(name, "cpu", group, False, print)
+    found = weights_after_two_steps(*open_job(Path(sys.argv[1]), Path(sys.argv[2]), None), started)
     np.savez(Path(sys.argv[3], f"{group.rank}-of-{group.size}.npz"), **found)

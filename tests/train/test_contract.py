@@ -1,4 +1,4 @@
-"""What every model has to do."""
+"""What every model has to do, in each framework: built-in, Merlin's stock ones and a user's own."""
 
 import json
 import sys
@@ -10,26 +10,48 @@ import pytest
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from tiercel import Recommender
+from tiercel.signals.blend import Blend
+from tiercel.signals.popularity import Popularity
 
-JOBS = {
+BUILT_IN = {
     "two_tower and dlrm": ["retrieval.rerank=true"],
     "joint": ["retrieval.model=joint", "ranking=null", "events.categorical=[]", "events.numeric=[]"],
     "dcn": ["retrieval=null", "ranking.model=dcn"],
 }
+JOBS = {
+    **BUILT_IN,
+    "stock": ["retrieval.model=merlin_two_tower", "ranking.model=merlin_dlrm"],
+    "own": ["retrieval.model=own_keras_models:towers", "ranking.model=own_keras_models:ranker"],
+    **{f"torch {name}": ["training.framework=torch", *keys] for name, keys in BUILT_IN.items()},
+    "torch own": [
+        "training.framework=torch",
+        "retrieval.model=own_torch_models:towers",
+        "ranking.model=own_torch_models:ranker",
+    ],
+}
 
-PLAIN_TENSORFLOW = """
+# Neither Tiercel, Merlin nor a user's module can be imported here, nor any framework that the file does not need.
+BARE_RUNTIME = """
 import json, sys
 from pathlib import Path
-sys.modules.update(merlin=None, tiercel=None)
-import numpy as np, pyarrow.parquet as pq, tensorflow as tf
+sys.modules.update(merlin=None, tiercel=None, torch=None)
+import numpy as np, pyarrow.parquet as pq
+
+def run_network(folder, arguments):
+    if (folder / "model.onnx").exists():
+        sys.modules.update(tensorflow=None)
+        import onnxruntime
+        return onnxruntime.InferenceSession(folder / "model.onnx").run(None, arguments)[0]
+    import tensorflow as tf
+    loaded = tf.saved_model.load(str(folder))
+    (result,) = loaded.signatures["serving_default"](**{n: tf.constant(v) for n, v in arguments.items()}).values()
+    return result.numpy()
 
 run, outputs = Path(sys.argv[1]), {}
 for model, table in {"ranker": "test/part-00000.parquet", "query": "queries-test.parquet"}.items():
     if (folder := run / "bundle/models" / model).exists():
-        rows, loaded = pq.read_table(run / "processed" / table).to_pydict(), tf.saved_model.load(str(folder))
-        names = json.loads((folder / "inputs.json").read_text())
-        (result,) = loaded.signatures["serving_default"](**{names[n]: tf.constant(rows[n]) for n in names}).values()
-        outputs[model] = result.numpy()
+        rows, names = pq.read_table(run / "processed" / table), json.loads((folder / "inputs.json").read_text())
+        outputs[model] = run_network(folder, {names[n]: np.stack(rows[n].to_numpy()) for n in names})
 np.savez(sys.argv[2], **outputs)
 """
 
@@ -50,38 +72,64 @@ def assert_learnt(metrics):
 def test_it_learns_the_planted_signal(run):
     assert_learnt(run.metrics)
     assert run.metrics["ranking"]["test"]["rows"] == run.metrics["rows"]["test"]
-    assert run.metrics["warnings"] == []
+    assert (run.metrics["framework"], run.metrics["device"], run.metrics["warnings"]) == (run.framework, "cpu", [])
     assert list(run.folder.tensorboard.glob("events.out.tfevents.*"))
+    assert not [path for path in run.folder.bundle.rglob("*.*") if path.read_bytes().startswith(b"\x80\x04\x95")]
 
 
-def test_plain_tensorflow_in_a_new_process_reproduces_the_reported_metrics(run, start, tmp_path):
-    start(sys.executable, "-c", PLAIN_TENSORFLOW, run.folder.root, tmp_path / "outputs.npz").succeeds()
+def test_the_bare_runtime_in_a_new_process_reproduces_the_reported_metrics(run, start, tmp_path):
+    start(sys.executable, "-c", BARE_RUNTIME, run.folder.root, tmp_path / "outputs.npz").succeeds()
     outputs, metrics = np.load(tmp_path / "outputs.npz"), run.metrics
     labels = pd.read_parquet(run.folder.processed / "test" / "part-00000.parquet")["rating"]
     assert metrics["ranking"]["test"]["auc"] == pytest.approx(roc_auc_score(labels, outputs["ranker"]), abs=1e-5)
     assert metrics["ranking"]["test"]["log_loss"] == pytest.approx(log_loss(labels, outputs["ranker"]), abs=1e-5)
     if run.job.retrieval:
-        assert metrics["retrieval"]["rerank"]["test_without"] == pytest.approx(
-            reference_ndcg(run, outputs["query"]), abs=1e-4
-        )
+        expected = reference_ndcg(run, outputs["query"])
+        assert metrics["retrieval"]["rerank"]["test_without"] == pytest.approx(expected, abs=1e-4)
 
 
 def reference_ndcg(run, queries):
     """The bundle's item vectors carry popularity after all events, so that term is put back to before the test."""
-    from tiercel.signals.blend import Blend
-    from tiercel.signals.popularity import Popularity
-
     items = np.load(run.folder.bundle / "retrieval" / "item_vectors.npy")
-    trained, before, after = (
-        Popularity(run.folder.processed / "popularity.parquet", len(items), splits, False) for splits in (1, 2, 3)
-    )
-    blend, counts = Blend(**run.metrics["retrieval"]["blend"]), trained.counts
-    items[:, -1] += blend.item_scores(before, counts, counts) - blend.item_scores(after, counts, counts)
+    items[:, -1] += added_scores(run, splits=2) - added_scores(run, splits=3)
     scores, truth = queries @ items.T, np.zeros((len(queries), len(items)))
     for row, user in enumerate(pq.read_table(run.folder.processed / "queries-test.parquet").to_pylist()):
         truth[row, user["_truth"]] = 1
         truth[row, user["_seen"]], scores[row, user["_seen"]] = 0, -1e9
     return ndcg_score(truth[truth.any(axis=1)], scores[truth.any(axis=1)], k=10)
+
+
+def added_scores(run, splits, blend=None):
+    """By the manual's formulas, from the counts of the first so many splits. Right for items with training rows."""
+    blend = blend or run.metrics["retrieval"]["blend"]
+    counts = pd.read_parquet(run.folder.processed / "popularity.parquet").query("split < @splits")
+    per_period = counts.groupby("period")["events"].sum()
+    age = counts["period"].map(1 - per_period.cumsum() / per_period.sum())
+
+    def total(weights):
+        return (counts["first_events"] * weights).groupby(counts["item_num"]).sum().reindex(range(150), fill_value=0)
+
+    overall, trained = total(1), total(counts["split"] == 0)
+    current = (overall + 2) / (overall + 2).sum()
+    for half_life in (each for each in (0.08, 0.02, 0.005) if each >= blend["half_life"]):
+        recent = total(0.5 ** (age / half_life))
+        current *= (recent + 2) / (recent.sum() * current + 2)
+        current /= current.sum()
+    trend = np.log(current / ((trained + 2) / (trained + 2).sum()))
+    return (blend["trend"] * trend + blend["popularity"] * np.log1p(overall)).to_numpy(np.float32)
+
+
+def test_an_items_added_score_is_what_the_manual_says(run):
+    if not run.job.retrieval:
+        assert not (run.folder.bundle / "retrieval").exists()
+        return
+    trained, now = (Popularity(run.folder.processed / "popularity.parquet", 150, splits, False) for splits in (1, 3))
+    shipped = Recommender.load(run.folder.bundle).item_embeddings().iloc[:, -1].to_numpy()
+    # What is expected of the untrained items moves every item's score by one constant.
+    assert np.ptp((shipped - added_scores(run, splits=3))[trained.counts > 0]) < 1e-4
+    every_term = {"trend": 1.5, "popularity": 0.5, "half_life": 0.02}
+    found = Blend(**every_term).item_scores(now, trained.counts, trained.counts)
+    np.testing.assert_allclose(found, added_scores(run, 3, every_term), atol=1e-4)
 
 
 def test_it_takes_unknown_ids_empty_lists_and_a_batch_of_one(run):
@@ -107,10 +155,17 @@ def test_it_ships_the_weights_of_its_best_epoch(run):
     assert json.loads((run.folder.bundle / "metrics.json").read_text())["ranking"] == results
 
 
+def test_its_weights_say_which_rows_a_warm_start_can_keep(run):
+    section = "ranking" if run.job.ranking else "retrieval"
+    record = json.loads((run.folder.bundle / f"weights/{section}.json").read_text())
+    embedded = {*record["rows"], *(vocabulary for _, vocabulary, *_ in record["other_rows"])}
+    assert {"user_id", "item_id", "tags"} <= embedded
+
+
 @pytest.mark.slow
-def test_it_trains_on_two_horovod_ranks(run, train, horovodrun, tmp_path):
+def test_it_trains_on_two_ranks(run, train, ranks, tmp_path):
     two = run.but(root=tmp_path / "run")
-    output = train(two, launcher=horovodrun(2, "mpi" if run.job.ranking is None else "gloo")).succeeds()
+    output = train(two, launcher=ranks(two, 2, "mpi" if run.job.ranking is None else "gloo")).succeeds()
     assert_learnt(two.metrics)
     assert two.metrics["workers"] == 2
     assert output.count("Ranking on test") == 1

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tiercel.train.launch.ray_cluster import place
+
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed: make setup-all")
 pytestmark = [pytest.mark.slow, needs_ray]
 
@@ -22,8 +24,8 @@ time.sleep(280)
 """
 
 
-def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, train):
-    run = ranking.but("ranking.epochs=10000", "ranking.patience=10000")
+def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, framework, train):
+    run = ranking.but(framework, "ranking.epochs=10000", "ranking.patience=10000")
     # As a shell starts a background job.
     interrupted = train(run, "--ray-workers", 2, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     interrupted.until(lambda: "ranking, epoch 1:" in interrupted.output)
@@ -41,13 +43,13 @@ def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, train):
 
 
 def test_a_running_cluster_trains_what_it_can_place_and_refuses_the_rest(
-    both_data, train, start, tmp_path, monkeypatch
+    both_data, framework, train, start, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     cluster = start(sys.executable, "-c", CLUSTER, tmp_path)
     cluster.until(lambda: "address 127.0.0.1:" in cluster.output)
     address = cluster.output.split("address ")[-1].split()[0]
-    run = both_data.but("retrieval.epochs=3", "ranking.epochs=3", root=tmp_path / "run")
+    run = both_data.but(framework, "retrieval.epochs=3", "ranking.epochs=3", root=tmp_path / "run")
     refused = train(run, "--ray-workers", 3, "--ray-address", address)
     assert refused.finish(60) == 2
     assert "Ray cannot place 3 workers" in refused.output
@@ -64,3 +66,13 @@ def test_too_many_local_workers_and_a_wrong_address_are_errors_not_waits(ranking
         not_listening.bind(("127.0.0.1", 0))
         options = "--ray-workers", 2, "--ray-address", f"127.0.0.1:{not_listening.getsockname()[1]}"
         assert "No Ray cluster answers" in tiercel("train", *ranking.arguments, *options, status=2).stderr
+
+
+@pytest.mark.parametrize(("cards", "asked", "given"), [(2, "auto", "auto"), (1, "auto", "cpu"), (2, "gpu", "gpu")])
+def test_auto_stays_auto_on_a_cluster_with_enough_cards(monkeypatch, cards, asked, given):
+    """So a framework that cannot use the cards falls back to the CPU, as it does without Ray."""
+    import ray
+
+    for listing in ("available_resources", "cluster_resources"):
+        monkeypatch.setattr(ray, listing, lambda: {"CPU": 2, "GPU": cards})
+    assert place(2, asked) == given

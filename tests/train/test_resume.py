@@ -24,8 +24,8 @@ def taken(run, name):
 
 
 @pytest.mark.slow
-def test_a_run_killed_again_and_again_ends_with_the_same_weights(both_data, train, tmp_path):
-    alone = both_data.but("retrieval.epochs=3", "ranking.epochs=3", root=tmp_path / "alone")
+def test_a_run_killed_again_and_again_ends_with_the_same_weights(both_data, framework, train, tmp_path):
+    alone = both_data.but(framework, "retrieval.epochs=3", "ranking.epochs=3", root=tmp_path / "alone")
     killed = alone.but(OFTEN, root=tmp_path / "killed")
     reference = train(alone)
 
@@ -60,6 +60,19 @@ def test_sigterm_and_ctrl_c_take_a_checkpoint_within_the_epoch(ranking, train, t
     assert "resuming at epoch 1, step" in train(run).succeeds()
     reference.succeeds()
     assert_same_weights(run, alone, "ranking")
+
+
+@pytest.mark.slow
+def test_a_users_model_with_dropout_and_adam_resumes_exactly(ranking, framework, train, tmp_path):
+    module = "own_torch_models" if "torch" in framework else "own_keras_models"
+    alone = ranking.but(framework, f"ranking.model={module}:ranker", "ranking.epochs=2", root=tmp_path / "alone")
+    killed = alone.but(OFTEN, root=tmp_path / "killed")
+    reference, attempt = train(alone), train(killed)
+    attempt.until(lambda: taken(killed, "ranking") > 30)
+    attempt.end()
+    assert "resuming at epoch 1, step" in train(alone.but(root=killed.folder.root)).succeeds()
+    reference.succeeds()
+    assert_same_weights(killed, alone, "ranking")
 
 
 def test_a_full_disk_is_one_message_and_leaves_the_last_bundle_whole(ranking, train):

@@ -1,5 +1,7 @@
 """Whole trainings in this process, on data made for one question each."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,9 +146,45 @@ def test_a_warm_start_keeps_known_ids_embeddings_and_adds_rows_for_new_ones(run_
     assert (before @ after.loc["500"]).max() < 0.9
 
 
-def test_divergence_stops_the_run_with_its_cause_and_writes_no_bundle(ranking):
+@pytest.mark.parametrize(("first", "then"), [("tensorflow", "torch"), ("torch", "tensorflow")])
+def test_a_warm_start_carries_a_whole_model_across_frameworks(ranking, tmp_path, first, then):
+    earlier = ranking.but(f"training.framework={first}", "ranking.epochs=1").trained_here()
+    keys = f"training.framework={then}", f"training.warm_start={earlier.folder.bundle}", "ranking.learning_rate=1e-9"
+    later = earlier.but(*keys, root=tmp_path / "later").trained_here()
+    assert later.metrics["ranking"]["test"]["auc"] == pytest.approx(earlier.metrics["ranking"]["test"]["auc"], abs=1e-4)
+
+
+def test_items_that_only_held_out_events_name_cannot_be_listed_before_them(run_on):
+    """Listing the never-seen items would find half of what is chosen in this noise."""
+    rng = np.random.default_rng(3)
+    events = pd.DataFrame({"user": rng.integers(0, 300, 4000), "item": rng.integers(0, 400, 4000)})
+    events.loc[3200:3599:2, "item"] = 1000 + rng.integers(0, 10, 200)
+    events.loc[3600::2, "item"] = 2000 + rng.integers(0, 10, 200)
+    job = """
+        events: {path: events.parquet, time: time}
+        users: {id: user}
+        items: {id: item}
+        retrieval: {epochs: 1}"""
+    results = run_on(job, events=events.assign(time=1_700_000_000 + np.arange(4000))).metrics["retrieval"]
+    assert max(results[split]["recall@10"] for split in ("valid", "test")) < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_frameworks_agree_on_movielens(shared_data, run_of):
+    files = {"events": "ratings.csv", "items": "movies.csv"}
+    paths = [f"{table}.path={shared_data / 'ml-latest-small' / name}" for table, name in files.items()]
+    keras = run_of(Path(__file__).parents[2] / "workflows/movielens.yaml", *paths).preprocessed()
+    runs = keras, keras.but("training.framework=torch", root=keras.folder.root.with_name("movielens-torch"))
+    ours, theirs = (run.trained_here().metrics for run in runs)
+    for section, name in (("retrieval", "ndcg@10"), ("ranking", "auc")):
+        print(name, ours[section]["test"][name], theirs[section]["test"][name])
+        assert ours[section]["test"][name] == pytest.approx(theirs[section]["test"][name], abs=0.01)
+
+
+def test_divergence_stops_the_run_with_its_cause_and_writes_no_bundle(ranking, framework):
     with pytest.raises(TiercelError, match=r"diverged in ranking, epoch 1.*lower `learning_rate` \(now 1e\+30\)"):
-        ranking.but("ranking.learning_rate=1e30").trained_here()
+        ranking.but(framework, "ranking.learning_rate=1e30").trained_here()
     assert not ranking.folder.bundle.exists()
 
 
@@ -159,6 +197,7 @@ def test_training_needs_processed_data_that_matches_the_job(ranking, run_of, sma
     for run, message in (
         (run_of(small_job), "no processed data"),
         (ranking.but("split.valid=0.2"), "other data settings"),
+        (ranking.but("ranking.model=absent.module:build"), "there is no module absent.module"),
     ):
         with pytest.raises(InputError, match=message):
             begin(run.job, run.folder, 1, "tensorflow")
@@ -169,3 +208,20 @@ def test_a_finished_run_is_skipped(tiercel, trained, trained_job):
     written = trained.metrics.stat().st_mtime_ns
     assert tiercel("run", trained_job, "--run-dir", trained.root).stderr.count("is up to date") == 2
     assert trained.metrics.stat().st_mtime_ns == written
+
+
+def test_a_damaged_part_is_one_message(ranking):
+    with (ranking.folder.processed / "train/part-00000.parquet").open("r+b") as part:
+        part.seek(9_000)
+        part.write(bytes(8_192))
+    with pytest.raises(InputError, match=r"is damaged: train/part-00000.parquet.*tiercel preprocess"):
+        begin(ranking.job, ranking.folder, 1, "tensorflow")
+
+
+def test_editing_a_users_model_makes_it_train_again(ranking, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    run, keys = ranking.but("ranking.model=edited:build"), []
+    for width in (8, 8, 16):
+        (tmp_path / "edited.py").write_text(f"WIDTH = {width}")
+        keys.append(begin(run.job, run.folder, 1, "tensorflow").data_key)
+    assert keys[0] == keys[1] != keys[2]

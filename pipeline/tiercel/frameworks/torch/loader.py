@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def _assemble_on(device: torch.device) -> Assemble:
 
     if device.type != "cuda":
         return on_host(cut, np.int64)
-    copies = torch.cuda.Stream(device)  # A second stream lets the next window arrive while this one is trained on.
+    copies = _copy_stream(device)
 
     def assemble(
         pieces: dict[str, list[Column]], order: np.ndarray | None, sizes: list[int], pool: Executor
@@ -88,6 +89,12 @@ def _assemble_on(device: torch.device) -> Assemble:
         return batches()
 
     return assemble
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """It lets the next window arrive while this one is trained on. PyTorch keeps freed memory for each stream."""
+    return torch.cuda.Stream(device)
 
 
 def _pinned(pieces: list[Any]) -> torch.Tensor:

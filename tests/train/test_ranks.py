@@ -1,4 +1,4 @@
-"""Real ranks. Sharding is also held, for any sizes, by tests/loader/test_schedule.py."""
+"""Real ranks, under horovodrun and torchrun. Sharding is also held, for any sizes, by tests/loader/test_schedule.py."""
 
 import os
 import re
@@ -11,6 +11,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from tiercel.frameworks.starting import framework_class
+from tiercel.store.manifest import fast_checksums, write_manifest
+from tiercel.store.processed import Processed
+
 pytestmark = pytest.mark.slow
 
 RANK_STEP = Path(__file__).with_name("rank_step.py")
@@ -18,29 +22,37 @@ EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "own_merlin_script.p
 ENDLESS = "ranking.epochs=10000", "ranking.patience=10000"
 
 
-def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_data, start, horovodrun, tmp_path):
-    """So the learning rate is not rescaled, and the two-tower's negatives come from the global batch."""
-    from tiercel.frameworks.workers import Workers
+def accept_changes(run):
+    """Record the checksums of parts that a test has rewritten."""
+    folder, manifest = run.folder.processed, Processed(run.folder.processed).manifest()
+    details = {name: value for name, value in manifest.items() if name != "manifest_checksum"}
+    write_manifest(folder, "processed", 1, manifest["key"], details | {"checksums": fast_checksums(folder)})
 
-    ranks = start(*horovodrun(3), sys.executable, RANK_STEP, both_data.job_file, both_data.folder.root, tmp_path)
-    alone = runpy.run_path(RANK_STEP)["weights_after_two_steps"](both_data.job, both_data.folder, Workers())
-    ranks.succeeds()
+
+def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_data, framework, start, ranks, tmp_path):
+    """So the learning rate is not rescaled, and the two-tower's negatives come from the global batch."""
+    run = both_data.but(framework)
+    three = start(*ranks(run, 3), sys.executable, RANK_STEP, run.job_file, run.folder.root, tmp_path)
+    alone = runpy.run_path(RANK_STEP)["weights_after_two_steps"](run.job, run.folder, framework_class(run.framework)())
+    three.succeeds()
     first, *others = (np.load(tmp_path / f"{rank}-of-3.npz") for rank in range(3))
-    for model in ("dlrm", "two_tower"):
+    for model in ("dlrm", "two_tower", "joint"):
         assert np.abs(alone[model] - alone[f"{model} before"]).max() > 0.01
         np.testing.assert_allclose(first[model], alone[model], atol=2e-5)
         for other in others:
             np.testing.assert_array_equal(other[model], first[model])
 
 
-def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job, train, horovodrun):
-    run = run_of(small_job, "split.valid=0.0004", "ranking.batch_size=35", "ranking.patience=1", "retrieval.epochs=1")
+def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job, framework, train, ranks):
+    keys = "split.valid=0.0004", "ranking.batch_size=35", "ranking.patience=1", "retrieval.epochs=1"
+    run = run_of(small_job, framework, *keys)
     (part,) = (run.preprocessed().folder.processed / "train").glob("*.parquet")
     rows = pq.read_table(part)
     cuts = np.cumsum([0, 53, 53, 47, 53]) * len(rows) // 206
     for number in range(4):
         pq.write_table(rows[cuts[number] : cuts[number + 1]], part.with_name(f"part-{number:05}.parquet"))
-    train(run, launcher=horovodrun(4)).succeeds()
+    accept_changes(run)
+    train(run, launcher=ranks(run, 4)).succeeds()
     many = run.metrics
     assert many["ranking"]["valid"]["rows"] == many["rows"]["valid"] == 3
     assert len(many["ranking"]["epochs"]) == many["ranking"]["best_epoch"] + 1
@@ -57,11 +69,11 @@ def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job
             assert many[section]["test"][name] == pytest.approx(alone[section]["test"][name], abs=1e-5)
 
 
-def test_a_killed_rank_ends_the_job_and_another_worker_count_resumes_it(ranking, train, horovodrun):
+def test_a_killed_rank_ends_the_job_and_another_worker_count_resumes_it(ranking, framework, train, ranks):
     run = ranking.but(
-        "ranking.epochs=4", "ranking.patience=4", "ranking.batch_size=8", "training.checkpoint_seconds=0.3"
+        framework, "ranking.epochs=4", "ranking.patience=4", "ranking.batch_size=8", "training.checkpoint_seconds=0.3"
     )
-    job = train(run, launcher=horovodrun(2))
+    job = train(run, launcher=ranks(run, 2))
     job.until(lambda: "ranking, epoch 1:" in job.output and len(run.checkpoints("ranking")) == 2)
     os.kill(run.pid_of(1), signal.SIGKILL)
     assert job.finish(60) != 0
@@ -71,9 +83,9 @@ def test_a_killed_rank_ends_the_job_and_another_worker_count_resumes_it(ranking,
     assert run.metrics["ranking"]["test"]["auc"] > 0.68
 
 
-def test_a_frozen_rank_is_named_and_ends_the_job(ranking, train, horovodrun):
-    run = ranking.but(*ENDLESS, "training.stall_seconds=5")
-    job = train(run, launcher=horovodrun(2))
+def test_a_frozen_rank_is_named_and_ends_the_job(ranking, framework, train, ranks):
+    run = ranking.but(framework, *ENDLESS, "training.stall_seconds=5")
+    job = train(run, launcher=ranks(run, 2))
     job.until(lambda: "ranking, epoch 2:" in job.output)
     os.kill(run.pid_of(1), signal.SIGSTOP)
     assert job.finish(60) != 0
@@ -83,22 +95,23 @@ def test_a_frozen_rank_is_named_and_ends_the_job(ranking, train, horovodrun):
     assert job.leftovers() == []
 
 
-def test_an_error_on_one_rank_ends_the_job_with_that_error_on_top(ranking, train, horovodrun):
+def test_an_error_on_one_rank_ends_the_job_with_that_error_on_top(ranking, framework, train, ranks):
     (part,) = (ranking.folder.processed / "train").glob("*.parquet")
     rows = pq.read_table(part)
     spoilt = rows["discount"].to_numpy().copy()
     spoilt[-1] = np.nan
     pq.write_table(rows.set_column(rows.schema.get_field_index("discount"), "discount", [spoilt]), part)
-    job = train(ranking, launcher=horovodrun(2))
+    accept_changes(run := ranking.but(framework))
+    job = train(run, launcher=ranks(run, 2))
     assert job.finish(120) != 0
     first = re.search(r".*(error:|Traceback).*", job.output).group()
-    assert first.startswith("[1]")
+    assert first.startswith("[1]" if run.framework == "tensorflow" else "error: ")
     assert "the column discount holds a null, NaN or infinity" in first
 
 
-def test_a_stock_model_fits_under_horovodrun_with_our_operators_and_loader(small_job, start, horovodrun, tmp_path):
+def test_a_stock_model_fits_under_horovodrun_with_our_operators_and_loader(ranking, small_job, start, ranks, tmp_path):
     runpy.run_path(EXAMPLE)["preprocess"](small_job.parent, str(tmp_path / "parts"))
-    output = start(*horovodrun(2), sys.executable, EXAMPLE, "train", tmp_path / "parts").succeeds()
+    output = start(*ranks(ranking, 2), sys.executable, EXAMPLE, "train", tmp_path / "parts").succeeds()
     results = sorted(re.findall(r"rank (\d): (\d+) steps an epoch, loss (\S+) to (\S+)", output))
     assert [result[:2] for result in results] == [("0", "32"), ("1", "32")]
     assert all(float(last) < float(first) for *_, first, last in results)
