@@ -52,7 +52,7 @@ def stock(processed: Path, size: dict[str, Any]) -> float:
     parts = Dataset(str(processed / "train"), engine="parquet", cpu=True)
     blocks = mm.MLPBlock(size["bottom"]), mm.MLPBlock(size["top"])
     label = mm.BinaryOutput(parts.schema["label"], metrics=[])
-    model = mm.DLRMModel(parts.schema, size["embedding_dim"], *blocks, output_block=label)
+    model: Any = mm.DLRMModel(parts.schema, size["embedding_dim"], *blocks, output_block=label)
     model.configure_optimizers = lambda: torch.optim.Adagrad(model.parameters(), lr=0.01)
     model.setup = model.teardown = lambda stage: None  # They fail from Python 3.11 on. `initialize` does their work.
     trainer = lightning.Trainer(

@@ -19,6 +19,8 @@ class InputError(TiercelError):
 
 
 class Interrupted(TiercelError):
+    """The run was stopped by a signal, and can be resumed."""
+
     exit_code = 130
 
 

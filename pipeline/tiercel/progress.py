@@ -28,6 +28,7 @@ def divert(listener: Callable[[str], object] | None) -> None:
 
 
 def say(text: str) -> None:
+    """One line for the person watching."""
     if not _diversions:
         print(text, file=sys.stderr, flush=True)
     elif listener := _diversions[-1]:

@@ -64,7 +64,7 @@ def problem_for(schema, rows):
     def problem_for(model, names=None, labels=1, prior=True, **keys):
         targets, keys = TARGETS[:labels], {"batch_size": BATCH, **keys}
         columns = schema if names is None else schema.select_by_name([*names, "liked", "stars"])
-        if model in ("two_tower", "joint"):
+        if model in ("two_tower", "joint", "merlin_two_tower"):
             settings = retrieval_settings(Retrieval(model=model, **keys), 1000, 30, True)
             catalogue = rows(30) | {"item": np.arange(3, 33, dtype=np.int32)}
             counts = np.arange(1, 31) if prior else np.ones(30)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Device(str, Enum):
+    """The values of --device."""
+
     auto = "auto"
     cpu = "cpu"
     gpu = "gpu"
@@ -31,6 +33,7 @@ Scheduler = Annotated[
 
 
 def open_job(path: Path, run_dir: Path | None, overrides: list[str] | None) -> tuple["Job", "RunFolder"]:
+    """The checked job with its overrides, and its run folder."""
     from tiercel.formats.merlin.job_from_tags import completed
     from tiercel.job.loading import load_job
     from tiercel.store.run_folder import RunFolder

@@ -31,6 +31,7 @@ _FRAMEWORKS = {
 
 
 def check_machine(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    """Findings on the cards, the processor, memory and disk."""
     yield from check_gpus(probes)
     yield Finding("ok", "processor", f"{usable_cores()} cores, {platform.machine()}")
     yield check_room("memory", psutil.virtual_memory().available, LEAST_MEMORY, "Close other programs.")
@@ -43,11 +44,13 @@ def check_machine(probes: Mapping[str, Probe]) -> Iterator[Finding]:
 
 
 def check_room(subject: str, free: int, least: int, remedy: str) -> Finding:
+    """A warning if fewer than `least` bytes are free."""
     detail = f"{free / GIB:,.2f} GiB free"
     return Finding("ok", subject, detail) if free >= least else Finding("warning", subject, detail, remedy)
 
 
 def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    """The cards, whether each framework can use them, and cuDF."""
     try:
         cards = _list_cards()
     except (OSError, subprocess.SubprocessError):

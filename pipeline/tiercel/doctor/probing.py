@@ -19,6 +19,8 @@ PATIENCE_SECONDS = 180.0
 
 @dataclass(frozen=True)
 class Probe:
+    """What importing one module showed."""
+
     version: str = ""
     error: str = ""
     installed: bool = True
@@ -26,6 +28,7 @@ class Probe:
 
 
 def probe_modules(modules: Sequence[str], patience: float = PATIENCE_SECONDS) -> dict[str, Probe]:
+    """Import each in turn. After a crash or a hang, a new process takes the rest."""
     probes: list[Probe] = []
     while remaining := modules[len(probes) :]:
         with tempfile.TemporaryDirectory() as scratch:

@@ -50,6 +50,7 @@ _BUILD_HOROVOD = "Run `make setup-horovod`, or see docs/install.md."
 
 
 def check_software(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    """Findings on every package, required or optional."""
     yield Finding("ok", "tiercel", f"{VERSION} on Python {platform.python_version()}")
     declared = map(Requirement, metadata.requires("tiercel") or [])
     applying = [each for each in declared if each.marker is None or each.marker.evaluate({"extra": "torch"})]
@@ -63,6 +64,7 @@ def check_software(probes: Mapping[str, Probe]) -> Iterator[Finding]:
 
 
 def check_required(name: str, probe: Probe, bounds: SpecifierSet) -> Finding:
+    """A problem if it does not import, and a warning if its version is outside `bounds`."""
     install = f"Run `pip install '{name}{bounds}'`."
     if not probe.installed:
         return Finding("problem", name, "not installed", install)
@@ -76,6 +78,7 @@ def check_required(name: str, probe: Probe, bounds: SpecifierSet) -> Finding:
 
 
 def check_extra(extra: str, purpose: str, probe: Probe) -> Finding:
+    """An extra may be absent, but should import if it is there."""
     subject, install = f"extra {extra}", f"Run `make setup-extras`, or `pip install '.[{extra}]'` in the checkout."
     if not probe.installed:
         return Finding("absent", subject, f"only needed for {purpose}", install)
@@ -85,6 +88,7 @@ def check_extra(extra: str, purpose: str, probe: Probe) -> Finding:
 
 
 def check_horovod(probe: Probe) -> Finding:
+    """Whether it imports, and what it was built with."""
     if not probe.installed:
         return Finding("absent", "horovod", "only needed for horovodrun", _BUILD_HOROVOD)
     if probe.error:

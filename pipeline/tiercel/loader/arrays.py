@@ -19,6 +19,8 @@ _BATCHES_CUT_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Ragged:
+    """Lists of any lengths: their values end to end, and each row's length."""
+
     values: np.ndarray
     lengths: np.ndarray
 
@@ -26,6 +28,7 @@ class Ragged:
         return len(self.lengths)
 
     def take(self, rows: np.ndarray) -> "Ragged":
+        """These rows, in this order."""
         lengths = self.lengths[rows]
         shift = (np.cumsum(self.lengths) - self.lengths)[rows] - (np.cumsum(lengths) - lengths)
         return Ragged(self.values[np.repeat(shift, lengths) + np.arange(lengths.sum())], lengths)
@@ -74,6 +77,7 @@ def join(pieces: list[Column], order: np.ndarray | None) -> Column:
 
 
 def views(array: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    """The pieces between consecutive edges, with no copy."""
     return [array[start:stop] for start, stop in pairwise(edges.tolist())]
 
 

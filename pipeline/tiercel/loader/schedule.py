@@ -44,6 +44,7 @@ class Schedule:
         self.steps = whole + (rest >= ranks or (rest > 0 and whole == 0))
 
     def global_rows(self, step: int) -> int:
+        """How many rows all ranks together take at this step."""
         return self._batch_size if step < self.steps - 1 else self.rows - step * self._batch_size
 
     def first_row(self, step: int, rank: int) -> int:

@@ -69,7 +69,8 @@ def row_shape(column: ColumnSchema) -> list[int]:
 
 def sample_rows(schema: Schema, rows: int) -> dict[str, np.ndarray]:
     """Valid input for a model, with lists of several lengths, to build it with and to check its export."""
-    rng, batch = np.random.default_rng(rows), {}
+    rng = np.random.default_rng(rows)
+    batch: dict[str, np.ndarray] = {}
     for column in schema:
         shape = [rows, *row_shape(column)]
         if not holds_codes(column):

@@ -37,7 +37,7 @@ class TensorFlow(Framework):
     def learner(self, problem: Problem) -> KerasLearner:
         """On a card codes are int64, for the reason that `layers.placement` gives."""
         tf.keras.utils.set_random_seed(problem.seed)
-        kind = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
+        kind: type[KerasLearner] = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
         return kind(problem, tf.int64 if self.card else tf.int32)
 
     def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import merlin.models.tf as mm
 import numpy as np
 import tensorflow as tf
 from merlin.schema import Schema
@@ -18,7 +19,7 @@ from tiercel.frameworks.tensorflow.layers.sums import added
 from tiercel.frameworks.tensorflow.losses import label_loss, predictions, sampled_softmax_loss
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.loader.arrays import Batch
-from tiercel.models.columns import holds_codes, row_shape, sample_rows, vocabulary_sizes
+from tiercel.models.columns import Fields, holds_codes, row_shape, sample_rows, vocabulary_sizes
 from tiercel.models.problems import FILLER_LOG_Q, RetrievalProblem
 from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
 from tiercel.models.targets import outputs_by_label
@@ -92,12 +93,15 @@ class KerasLearner(Learner):
 
     def _call(self, layer: Any, batch: Tensors, columns: Schema, random: RandomSource | None = None) -> Any:
         """With `random`, as in training. A layer that takes it hides ids by itself."""
+        if isinstance(layer, mm.Model):  # It refuses columns that it does not use.
+            columns = columns.select_by_name(layer.input_schema.column_names)
         features = {c.name: tf.cast(batch[c.name], self.code_type if holds_codes(c) else tf.float32) for c in columns}
         if takes(layer.call, "random"):
             return layer(features, random=random)
-        for name in (c.name for c in columns if random and holds_codes(c) and not c.is_list):
-            hidden = random.chance(features[name][:, None], self.problem.unknown_rates[name])[:, 0]  # type: ignore[union-attr]
-            features[name] = tf.where(hidden, tf.cast(UNKNOWN, self.code_type), features[name])
+        if random is not None:
+            for name in Fields(columns).scalars:
+                hidden = random.chance(features[name][:, None], self.problem.unknown_rates[name])
+                features[name] = tf.where(hidden[:, 0], tf.cast(UNKNOWN, self.code_type), features[name])
         return layer(features, training=random is not None)
 
     def _by_label(self, outputs: Any) -> list[tf.Tensor]:

@@ -1,6 +1,7 @@
 """One step on a global batch as one graph, with embedding gradients kept sparse from the loss to the update."""
 
 from collections.abc import Generator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +13,7 @@ from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.loader.arrays import Batch
 from tiercel.models.optimizers import EPSILON, Optimizer
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 
 class GraphStep(Step):

@@ -31,8 +31,8 @@ class Torch(Framework):
     def learner(self, problem: Problem) -> TorchLearner:
         """Its first weights are drawn on the CPU, and so are the same on any device."""
         torch.manual_seed(problem.seed)
-        kind = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
-        return kind(problem, torch.device("cuda" if self.card else "cpu"), self.mixed_precision)  # type: ignore[arg-type]
+        kind: type[TorchLearner] = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
+        return kind(problem, torch.device("cuda" if self.card else "cpu"), self.mixed_precision)
 
     def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
         """A user's module may branch on values, which a graph would freeze, so it is never replayed."""

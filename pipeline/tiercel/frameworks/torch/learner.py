@@ -22,7 +22,7 @@ from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable
 from tiercel.frameworks.torch.losses import NO_CHOICE, label_losses, predictions, sampled_softmax_loss
 from tiercel.frameworks.torch.randomness import RandomSource
 from tiercel.loader.arrays import Batch
-from tiercel.models.columns import holds_codes, sample_rows, table_rows, vocabulary_sizes
+from tiercel.models.columns import Fields, holds_codes, sample_rows, table_rows, vocabulary_sizes
 from tiercel.models.dropout import in_256ths
 from tiercel.models.problems import FILLER_LOG_Q, RetrievalProblem
 from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
@@ -126,8 +126,8 @@ class TorchLearner(Learner):
         if takes(module.forward, "random"):
             return module(batch, random=random)
         features = {c.name: batch[c.name].long() if holds_codes(c) else batch[c.name].float() for c in columns}
-        for name in (c.name for c in columns if holds_codes(c) and not c.is_list):
-            if random is not None:
+        if random is not None:
+            for name in Fields(columns).scalars:
                 hidden = random.chance(features[name][:, None], int(in_256ths(self.problem.unknown_rates[name])))
                 features[name] = features[name].masked_fill(hidden[:, 0], UNKNOWN)
         return module(features)

@@ -26,6 +26,7 @@ class Checkpoints:
         self._folder, self._key = folder, key
 
     def save(self, state: Mapping[str, Any], arrays: Arrays, on_progress: Callable[[], None] = lambda: None) -> None:
+        """Write a new checkpoint, and keep the one before it."""
         earlier = self._numbered()
         number = int(earlier[0].name) + 1 if earlier else 1
         with publish_folder(self._folder / f"{number:08}") as staging:
@@ -39,6 +40,7 @@ class Checkpoints:
             shutil.rmtree(folder, ignore_errors=True)
 
     def latest(self) -> tuple[dict[str, Any], Arrays] | None:
+        """The newest whole checkpoint with this key, as its state and arrays."""
         for folder in self._numbered():
             manifest = read_manifest(folder, KIND, VERSION)
             if manifest is not None and manifest["key"] != self._key:

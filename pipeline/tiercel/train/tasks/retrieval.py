@@ -62,7 +62,9 @@ class RetrievalTask:
                         "No validation user chose a new item, so retrieval cannot stop early or choose settings."
                     )
                     self._validation = None
-            monitor = self._validation and Monitor("valid ndcg", partial(self._measure, self._validation), True)
+            monitor = None
+            if self._validation:
+                monitor = Monitor("valid ndcg", partial(self._measure, self._validation), higher_is_better=True)
             state = fit(session, "retrieval", data, self.learner, monitor, self._rows_learnt_from(data))
         self._retriever.weights_changed()
         self._settings = replace(settings, epochs=state.best_epoch)

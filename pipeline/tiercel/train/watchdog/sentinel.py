@@ -23,6 +23,8 @@ _STACK_LINES = 25
 
 
 class Sentinel:
+    """Watches the process `pid`. Its fault handler writes stacks to the descriptor `stack`."""
+
     def __init__(self, pid: int, rank: int, size: int, stall_seconds: float, stack: int) -> None:
         self._pid, self._rank, self._size, self._stack = pid, rank, size, stack
         self._state: dict[str, Any] = {"host": socket.gethostname(), "pid": pid, "beats": 0, "limit": stall_seconds}

@@ -101,7 +101,8 @@ class FieldEmbeddings(nn.Module):
                 scalars.masked_fill_(random.chance(scalars, self.rates), UNKNOWN)
             codes.insert(0, scalars)
         ids = joined(codes) + self.first_rows
-        return LookUp(ids, *self.table(ids, first_columns), pooling)
+        vectors, narrow = self.table(ids, first_columns)
+        return LookUp(ids, vectors, narrow, pooling)
 
     def pooled(self, found: LookUp, values: torch.Tensor) -> list[torch.Tensor]:
         """From `values` [rows, places, width]: the scalars' [rows, scalars, width], then each list's for each span."""
