@@ -83,7 +83,7 @@ $(TORCH_VENV)/.has-torch: pyproject.toml $(wildcard requirements/torch-*.txt) | 
 	@touch $@
 
 $(VENV)/.has-gpu: $(VENV)/.has-base | $(UV)
-	@echo "Found a card: installing CUDA 11 for TensorFlow (about 2.5 GB)"
+	@echo "Found a card: installing CUDA 11 for TensorFlow (about 3 GB)"
 	@$(INSTALL) --requirements pyproject.toml --extra gpu
 	@touch $@
 

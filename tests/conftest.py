@@ -11,12 +11,17 @@ import numpy as np
 import pytest
 
 from tiercel.frameworks.tensorflow.devices import use_fast_cpu_kernels
+from tiercel.hardware import visible_cards
 from tiercel.sample.writing import write_sample
 from tiercel.store.run_folder import RunFolder
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # as in a training process
+# As the command sets them.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")
 use_fast_cpu_kernels()
+if not visible_cards():
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # Kernels then run in NumPy.
 # Importing Merlin's models would start MPI in the test process, and launchers refuse to run inside an MPI process.
 sys.modules.setdefault("horovod", None)
 

@@ -17,7 +17,7 @@ from tiercel.errors import InputError
 from tiercel.frameworks.interface import EmbeddingRows, HistoryTerm, Learner, NetworkName, Weight
 from tiercel.frameworks.torch.exchange import LookUps
 from tiercel.frameworks.torch.export import export_model
-from tiercel.frameworks.torch.layers.dense import unit_length
+from tiercel.frameworks.torch.layers.dense import precision_kind, unit_length
 from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable
 from tiercel.frameworks.torch.losses import NO_CHOICE, label_losses, predictions, sampled_softmax_loss
 from tiercel.frameworks.torch.randomness import RandomSource
@@ -78,7 +78,9 @@ class TorchLearner(Learner):
     ) -> tuple[torch.Tensor, dict[int, torch.Tensor], dict[int, LookUps]]:
         """The loss, and by position the dense gradients and the sparse ones."""
         self._set_training(True)
-        with torch.autocast(self.device.type, torch.bfloat16, self._mixed_precision, cache_enabled=False):
+        with torch.autocast(
+            precision_kind(self.trained[0]), torch.bfloat16, self._mixed_precision, cache_enabled=False
+        ):
             loss = self.loss(batch, random, concat)
         uses = self.table.take_uses() if self.table else []
         leaves = [leaf for use in uses for leaf in use.leaves]
@@ -245,7 +247,7 @@ class RetrievalLearner(TorchLearner):
         places = is_first.cumsum(0)
         # Place 0 takes all that are not wanted, and is cut off.
         distinct = nums.new_full([len(nums) + 1], self._filler).scatter_(0, places * is_first, nums)[1:]
-        if not nums.is_cuda:
+        if nums.is_cpu:
             distinct = distinct[: int(places[-1]) + 1]
         return distinct, lambda wanted: places[firsts[wanted]] - 1
 

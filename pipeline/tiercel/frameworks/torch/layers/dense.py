@@ -41,9 +41,15 @@ def unit_length(vectors: torch.Tensor) -> torch.Tensor:
     return vectors * (vectors * vectors).sum(-1, keepdim=True).clamp(min=1e-12).rsqrt()
 
 
-def in_float32() -> AbstractContextManager[object]:
+def precision_kind(like: torch.Tensor) -> str:
+    """The kind of device whose `autocast` governs this tensor."""
+    return "cuda" if like.is_cuda else "cpu"
+
+
+def in_float32(like: torch.Tensor) -> AbstractContextManager[object]:
     """Suspends mixed precision, for the last sums of a logit, whose rounding would tie rows."""
-    return torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled("cuda") else nullcontext()
+    kind = precision_kind(like)
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
 class Numbers:

@@ -29,7 +29,7 @@ class DirectTerms(nn.Module):
         self, linear: list[torch.Tensor], pooled: list[torch.Tensor], values: torch.Tensor | None
     ) -> torch.Tensor:
         """[rows, labels], from the pooled first columns, the pooled embeddings and numbers [rows, width]."""
-        with in_float32():
+        with in_float32(linear[0] if values is None else values):
             terms = [] if self.numeric is None else [self.numeric(values)]
             if pooled:
                 terms += [linear[0].sum(1), *(self._field(linear, name) for name in self._lists)]

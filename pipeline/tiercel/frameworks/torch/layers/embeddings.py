@@ -9,7 +9,7 @@ from merlin.schema import Schema
 from torch import nn
 
 from tiercel.encoding.vocabulary import PADDING, UNKNOWN
-from tiercel.frameworks.torch.layers.dense import joined
+from tiercel.frameworks.torch.layers.dense import joined, precision_kind
 from tiercel.frameworks.torch.randomness import RandomSource
 from tiercel.models.columns import Fields, row_shape, table_rows, vocabulary_of
 from tiercel.models.dropout import in_256ths
@@ -45,7 +45,7 @@ class EmbeddingTable(nn.Module):
         if not self.training:
             vectors = nn.functional.embedding(ids, self.rows)
             return vectors, vectors[..., :first_columns]
-        dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else torch.float32
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(precision_kind(ids)) else torch.float32
         vectors = self.gather(self.rows, ids, dtype)
         narrow = vectors[..., :first_columns].to(torch.float32, copy=True)
         self._uses.append(

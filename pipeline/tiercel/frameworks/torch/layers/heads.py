@@ -23,6 +23,6 @@ class Heads(nn.Module):
             self.readouts[str(position)] = Dense(len(targets) + units, 1, normal(0.05), bias)
 
     def forward(self, direct: torch.Tensor, units: torch.Tensor) -> torch.Tensor:
-        with in_float32():
+        with in_float32(units):
             both = torch.cat([direct, units.float()], 1)
             return joined([self.readouts[str(n)](both) for n in range(len(self.readouts))]) + direct

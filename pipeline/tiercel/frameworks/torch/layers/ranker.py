@@ -41,7 +41,7 @@ class Ranker(nn.Module):
         if self.embeddings.fields.names:
             found = self.embeddings(inputs, random, self._labels)
             pooled = self.embeddings.pooled(found, found.vectors)
-            with in_float32():
+            with in_float32(found.ids):
                 linear = self.embeddings.pooled(found, found.first_columns)
             if random is not None and self.shares is not None:
                 self._penalties.append(self._penalty(found, inputs))

@@ -1,0 +1,58 @@
+"""As much of the card's step as a CPU can check. test_card.py does the rest on a card."""
+
+import numpy as np
+import pytest
+import torch
+
+from tiercel.frameworks.torch.framework import Torch
+from tiercel.frameworks.torch.learner import RankingLearner, RetrievalLearner
+from tiercel.frameworks.torch.randomness import RandomSource
+from tiercel.frameworks.torch.step import random_index
+
+MODELS = ["dlrm", "dcn", "two_tower", "joint"]
+
+
+def learner_on(device, problem, mixed_precision=False):
+    torch.manual_seed(problem.seed)
+    kind = RetrievalLearner if hasattr(problem, "catalogue") else RankingLearner
+    return kind(problem, torch.device(device), mixed_precision)
+
+
+def assert_trains_as_in_float32(framework, learner, take_steps, tolerance):
+    expected = Torch().learner(learner.problem)
+    np.testing.assert_allclose(take_steps(framework, learner), take_steps(Torch(), expected), rtol=tolerance)
+    for ours, theirs in zip(learner.weights, expected.weights, strict=True):
+        np.testing.assert_allclose(ours.read(), theirs.read(), atol=tolerance)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_no_shape_or_branch_depends_on_values_so_a_graph_can_hold_the_step(problem_for, rows, model):
+    """Tensors on the `meta` device have no values, and refuse whatever would read one."""
+    learner = learner_on("meta", problem_for(model))
+    batch = {name: torch.tensor(values, device="meta") for name, values in rows(40).items()}
+    random = RandomSource(0, lambda seed, first, count: torch.empty(count, dtype=torch.int32, device="meta"))
+    loss, dense, sparse = learner.gradients(batch, random, None)
+    assert loss.is_meta
+    assert sorted([*dense, *sparse]) == list(range(len(learner.trained)))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_bfloat16_steps_stay_near_float32s(problem_for, take_steps, model):
+    assert_trains_as_in_float32(Torch(), learner_on("cpu", problem_for(model), True), take_steps, 0.05)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the kernels are compiled for it")
+@pytest.mark.parametrize("model", MODELS)
+def test_the_kernels_in_tritons_interpreter_give_the_plain_steps_weights(problem_for, take_steps, monkeypatch, model):
+    pytest.importorskip("triton", reason="Triton comes with PyTorch's GPU build")
+    from tiercel.frameworks.torch.card.kernels import card_words
+    from tiercel.frameworks.torch.card.replay import ReplayedStep
+
+    class NotReplayed(ReplayedStep):
+        def __call__(self, batch, position, flags):
+            self._run(batch, position, card_words(self._number.fill_(random_index(position))))
+
+    framework = Torch()
+    monkeypatch.setattr(torch.cuda, "Stream", lambda: None)
+    monkeypatch.setattr(framework, "step", NotReplayed)
+    assert_trains_as_in_float32(framework, learner_on("cpu", problem_for(model, embedding_dim=10)), take_steps, 1e-4)
