@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tiercel import InputError, TiercelError, run
@@ -25,6 +27,22 @@ def test_a_bad_job_raises_the_commands_message(trained_job, tmp_path, overrides)
     with pytest.raises(InputError, match=r"^--set ranking.epocs: unknown key.*Did you mean `epochs`\?$") as raised:
         run(trained_job, tmp_path, overrides)
     assert isinstance(raised.value, TiercelError)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"events.path": pd.DataFrame({"a": [1]})}, "events.path is a DataFrame.*to_parquet"),
+        ({"items": {"id": "a", "path": pa.table({"a": [1]})}}, "items is a Table.*to_parquet"),
+        ({"events.path": pd.Series(range(10**5))}, "events.path is over 131,000 bytes"),
+        ({"events": {(1, 2): 3}}, "events is not something that a job file can hold"),
+        (pd.DataFrame({"seed": [1]}), "`overrides` is a DataFrame"),
+        ([("seed", 1)], r"holds \('seed', 1\)"),
+    ],
+)
+def test_an_override_that_no_job_file_could_hold_is_explained(tmp_path, overrides, message):
+    with pytest.raises(InputError, match=message):
+        run("job.yaml", tmp_path, overrides)
 
 
 def test_a_run_that_dies_without_a_message_is_described():

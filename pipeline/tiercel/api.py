@@ -18,10 +18,14 @@ _ERROR_PREFIX = "error: "
 _LINES_KEPT = 200
 _LINES_SHOWN = 30
 _SECONDS_TO_STOP = 60
+_MAX_OVERRIDE_BYTES = 131_000  # Linux allows one argument 128 KiB.
+_OVERRIDES_REMEDY = 'Give `{"ranking.epochs": 3}` or `["ranking.epochs=3"]`.'
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """A finished run: the content of metrics.json, and where its bundle and its report are."""
+
     metrics: dict[str, Any]
     bundle: Path
     report: Path
@@ -39,6 +43,8 @@ def run(
     `overrides` is `{"ranking.epochs": 3}` or `["ranking.epochs=3"]`. Progress goes to standard error unless `quiet`.
     Raises InputError for a bad job or bad data, and TiercelError for any other failure.
     """
+    if not isinstance(job_path, str | PathLike):
+        raise InputError(f"`job_path` is a {type(job_path).__name__}. Give the path of a job file.")
     job = Path(job_path).expanduser().absolute()
     folder = RunFolder(Path("runs", job.stem) if run_dir is None else Path(run_dir).expanduser())
     command = [sys.executable, "-m", "tiercel", "run", str(job), f"--run-dir={folder.root}"]
@@ -49,12 +55,42 @@ def run(
 
 
 def _assignments(overrides: Mapping[str, Any] | Iterable[str]) -> list[str]:
-    def plain(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers, and paths
-
+    """As `--set` takes them."""
     if isinstance(overrides, Mapping):
-        return [f"{key}={json.dumps(value, default=plain, ensure_ascii=False)}" for key, value in overrides.items()]
-    return [overrides] if isinstance(overrides, str) else list(overrides)
+        assignments = [f"{key}={_as_json(key, value)}" for key, value in overrides.items()]
+    elif isinstance(overrides, str):
+        assignments = [overrides]
+    elif isinstance(overrides, Iterable) and not _is_table(overrides):
+        assignments = list(overrides)
+    else:
+        raise InputError(f"`overrides` is a {type(overrides).__name__}. {_OVERRIDES_REMEDY}")
+    for assignment in assignments:
+        if not isinstance(assignment, str) or "\0" in assignment:
+            raise InputError(f"`overrides` holds {assignment!r:.60}. {_OVERRIDES_REMEDY}")
+        if len(assignment.encode(errors="replace")) > _MAX_OVERRIDE_BYTES:
+            key = assignment.partition("=")[0]
+            raise InputError(f"The override {key:.60} is over {_MAX_OVERRIDE_BYTES:,} bytes. Put it in the job file.")
+    return assignments
+
+
+def _as_json(key: str, value: Any) -> str:
+    def plain(part: Any) -> Any:
+        if _is_table(part):
+            raise InputError(
+                f"The override {key} is a {type(part).__name__}, and a job reads tables only from files. "
+                "Write it with `to_parquet`, and give the file's path."
+            )
+        return part.tolist() if hasattr(part, "tolist") else str(part)  # NumPy's numbers, and paths
+
+    try:
+        return json.dumps(value, default=plain, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The override {key} is not something that a job file can hold: {error}.") from None
+
+
+def _is_table(value: Any) -> bool:
+    """Of pandas, Arrow, Polars, Dask or Spark, none of which is imported for this."""
+    return hasattr(value, "columns") or hasattr(value, "schema")
 
 
 def _follow(command: list[str], quiet: bool) -> tuple[int, list[str]]:
