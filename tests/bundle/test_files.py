@@ -58,7 +58,8 @@ def test_a_loaded_bundle_outlives_its_folder(copy, recommender, monkeypatch):
     shutil.rmtree(copy)
     rows = pd.DataFrame({"viewer": ["7"], "film": ["1"], "recent_items": [["5"]]})
     assert loaded.score(rows).equals(recommender.score(rows))
-    assert loaded.recommend(rows).equals(recommender.recommend(rows))
+    users = rows.drop(columns="film")
+    assert loaded.recommend(users).equals(recommender.recommend(users))
 
 
 def test_no_pickle_and_no_credentials(bundle):

@@ -11,8 +11,9 @@ from tiercel import Recommender
 
 
 @contextmanager
-def _serving(bundle, *options):
-    command = [sys.executable, "-m", "tiercel", "serve", str(bundle), "--port=0", *options]
+def _serving(bundle, *options, set_up=None):
+    program = ["-c", f"{set_up}\nfrom tiercel.cli.main import main; main()"] if set_up else ["-m", "tiercel"]
+    command = [sys.executable, *program, "serve", str(bundle), "--port=0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             line = server.stderr.readline()
@@ -22,7 +23,8 @@ def _serving(bundle, *options):
                 yield client
         finally:
             server.terminate()
-        assert "Traceback" not in server.stderr.read()
+        client.log = server.stderr.read()
+        assert "Traceback" not in client.log
 
 
 @pytest.fixture(scope="session")

@@ -51,11 +51,26 @@ def test_scores_are_exactly_those_of_a_batch_whatever_keys_the_rows_have(client,
     assert post(client, "/score", rows=[])["scores"] == []
 
 
+def test_a_whole_float_is_the_same_id_as_its_integer(client):
+    assert post(client, "/recommend", user_id=7.0) == post(client, "/recommend", user_id=7)
+    assert "'7'" in post(client, "/recommend", user_id=USER, exclude=[7.0])["warnings"][0]
+    assert "no item '7'" in client.post("/similar", json={"item_id": 7.0}).json()["detail"]
+
+
+def test_what_a_request_gets_wrong_in_part_comes_back_as_a_warning(client):
+    for body in ({"exclude": [ITEM, "item-0002", "ITEM-0003"]}, {"recent_items": ["ITEM-0003"]}):
+        (warning,) = post(client, "/recommend", user_id=USER, **body)["warnings"]
+        assert "'ITEM-0003' where the bundle has 'item-0003'" in warning
+    (warning,) = post(client, "/score", rows=[{"user_id": USER, "item_id": ITEM, "devise": "tv"}])["warnings"]
+    assert "Did you mean 'device'" in warning
+
+
 def test_similar(client, recommender):
     expected = as_items(recommender.similar_items(ITEM, 5), "similar_item_id")
     assert post(client, "/similar", item_id=ITEM, k=5) == {"items": expected}
 
 
+LONG = "x" * 400_000
 ROW = {"user_id": USER, "item_id": ITEM, "device": None}
 MALFORMED = [
     ("/recommend", "{", 422, "Invalid JSON"),
@@ -68,6 +83,16 @@ MALFORMED = [
     ("/recommend", {"userid": USER}, 422, "userid: No such key"),
     ("/recommend", {"user_id": True}, 422, "user_id: Input should be a whole number, or text"),
     ("/recommend", {"user_id": "x" * 2_000}, 422, "at most 1,024"),
+    ("/recommend", {"user_id": 7.5}, 422, "whole number"),
+    ("/recommend", {"user_id": 1e17}, 422, "lost digits"),
+    ("/recommend", {"recent_items": [LONG]}, 422, "at most 1,024"),
+    ("/recommend", {"features": {"country": LONG}}, 422, "8,192 bytes"),
+    ("/recommend", {"features": {LONG: 1}}, 422, "at most 1024"),
+    ("/similar", {"item_id": LONG}, 422, "at most 1,024"),
+    ("/score", {"rows": [{"user_id": LONG, "item_id": ITEM}]}, 422, "8,192 bytes"),
+    ("/score", {"rows": [ROW | {"discount": 0, "device": LONG}]}, 422, "8,192 bytes"),
+    ("/recommend", {"user_id": USER, "exclude": [ITEM.upper()]}, 422, f"'ITEM-0001' where the bundle has '{ITEM}'"),
+    ("/similar", {"item_id": ITEM, "allow": ["ITEM-0002"]}, 422, "where the bundle has 'item-0002'"),
     ("/recommend", {"user_id": USER, "k": 0}, 422, "k: "),
     ("/recommend", {"user_id": USER, "k": messages.MAX_K + 1}, 422, "1000"),
     ("/recommend", {"user_id": USER, "exclude": [[ITEM]]}, 422, "exclude.0"),

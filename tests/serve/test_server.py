@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tiercel import InputError
@@ -74,6 +75,21 @@ def test_a_copy_under_way_or_a_lesser_bundle_is_refused_until_it_is_whole(folder
     seal(folder)
     live.refresh()
     assert live.answers.bundle.can_score and live.swap_refused
+
+
+@pytest.mark.parametrize("owner", ["items", "users"])
+def test_a_bundle_from_other_data_is_swapped_in_with_a_warning(folder, capsys, owner):
+    live = LiveBundle(folder)
+    turn_popularity_round(folder)
+    seal(folder)
+    live.refresh()
+    assert live.warnings == [] and "warning" not in capsys.readouterr().err
+    names = pd.read_parquet(folder / owner / "ids.parquet")
+    names.assign(_id="other-" + names["_id"]).to_parquet(folder / owner / "ids.parquet")
+    seal(folder)
+    live.refresh()
+    assert f"it knows 0% of that one's {len(names)} {owner}" in live.warnings[0]
+    assert live.warnings[0] in capsys.readouterr().err and not live.swap_refused
 
 
 def test_turning_a_link_swaps(folder, tmp_path):

@@ -4,7 +4,6 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
-from tiercel.recommend.reranking import rerank
 
 from tiercel.signals.blend import Blend, best_blend, expected_counts
 from tiercel.signals.popularity import HALF_LIVES, Popularity
@@ -68,10 +67,3 @@ def test_the_search_climbs_to_the_best_blend_and_ignores_a_gain_within_the_noise
         return 100 - abs(blend.trend - 2) - abs(blend.popularity + 0.5) - (0.15 + luck) * blend.untrained
 
     assert best_blend([Blend()], ["trend", "popularity", "untrained"], measure) == Blend(trend=2.0, popularity=-0.5)
-
-
-def test_reranking_multiplies_the_two_chances_and_keeps_gaps_last():
-    nums, scores = np.array([[7, 8, -1]]), np.array([[np.log(0.5), np.log(0.3), -np.inf]])
-    found, combined = rerank(nums, scores, np.array([[0.1, 0.9, 1.0]]), 1.0, "binary")
-    assert found.tolist() == [[8, 7, -1]]
-    assert np.exp(combined[0]).tolist() == pytest.approx([0.27, 0.05, 0])

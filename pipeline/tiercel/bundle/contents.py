@@ -27,9 +27,9 @@ class StoredRetrieval:
 
     users: Entities
     items: Entities
-    user_vectors: np.ndarray
-    item_vectors: np.ndarray
-    embedding_dim: int
+    user_vectors: np.ndarray  # [users, dim]
+    item_vectors: np.ndarray  # [items, dim]
+    embedding_dim: int  # how many of the first columns are learnt
     rerank_weight: float
     include_seen: bool
     baselines: dict[str, np.ndarray]
@@ -40,7 +40,7 @@ class StoredRetrieval:
 
 
 class Bundle:
-    """`search` makes the exact search over the item vectors, if that is not to be the CPU's."""
+    """A verified bundle. `search` builds the exact search over its item vectors; by default that runs on the CPU."""
 
     def __init__(
         self, folder: Path, in_memory: bool = False, search: Callable[[np.ndarray], ExactSearch] | None = None
@@ -56,39 +56,42 @@ class Bundle:
         self.can_score = self.files.has(layout.RANKER_MODEL)
 
     def features_in(self, owner: Owner) -> list[Feature]:
+        """The features of the users, the items or the events, ids included."""
         return [feature for feature in self.features if feature.table == owner]
 
     @cached_property
     def retrieval(self) -> StoredRetrieval:
+        """Raises InputError if the job had no retrieval model."""
         if not self.can_recommend or self.job.retrieval is None:
             raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
         settings, array = self.files.json(layout.RETRIEVAL), self.files.array
-        exact = self._search(array(layout.ITEM_VECTORS))
+        item_vectors = array(layout.ITEM_VECTORS)
+        exact = self._search(item_vectors)
+        index = settings["index"] and IndexSearch.load(self.files.content(layout.INDEX), settings["index"], exact)
+        ready = (array(layout.READY_ITEMS), array(layout.READY_SCORES)) if self.files.has(layout.READY_ITEMS) else None
         return StoredRetrieval(
             users=self.entities["users"],
             items=self.entities["items"],
             user_vectors=array(layout.USER_VECTORS),
-            item_vectors=array(layout.ITEM_VECTORS),
+            item_vectors=item_vectors,
             embedding_dim=settings["embedding_dim"],
             rerank_weight=settings["rerank_weight"],
             include_seen=self.job.retrieval.include_seen,
             baselines=dict(zip(settings["baselines"], array(layout.BASELINES), strict=True)),
             index_record=settings["index"],
-            personal=IndexSearch.load(self.files.content(layout.INDEX), settings["index"], exact)
-            if settings["index"]
-            else exact,
+            personal=index or exact,
             popular=PopularSearch(array(layout.POPULARITY)),
-            ready=(array(layout.READY_ITEMS), array(layout.READY_SCORES))
-            if self.files.has(layout.READY_ITEMS)
-            else None,
+            ready=ready,
         )
 
     @cached_property
     def similarity(self) -> ExactSearch:
+        """A search over the items' learnt embeddings, which have unit length."""
         return ExactSearch(self.retrieval.item_vectors[:, : self.retrieval.embedding_dim])
 
     @cached_property
     def encoder(self) -> Encoder:
+        """What turns raw values into the networks' inputs."""
         with self.files.unpacked(layout.ENCODING) as folder:
             encoder = Encoder.load(folder)
             for name, rule in encoder.rules.items():
@@ -98,19 +101,23 @@ class Bundle:
 
     @cached_property
     def query_tower(self) -> Network:
+        """From users' encoded features to `vector` [users, dim]."""
         with self.files.unpacked(layout.QUERY_MODEL) as folder:
             return Network(folder)
 
     @cached_property
     def ranker(self) -> Network:
+        """From encoded events to a prediction [rows] for each label."""
         self.require_ranker()
         with self.files.unpacked(layout.RANKER_MODEL) as folder:
             return Network(folder)
 
     @property
     def has_loaded_models(self) -> bool:
+        """Whether any call has needed a network yet."""
         return "query_tower" in vars(self) or "ranker" in vars(self)
 
     def require_ranker(self) -> None:
+        """Raise InputError if the bundle cannot score."""
         if not self.can_score:
             raise InputError("This bundle has no ranker. Add a label and `ranking` to the job, and train it again.")

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tiercel.bundle.files import BundleFiles
@@ -26,7 +27,8 @@ def write_entities(source: Path, folder: Path) -> int:
     columns, rows = table.schema_arrow.names, table.metadata.num_rows
     pq.write_table(table.read([name for name in (ID, TITLE) if name in columns]), folder / _NAMES)
     # Files are numbered, since a column's name may hold any character.
-    features = {name: f"feature-{n}.npy" for n, name in enumerate(c for c in columns if c not in (ID, TITLE, SEEN))}
+    names = [name for name in columns if name not in (ID, TITLE, SEEN)]
+    features = {name: f"feature-{number}.npy" for number, name in enumerate(names)}
     (folder / _FEATURES).write_text(json.dumps(features, indent=1))
     for name, file_name in features.items():
         with (folder / file_name).open("wb") as file:
@@ -60,7 +62,14 @@ def _append(file: BinaryIO, part: np.ndarray, rows: int) -> None:
     file.write(part.tobytes())
 
 
+def _plain(ids: pa.Array) -> pa.Array:
+    """A leading apostrophe goes too: it is how a CSV file keeps a cell as text."""
+    return pc.utf8_ltrim(pc.utf8_lower(pc.utf8_trim_whitespace(ids)), "0'")
+
+
 class Entities:
+    """A bundle's users or its items. Row n of `ids`, `titles` and each of `features` describes num n."""
+
     def __init__(self, files: BundleFiles, folder: str) -> None:
         names = pq.ParquetFile(pa.BufferReader(pa.py_buffer(files.content(f"{folder}/{_NAMES}")))).read()
         self.ids: pa.Array = names[ID].cast(pa.string()).combine_chunks()
@@ -83,6 +92,22 @@ class Entities:
     def nums_of(self, ids: pa.Array) -> np.ndarray:
         """The position of each id, or -1."""
         return np.maximum(self._vocabulary.positions(ids), -1)
+
+    def look_alikes(self, ids: pa.Array) -> np.ndarray:
+        """For each id as text, the num of one that differs at most in leading zeros, case or outer spaces, or -1."""
+        plain, nums = self._plain_spellings
+        positions = plain.positions(_plain(ids))
+        return np.where(positions >= 0, nums[np.maximum(positions, 0)], -1)
+
+    @cached_property
+    def _plain_spellings(self) -> tuple[Vocabulary, np.ndarray]:
+        """The distinct ones, and the first num that has each."""
+        plain = pc.dictionary_encode(_plain(self.ids))
+        return Vocabulary(plain.dictionary), np.unique(plain.indices.to_numpy(), return_index=True)[1]
+
+    def items_seen_by_any(self) -> np.ndarray:
+        """The item_nums that some user has met."""
+        return np.flatnonzero(np.bincount(self._seen))
 
     def activity(self) -> np.ndarray:
         """How many distinct items each user has met."""

@@ -28,6 +28,8 @@ Content = bytes | mmap.mmap
 
 
 class BundleFiles:
+    """A bundle's files by relative path. `fingerprint` is a short digest of them all."""
+
     def __init__(self, folder: Path, in_memory: bool = False) -> None:
         """Large files are mapped, unless `in_memory`, which also withstands their being overwritten in place."""
         self.folder = folder
@@ -47,11 +49,13 @@ class BundleFiles:
         return any(f"{held}/".startswith(f"{name}/") for held in self._contents)
 
     def content(self, name: str) -> Content:
+        """A file's verified bytes."""
         if name not in self._contents:
             raise self._damaged(f"{MANIFEST} has no checksum for {name}")
         return self._contents[name]
 
     def json(self, name: str) -> Any:
+        """A JSON file's value."""
         return json.loads(self.content(name)[:])
 
     def array(self, name: str) -> np.ndarray:

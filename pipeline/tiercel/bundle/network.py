@@ -43,7 +43,7 @@ def write_names(folder: Path, inputs: Mapping[str, str], outputs: Mapping[str, s
 
 
 class Network:
-    """`outputs` maps each output's name to the graph's."""
+    """A saved model, called on arrays. `outputs` maps each output's name to the graph's."""
 
     def __init__(self, folder: Path) -> None:
         self._inputs: dict[str, str] = json.loads((folder / "inputs.json").read_text())

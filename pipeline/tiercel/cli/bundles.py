@@ -14,6 +14,9 @@ BundleFolder = Annotated[
 OutputFile = Annotated[
     Path, typer.Option("--output", metavar="FILE", help="Ends in .csv, .csv.gz or .parquet.", show_default=False)
 ]
+ExactIds = Annotated[
+    bool, typer.Option("--exact-ids", help="In CSV, put no apostrophe before an id that a spreadsheet would run.")
+]
 IncludeSeen = Annotated[
     bool | None,
     typer.Option(

@@ -1,3 +1,5 @@
+"""`tiercel evaluate`."""
+
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,13 +18,16 @@ def evaluate(
     """Judge a bundle on newer events, and show how many of their ids it does not know."""
     from tiercel.bundle.contents import Bundle
     from tiercel.recommend.files.assessment import assess
+    from tiercel.recommend.files.inputs import warn
     from tiercel.recommend.files.outputs import check_output, staged
 
     if output is not None:
         check_output(output, folder, [file], (".json",))
     with scratch_folder() as scratch:
         result = assess(Bundle(folder), file, scratch)
-    print(*_lines(result), sep="\n")
+    print(*_lines(result), sep="\n", flush=True)
+    for text in result["warnings"]:
+        warn(text)
     if output is not None:
         with staged(output) as staging:
             staging.write_text(json.dumps(result, indent=1) + "\n")
@@ -35,11 +40,15 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     if ranking := result.get("ranking"):
         for name, figures in ranking.get("labels", {"": ranking}).items():
             keys = [key for key in ("auc", "log_loss", "calibration_error", "rmse", "mae") if key in figures]
-            shown = (f"{key} {'undefined' if figures[key] is None else format(figures[key], '.4f')}" for key in keys)
-            yield f"Ranking{name and f' of {name}'}: {', '.join(shown)}"
+            shown = ", ".join(f"{key} {_figure(figures[key])}" for key in keys)
+            yield f"Ranking of {name}: {shown}" if name else f"Ranking: {shown}"
     if shares := result["unknown_share"]:
         yield "Ids that training never met:"
         yield from (f"  {name:{max(map(len, shares))}} {share:7.1%}" for name, share in shares.items())
+
+
+def _figure(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.4f}"
 
 
 def _retrieval_lines(result: dict[str, Any]) -> Iterator[str]:

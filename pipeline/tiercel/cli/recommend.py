@@ -1,8 +1,10 @@
+"""`tiercel recommend`."""
+
 from typing import Annotated
 
 import typer
 
-from tiercel.cli.bundles import BundleFolder, IncludeSeen, OutputFile, scratch_folder
+from tiercel.cli.bundles import BundleFolder, ExactIds, IncludeSeen, OutputFile, scratch_folder
 from tiercel.cli.options import Device, DeviceOption
 
 
@@ -17,16 +19,18 @@ def recommend(
     exclude: Annotated[str | None, typer.Option(metavar="FILE", help="Items that are never recommended.")] = None,
     allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only items that are recommended.")] = None,
     device: DeviceOption = Device.cpu,
+    exact_ids: ExactIds = False,
 ) -> None:
     """Write each user's top items. An unknown user gets popular items, marked as such."""
     from tiercel.bundle.contents import Bundle
     from tiercel.frameworks.starting import search_on
     from tiercel.recommend.files.batch import read_item_nums, recommend_to_file
-    from tiercel.recommend.files.outputs import check_output
+    from tiercel.recommend.files.outputs import Output, check_output
     from tiercel.recommend.pipeline import ListOptions
 
     check_output(output, folder, [users, exclude, allow])
     bundle = Bundle(folder, search=search_on(device.value))
     with scratch_folder() as scratch:
-        lists = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
-        recommend_to_file(bundle, users, ListOptions(k, include_seen, *lists), output, scratch)
+        excluded, allowed = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
+        options = ListOptions(k, include_seen, excluded, allowed)
+        recommend_to_file(bundle, users, options, Output(output, exact_ids), scratch)

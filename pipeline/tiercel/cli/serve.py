@@ -1,3 +1,5 @@
+"""`tiercel serve`."""
+
 import os
 from importlib.util import find_spec
 from typing import Annotated

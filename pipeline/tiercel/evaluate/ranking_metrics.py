@@ -34,6 +34,7 @@ class BinaryMetrics:
             self._compact()
 
     def merge(self, other: "BinaryMetrics") -> None:
+        """Take in the rows that another state has counted."""
         self._pending += [*other._pending, (other._keys, other._counts)]
         self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
         self._loss += other._loss
@@ -91,6 +92,8 @@ class BinaryMetrics:
 
 
 class RegressionMetrics:
+    """Sums of errors, and the labels' mean and spread."""
+
     def __init__(self) -> None:
         self._sums = np.zeros(3)  # rows, squared errors, absolute errors
         self.mean = self._spread = 0.0
@@ -101,6 +104,7 @@ class RegressionMetrics:
         return float(self._spread / self._sums[0]) ** 0.5
 
     def add(self, labels: np.ndarray, scores: np.ndarray) -> None:
+        """Count some rows. Both arrays are [rows]."""
         if len(labels):
             values = labels.astype(np.float64)
             errors = scores - values
@@ -108,6 +112,7 @@ class RegressionMetrics:
             self._absorb(sums, float(values.mean()), values.var() * len(values))
 
     def merge(self, other: "RegressionMetrics") -> None:
+        """Take in the rows that another state has counted."""
         if other._sums[0]:
             self._absorb(other._sums, other.mean, other._spread)
 
@@ -132,6 +137,7 @@ LabelMetrics = BinaryMetrics | RegressionMetrics
 
 
 def metrics_for(label_kind: str) -> LabelMetrics:
+    """An empty state for a `binary` or a `regression` label."""
     return BinaryMetrics() if label_kind == "binary" else RegressionMetrics()
 
 

@@ -77,6 +77,7 @@ class RetrievalMetrics:
             self._add((system, "found"), np.bincount(found_groups, minlength=len(POPULARITY_GROUPS)))
 
     def merge(self, other: "RetrievalMetrics") -> None:
+        """Take in the users that another state has counted."""
         self._counts.update(other._counts)
         for key, sums in other._sums.items():
             self._add(key, sums)

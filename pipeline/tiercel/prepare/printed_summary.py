@@ -26,6 +26,7 @@ def summary_of(details: Mapping[str, Any]) -> str:
         cells = (cell.ljust(widths[at]) if at < 2 else cell.rjust(widths[at]) for at, cell in enumerate(row))
         lines.append("  ".join(cells).rstrip())
     lines += [f"Note: {note}" for note in details["notes"]]
+    lines += [f"warning: {text}" for text in details["warnings"]]
     splits = (
         f"{sum(sizes):,} {name} rows in {len(sizes)} part{'s' * (len(sizes) > 1)}"
         for name, sizes in details["parts"].items()

@@ -16,6 +16,7 @@ from tiercel.prepare.executors import gpu
 from tiercel.prepare.executors.scheduling import Threads, open_scheduler
 from tiercel.prepare.histories.user_tables import write_users
 from tiercel.prepare.parts.catalogue import write_items, write_popularity
+from tiercel.prepare.parts.digests import write_digests
 from tiercel.prepare.parts.splits import write_splits
 from tiercel.prepare.workflow import passthrough
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
@@ -37,6 +38,7 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
         rows, by_user, report = select_events(job, output, scratch)
         view = Processed(output)
         details = _write_view(rows, by_user, fit, view, scheduler, scratch)
+        write_digests(rows, output)
         if job.retrieval:
             write_popularity(rows, view.popularity)
         if job.refit:

@@ -1,5 +1,6 @@
 """Which of a caller's columns are which features, be they in a file, a data frame or a request."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from tiercel.values.columns import NAMES_SHOWN, Column, find_name
 from tiercel.values.parsing import convert, id_text
 
 RESULT_IDS: dict[Owner, str] = {"users": "user_id", "items": "item_id"}
+_MOST_NAMES_COMPARED = 100
 
 
 def spellings(bundle: Bundle, feature: Feature) -> list[str]:
@@ -34,7 +36,8 @@ def row_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, C
     there, so that a misspelt one is not scored as a null.
     """
     features = [feature for feature in bundle.features if feature.role in ("feature", "id")]
-    found = {f.name: column for f in features if (column := _find(f, spellings(bundle, f), names, where))}
+    matches = {feature.name: _find(feature, spellings(bundle, feature), names, where) for feature in features}
+    found = {name: column for name, column in matches.items() if column}
     required = list(bundle.ids.values())
     context = bundle.features_in("events")
     if not required or any(feature.name in found for feature in context):
@@ -54,17 +57,46 @@ def id_column(bundle: Bundle, owner: Owner, names: Sequence[str], where: str) ->
 
 
 def user_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    """The user id, with any user features and recent items that are among `names`."""
     return {bundle.ids["users"].name: id_column(bundle, "users", names, where), **detail_columns(bundle, names, where)}
 
 
 def detail_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
     """The user features and recent items that are among `names`."""
     features = [feature for feature in bundle.features_in("users") if feature.role == "feature"]
-    found = {f.name: column for f in features if (column := _find(f, [f.name, f.column], names, where))}
+    matches = {feature.name: _find(feature, [feature.name, feature.column], names, where) for feature in features}
+    found = {name: column for name, column in matches.items() if column}
     if recent := find_name(RECENT_ITEMS, names, where):
         separator = next((getattr(feature.options, "separator", None) for feature in item_lists(bundle)), None)
         found[RECENT_ITEMS] = Column(recent, "id_list", separator)
     return found
+
+
+def unused_user_columns(bundle: Bundle, names: Sequence[str], columns: Mapping[str, Column], where: str) -> list[str]:
+    """A warning if a table of users has other `names` than the `columns` that are read."""
+    used = {column.name for column in columns.values()}
+    unused = [name for name in names if name not in used]
+    if not unused:
+        return []
+    usable = [feature.column for feature in bundle.features_in("users") if feature.role == "feature"]
+    usable += [RECENT_ITEMS] if item_lists(bundle) else []
+    return [
+        f"{where} has columns that the model does not know, which are ignored: {_listed(unused)}. "
+        f"Beside the id, it can use {_listed(usable)}."
+    ]
+
+
+def misspelt_row_columns(bundle: Bundle, names: Sequence[str], columns: Mapping[str, Column], where: str) -> list[str]:
+    """Raw rows may hold anything beside the `columns` that are read, so only a near miss of a feature is warned of."""
+    expected = {column.name for column in columns.values()} | {label.column for label in bundle.job.events.label}
+    unused = [name for name in names if name not in expected][:_MOST_NAMES_COMPARED]
+    warnings = []
+    for feature in bundle.features:
+        if feature.role == "feature" and feature.name not in columns:
+            wanted = spellings(bundle, feature)[0]
+            for name in difflib.get_close_matches(wanted, unused, n=1, cutoff=0.8):
+                warnings.append(f"{where} has the column {name!r}, which is ignored. Did you mean {wanted!r}?")
+    return warnings
 
 
 def typed_table(values: Mapping[str, Any] | pd.DataFrame, columns: Mapping[str, Column], where: str) -> pa.Table:
@@ -82,14 +114,21 @@ def typed_ids(ids: Any, where: str) -> pa.Array:
 
 
 def _find(feature: Feature, wanted: Sequence[str], names: Sequence[str], where: str) -> Column | None:
-    name = next((found for spelling in wanted if (found := find_name(spelling, names, where)) is not None), None)
-    return None if name is None else replace(column_of(feature), name=name)
+    for spelling in wanted:
+        name = find_name(spelling, names, where)
+        if name is not None:
+            return replace(column_of(feature), name=name)
+    return None
 
 
 def _missing(wanted: str, names: Sequence[str], where: str, may_be_null: bool) -> InputError:
-    shown = ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN]) + (", ..." if names[NAMES_SHOWN:] else "")
     remedy = "Add it; its values may be null." if may_be_null else "Add it, or rename the one that holds the ids."
-    return InputError(f"{where} has no column {wanted!r}; it has {shown or 'none'}. {remedy}")
+    return InputError(f"{where} has no column {wanted!r}; it has {_listed(names)}. {remedy}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:NAMES_SHOWN])
+    return f"{shown}, ..." if len(names) > NAMES_SHOWN else shown or "none"
 
 
 def _as_arrow(values: Any, where: str) -> pa.Array | pa.ChunkedArray:
@@ -108,4 +147,6 @@ def _as_arrow(values: Any, where: str) -> pa.Array | pa.ChunkedArray:
 def _as_text(value: Any) -> Any:
     if pd.api.types.is_list_like(value):
         return [_as_text(element) for element in value]
-    return None if pd.isna(value) else str(value).lower() if isinstance(value, bool) else str(value)
+    if pd.isna(value):
+        return None
+    return str(value).lower() if isinstance(value, bool) else str(value)

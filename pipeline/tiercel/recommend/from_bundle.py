@@ -1,7 +1,6 @@
 """A bundle's lists, by item_num: looked up where they are stored, and else made by the pipeline."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,9 +38,13 @@ def ready_lists(bundle: Bundle, user_nums: np.ndarray, options: ListOptions) -> 
 
 
 def recommend(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Lists:
-    """A stored list is never made again, since a ranker's last bits depend on the kernels that a process picks."""
-    features, described = encode_users(bundle, users) if users.details else ({}, np.zeros(len(users.nums), bool))
-    if (lists := ready_lists(bundle, users.nums, options)) is None:
+    """Each user's list. A stored one is used where it applies: made again, its scores could differ in the last bits."""
+    features: Encoded = {}
+    described = np.zeros(len(users.nums), bool)
+    if users.details:
+        features, described = encode_users(bundle, users)
+    lists = ready_lists(bundle, users.nums, options)
+    if lists is None:
         return _made(bundle, users, features, described, options)
     others = described | (users.nums < 0)
     if recent := recent_pairs(bundle, users):
@@ -93,9 +96,12 @@ def _made(
         vectors[described] = bundle.query_tower({name: own[described] for name, own in features.items()})["vector"]
     include_seen = model.include_seen if options.include_seen is None else options.include_seen
     seen = [] if include_seen else [model.users.seen(users.nums), recent_pairs(bundle, users)]
-    maker, personal = ListMaker(len(model.items), model.personal, model.popular), described | (users.nums >= 0)
+    personal = described | (users.nums >= 0)
+    reranker = None
     if model.rerank_weight and personal.any():
-        maker, features = replace(maker, reranker=_reranker(bundle)), features or encode_users(bundle, users)[0]
+        reranker = _reranker(bundle)
+        features = features or encode_users(bundle, users)[0]
+    maker = ListMaker(len(model.items), model.personal, model.popular, reranker)
     return maker.lists(Queries(vectors, personal, seen, features), options, [model.rerank_weight])[0]
 
 

@@ -83,7 +83,7 @@ class Reranker:
 
 @dataclass(frozen=True)
 class ListMaker:
-    """A model's way to make lists from a catalogue of so many `items`."""
+    """Makes one model's lists. `items` is the size of its catalogue."""
 
     items: int
     personal: ExactSearch | IndexSearch
@@ -99,7 +99,8 @@ class ListMaker:
         if reranker is None:
             return [plain] * len(rerank_weights)
         rows = np.flatnonzero(personal & (nums[:, 0] >= 0))
-        bonuses = reranker.bonuses({n: v[rows] for n, v in queries.features.items()}, nums[rows, :CANDIDATES])
+        features = {name: values[rows] for name, values in queries.features.items()}
+        bonuses = reranker.bonuses(features, nums[rows, :CANDIDATES])
 
         def reranked(weight: float) -> Lists:
             new_nums, new_scores = nums.copy(), scores.copy()

@@ -1,5 +1,6 @@
 """A trained bundle, with data frames in and out."""
 
+import warnings
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -11,18 +12,26 @@ import pyarrow as pa
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.errors import InputError
-from tiercel.recommend.caller_columns import row_columns, typed_ids, typed_table, user_columns
+from tiercel.recommend.caller_columns import (
+    misspelt_row_columns,
+    row_columns,
+    typed_ids,
+    typed_table,
+    unused_user_columns,
+    user_columns,
+)
 from tiercel.recommend.from_bundle import similar
+from tiercel.recommend.id_spellings import known_nums, spelling_warnings
 from tiercel.recommend.results import (
     RECOMMENDATIONS,
     first_rows,
-    known_nums,
-    options_of,
+    list_options,
     ranked,
     recommendation_tables,
-    requested_in,
     score_table,
+    users_in,
 )
+from tiercel.values.parsing import id_text
 
 Id = str | int
 Ids = Id | Iterable[Id]
@@ -57,18 +66,23 @@ class Recommender:
         unknown user gets popular items, and `source` is then "popular" instead of "personal".
 
         `include_seen` defaults to the job's `retrieval.include_seen`. Items in `exclude` never come back; with
-        `allow`, only those items do.
+        `allow`, only those items do. Columns that the model does not know, and misspelt ids, give a warning.
         """
         bundle, model = self._bundle, self._bundle.retrieval
-        options = options_of(bundle, k, include_seen, exclude, allow)
+        notices: list[str] = []
+        options = list_options(bundle, k, include_seen, exclude, allow, notices.append)
+        id_name = bundle.ids["users"].name
         if isinstance(users, pd.DataFrame):
-            table = typed_table(users, user_columns(bundle, _names(users), _FRAME), _FRAME)
+            columns = user_columns(bundle, _names(users), _FRAME)
+            table = typed_table(users, columns, _FRAME)
+            notices += unused_user_columns(bundle, [str(name) for name in users.columns], columns, _FRAME)
         else:
-            table = pa.table(
-                {bundle.ids["users"].name: model.users.ids if users is None else typed_ids(users, "users")}
-            )
-        table = table.filter(first_rows(typed_ids(table[bundle.ids["users"].name], "users")))
-        parts = [part for _, part in recommendation_tables(bundle, *requested_in(bundle, table), options)]
+            table = pa.table({id_name: model.users.ids if users is None else typed_ids(users, "users")})
+        if users is not None:
+            table = table.filter(first_rows(id_text(table[id_name])))
+            notices += spelling_warnings(bundle, table, "`users`")
+        _warn(notices)
+        parts = [part for _, part in recommendation_tables(bundle, *users_in(bundle, table), options)]
         return pa.concat_tables([RECOMMENDATIONS.empty_table(), *parts]).to_pandas()
 
     def score(self, rows: pd.DataFrame) -> pd.DataFrame:
@@ -79,14 +93,19 @@ class Recommender:
         self._bundle.require_ranker()
         if not isinstance(rows, pd.DataFrame):
             raise InputError(f"Expected a pandas data frame, got a {type(rows).__name__}.")
-        table = typed_table(rows, row_columns(self._bundle, _names(rows), _FRAME), _FRAME)
+        columns = row_columns(self._bundle, _names(rows), _FRAME)
+        table = typed_table(rows, columns, _FRAME)
+        _warn(misspelt_row_columns(self._bundle, _names(rows), columns, _FRAME))
+        _warn(spelling_warnings(self._bundle, table, _FRAME))
         return score_table(self._bundle, table).to_pandas().set_index(rows.index)
 
     def similar_items(
         self, items: Ids, k: int = 10, *, exclude: Ids | None = None, allow: Ids | None = None
     ) -> pd.DataFrame:
         """Each item's `k` nearest others, as `item_id`, `similar_item_id`, `rank` and `score` (the cosine)."""
-        options = options_of(self._bundle, k, None, exclude, allow)
+        notices: list[str] = []
+        options = list_options(self._bundle, k, None, exclude, allow, notices.append)
+        _warn(notices)
         ids = typed_ids(items, "items").unique()
         nums = known_nums(self._bundle.retrieval.items, ids, "item")
         rows, columns = ranked(self._bundle, *similar(self._bundle, nums, options))
@@ -98,9 +117,14 @@ class Recommender:
         return _embeddings(model.users, model.user_vectors, users, "user")
 
     def item_embeddings(self, items: Ids | None = None) -> pd.DataFrame:
-        """Likewise by `item_id`. The dot product of a user's row and an item's is their retrieval score."""
+        """A row for each known item, or for each of `items`. Its dot product with a user's row is their score."""
         model = self._bundle.retrieval
         return _embeddings(model.items, model.item_vectors, items, "item")
+
+
+def _warn(notices: Iterable[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)  # at the caller of the public method
 
 
 def _names(frame: pd.DataFrame) -> list[str]:

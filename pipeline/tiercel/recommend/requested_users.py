@@ -24,11 +24,13 @@ class RequestedUsers:
     details: pa.Table | None = None  # typed user features and `recent_items`; a null says nothing
 
     def slice(self, start: int, rows: int) -> "RequestedUsers":
+        """Up to `rows` consecutive users."""
         return RequestedUsers(
             self.nums[start : start + rows], None if self.details is None else self.details.slice(start, rows)
         )
 
     def filter(self, kept: np.ndarray) -> "RequestedUsers":
+        """The users that a mask [users] keeps."""
         return RequestedUsers(self.nums[kept], None if self.details is None else self.details.filter(pa.array(kept)))
 
 
@@ -39,26 +41,26 @@ def item_lists(bundle: Bundle) -> list[Feature]:
     return [feature for feature in lists if feature.role == "history"] or lists
 
 
-def recent_pairs(bundle: Bundle, requested: RequestedUsers) -> Pairs | None:
+def recent_pairs(bundle: Bundle, users: RequestedUsers) -> Pairs | None:
     """The item_nums of each user's recent items, if any were given."""
-    if requested.details is None or RECENT_ITEMS not in requested.details.column_names:
+    if users.details is None or RECENT_ITEMS not in users.details.column_names:
         return None
-    lists = whole(requested.details[RECENT_ITEMS])
+    lists = whole(users.details[RECENT_ITEMS])
     return np.arange(len(lists)).repeat(lengths_of(lists)), bundle.retrieval.items.nums_of(lists.flatten())
 
 
-def encode_users(bundle: Bundle, requested: RequestedUsers) -> tuple[Encoded, np.ndarray]:
+def encode_users(bundle: Bundle, users: RequestedUsers) -> tuple[Encoded, np.ndarray]:
     """The users' encoded features, and for whom they say more than the bundle does."""
-    encoded = stored(bundle, "users", requested.nums)
-    described = np.zeros(len(requested.nums), bool)
-    if (details := requested.details) is None:
+    encoded = stored(bundle, "users", users.nums)
+    described = np.zeros(len(users.nums), bool)
+    if (details := users.details) is None:
         return encoded, described
     before = {name: values.copy() for name, values in encoded.items()}
     for name in encoded.keys() & set(details.column_names):
         given = whole(details[name]).is_valid().to_numpy(zero_copy_only=False)
         overwrite(bundle, encoded, details, name, given)
         if encoded[name].ndim == 1:
-            described |= given & (requested.nums < 0)  # a value may happen to be encoded as a null is
+            described |= given & (users.nums < 0)  # a value may happen to be encoded as a null is
     if RECENT_ITEMS in details.column_names:
         _add_recent_items(bundle, encoded, whole(details[RECENT_ITEMS]))
     for name, values in encoded.items():
@@ -71,7 +73,8 @@ def _add_recent_items(bundle: Bundle, encoded: Encoded, lists: pa.Array) -> None
     lengths = lengths_of(lists)
     if not lengths.any():
         return
-    if not (features := item_lists(bundle)):
+    features = item_lists(bundle)
+    if not features:
         raise InputError(
             f"This model has no history, so it cannot use {RECENT_ITEMS}. Leave them out, or train with a history."
         )
@@ -81,7 +84,8 @@ def _add_recent_items(bundle: Bundle, encoded: Encoded, lists: pa.Array) -> None
     new_rows, new_codes = np.arange(len(lists)).repeat(lengths)[known], codes[known]
     for feature in features:
         old = encoded[feature.name]
-        rows, values = np.concatenate([old.nonzero()[0], new_rows]), np.concatenate([old[old != 0], new_codes])
+        rows = np.concatenate([old.nonzero()[0], new_rows])
+        values = np.concatenate([old[old != 0], new_codes])
         totals = np.bincount(rows, minlength=len(old))
         kept = np.minimum(totals, old.shape[1])
         newest = values[rows.argsort(kind="stable")][ranges(totals.cumsum() - kept, kept)]

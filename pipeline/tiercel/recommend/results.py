@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.entities import Entities
-from tiercel.errors import InputError
 from tiercel.recommend.caller_columns import RESULT_IDS, typed_ids
 from tiercel.recommend.from_bundle import recommend_in_parts
+from tiercel.recommend.id_spellings import Warn, listed_item_nums
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
 from tiercel.recommend.scoring import score_rows
@@ -23,30 +22,24 @@ RECOMMENDATIONS = pa.schema(
 )
 
 
-class UnknownIdError(InputError):
-    """An id that has to be known is not."""
-
-
-def requested_in(bundle: Bundle, users: pa.Table) -> tuple[pa.Array, RequestedUsers]:
-    """The ids and the users in typed columns as `user_columns` names them."""
+def users_in(bundle: Bundle, rows: pa.Table) -> tuple[pa.Array, RequestedUsers]:
+    """The ids as text, and the users, from typed columns as `user_columns` names them."""
     id_name = bundle.ids["users"].name
-    ids = id_text(users[id_name])
-    details = [name for name in users.column_names if name != id_name]
-    return ids, RequestedUsers(bundle.retrieval.users.nums_of(ids), users.select(details) if details else None)
+    ids = id_text(rows[id_name])
+    details = [name for name in rows.column_names if name != id_name]
+    return ids, RequestedUsers(bundle.retrieval.users.nums_of(ids), rows.select(details) if details else None)
 
 
-def options_of(bundle: Bundle, k: int, include_seen: bool | None, exclude: Any, allow: Any) -> ListOptions:
-    """From lists of item ids, or None."""
-    items, lists = bundle.retrieval.items, {"exclude": exclude, "allow": allow}
-    nums = (None if ids is None else items.nums_of(typed_ids(ids, where)) for where, ids in lists.items())
-    return ListOptions(k, include_seen, *nums)
+def list_options(
+    bundle: Bundle, k: int, include_seen: bool | None, exclude: Any, allow: Any, warn: Warn
+) -> ListOptions:
+    """`exclude` and `allow` are a caller's item ids, or None."""
+    items = bundle.retrieval.items
 
+    def nums_of(ids: Any, name: str) -> np.ndarray | None:
+        return None if ids is None else listed_item_nums(items, typed_ids(ids, name), f"`{name}`", warn)
 
-def known_nums(entities: Entities, ids: pa.Array, noun: str) -> np.ndarray:
-    nums = entities.nums_of(ids)
-    if (nums < 0).any():
-        raise UnknownIdError(f"The bundle has no {noun} {ids[int(nums.argmin())].as_py()!r}. Check the id's spelling.")
-    return nums
+    return ListOptions(k, include_seen, nums_of(exclude, "exclude"), nums_of(allow, "allow"))
 
 
 def first_rows(ids: pa.Array) -> np.ndarray:
@@ -58,10 +51,10 @@ def first_rows(ids: pa.Array) -> np.ndarray:
 
 
 def recommendation_tables(
-    bundle: Bundle, ids: pa.Array, requested: RequestedUsers, options: ListOptions
+    bundle: Bundle, ids: pa.Array, users: RequestedUsers, options: ListOptions
 ) -> Iterator[tuple[int, pa.Table]]:
     """Parts of the result, each with the number of users that it covers."""
-    for start, lists in recommend_in_parts(bundle, requested, options):
+    for start, lists in recommend_in_parts(bundle, users, options):
         rows, columns = ranked(bundle, lists.item_nums, lists.scores)
         sources = pa.array(SOURCES).take(lists.personal[rows].astype(np.int8))
         yield len(lists.personal), pa.table([ids.take(rows + start), *columns, sources], schema=RECOMMENDATIONS)
@@ -75,5 +68,6 @@ def ranked(bundle: Bundle, item_nums: np.ndarray, scores: np.ndarray) -> tuple[n
 
 
 def score_table(bundle: Bundle, rows: pa.Table) -> pa.Table:
+    """The ids and the scores of typed rows, as callers get them."""
     ids = {RESULT_IDS[owner]: id_text(rows[feature.name]) for owner, feature in bundle.ids.items()}
     return pa.table({**ids, **score_rows(bundle, rows)})

@@ -29,6 +29,7 @@ def score_rows(bundle: Bundle, rows: pa.Table) -> dict[str, np.ndarray]:
 
 
 def encode_rows(bundle: Bundle, rows: pa.Table) -> Encoded:
+    """The ranker's inputs, [rows] or [rows, length] each, with what the bundle knows joined by id."""
     context = bundle.features_in("events")
     given = [feature.name for feature in context if feature.name in rows.column_names]
     encoded = blank(bundle, [feature for feature in context if feature.name not in given], rows.num_rows)
@@ -63,5 +64,6 @@ def blank(bundle: Bundle, features: Iterable[Feature], rows: int) -> Encoded:
 
 
 def overwrite(bundle: Bundle, encoded: Encoded, rows: pa.Table, name: str, chosen: np.ndarray) -> None:
+    """In the rows that the mask `chosen` marks, replace one encoded feature by the rows' own values."""
     if chosen.any():
         encoded[name][chosen] = bundle.encoder.encode(rows.select([name]).filter(pa.array(chosen)))[name]

@@ -13,6 +13,8 @@ Point = Sequence[float]
 
 @dataclass(frozen=True)
 class Line:
+    """One series of (x, y) points."""
+
     name: str
     style: str  # a class in the style sheet
     points: Sequence[Point]
@@ -20,6 +22,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
+    """All that the template needs to draw a chart."""
+
     title: str
     x_name: str
     lines: list[Line]  # in pixels

@@ -11,6 +11,8 @@ SPLIT_NAMES = {"test": "test", "valid": "validation"}
 
 @dataclass(frozen=True)
 class Verdict:
+    """How a model did, in words."""
+
     tone: Literal["good", "unclear", "bad"]
     headline: str
     detail: str
@@ -28,11 +30,14 @@ class Judged:
     @property
     def systems(self) -> list[tuple[str, str, Figures]]:
         """The model and each baseline: name, style and figures."""
-        baselines = enumerate(self.figures.get("baselines", {}).items())
-        return [("model", "model", self.figures)] + [(_spoken(n), f"baseline-{i % 2}", f) for i, (n, f) in baselines]
+        systems = [("model", "model", self.figures)]
+        for number, (name, figures) in enumerate(self.figures.get("baselines", {}).items()):
+            systems.append((_spoken(name), f"baseline-{number % 2}", figures))
+        return systems
 
 
 def judge_retrieval(section: Figures) -> Judged | None:
+    """From the `retrieval` section of metrics.json. None if no user was judged."""
     split = next((split for split in SPLIT_NAMES if section.get(split, {}).get("users")), None)
     if split is None:
         return None
@@ -40,6 +45,7 @@ def judge_retrieval(section: Figures) -> Judged | None:
 
 
 def judge_ranking(section: Figures) -> list[Judged]:
+    """One for each label, from the `ranking` section of metrics.json."""
     split = next((split for split in SPLIT_NAMES if section.get(split, {}).get("rows")), None)
     if split is None:
         return []
@@ -49,6 +55,7 @@ def judge_ranking(section: Figures) -> list[Judged]:
 
 
 def learning_charts(name: str, section: Figures) -> list[Chart]:
+    """A model's validation score and training loss, by epoch."""
     epochs, best = section.get("epochs", []), section.get("best_epoch")
     monitor = (section.get("monitor") or "score").removeprefix("valid ").replace("ndcg", "NDCG")
     charts = []
@@ -60,6 +67,7 @@ def learning_charts(name: str, section: Figures) -> list[Chart]:
 
 
 def quality_charts(retrieval: Judged | None, ranking: list[Judged]) -> list[Chart]:
+    """Recall against k, and each label's ROC and calibration curves."""
     charts = []
     if retrieval:
         lines = [
@@ -72,7 +80,8 @@ def quality_charts(retrieval: Judged | None, ranking: list[Judged]) -> list[Char
         if roc := label.figures.get("roc"):
             lines = [Line("model", "model", roc), Line("chance", "guide", [(0, 0), (1, 1)])]
             charts.append(line_chart(f"ROC{suffix}: true positive rate", "false positive rate", lines))
-        if points := [(part["predicted"], part["observed"]) for part in label.figures.get("calibration", [])]:
+        points = [(part["predicted"], part["observed"]) for part in label.figures.get("calibration", [])]
+        if points:
             ends = [(end, end) for end in (min(map(min, points)), max(map(max, points)))]
             lines = [Line("model", "model", points), Line("perfect", "guide", ends)]
             charts.append(line_chart(f"Calibration{suffix}: observed rate", "predicted rate", lines))

@@ -16,6 +16,8 @@ ACTIVITY_QUANTILES = (0.95, 0.7, 0.4, 0.1)
 
 @dataclass(frozen=True)
 class SampleUser:
+    """One user's card in the report. Items go by their titles where they have any."""
+
     user_id: str
     items_met: int
     history: list[str]  # newest first

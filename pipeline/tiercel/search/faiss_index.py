@@ -23,6 +23,7 @@ _WORTHWHILE_GAIN = 0.002
 
 
 def import_faiss() -> ModuleType:
+    """FAISS, or an InputError that says how to install it."""
     try:
         import faiss
     except ImportError:
@@ -95,11 +96,13 @@ class IndexSearch:
 
     @classmethod
     def load(cls, content: Any, record: dict[str, Any], exact: ExactSearch) -> "IndexSearch":
+        """From the bytes and the record that `build_index` returned."""
         return cls(import_faiss().deserialize_index(np.frombuffer(content, np.uint8)), record["breadth"], exact)
 
     def search(
         self, queries: np.ndarray, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
+        """item_nums and scores, [n, k] each, for `queries` [n, d]."""
         if allowed is not None:
             return self._exact.search(queries, k, exclude, allowed)
         queries = np.ascontiguousarray(queries, dtype=np.float32)

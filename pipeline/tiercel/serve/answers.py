@@ -10,11 +10,12 @@ import pyarrow as pa
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.layout import READY_K
 from tiercel.errors import InputError
-from tiercel.recommend.caller_columns import detail_columns, row_columns, typed_ids, typed_table
+from tiercel.recommend.caller_columns import detail_columns, misspelt_row_columns, row_columns, typed_ids, typed_table
 from tiercel.recommend.from_bundle import ready_lists, recommend, similar
+from tiercel.recommend.id_spellings import known_nums, spelling_warnings
 from tiercel.recommend.pipeline import ListOptions, Lists
 from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers
-from tiercel.recommend.results import SOURCES, known_nums, options_of
+from tiercel.recommend.results import SOURCES, list_options
 from tiercel.recommend.scoring import blank, score_names, score_rows, stored
 from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
 
@@ -22,7 +23,14 @@ from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreReques
 QUICK_SCAN = 8_000_000
 
 
+def with_warnings(answer: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+    """The key is there only if there is something to say."""
+    return {**answer, "warnings": warnings} if warnings else answer
+
+
 class Answers:
+    """Holds one bundle in memory. Each method returns the JSON body of an answer."""
+
     def __init__(self, folder: Path) -> None:
         self.bundle = Bundle(folder, in_memory=True)
         if self.bundle.can_recommend:
@@ -47,27 +55,37 @@ class Answers:
         plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
         if not plain or request.user_id is None or not self.bundle.can_recommend:
             return None
-        num, options = self._user_nums.get(str(request.user_id)), ListOptions(request.k, request.include_seen)
-        if num is not None and (lists := ready_lists(self.bundle, np.array([num]), options)):
-            return self._recommendations(lists)
+        num = self._user_nums.get(str(request.user_id))
+        if num is not None:
+            lists = ready_lists(self.bundle, np.array([num]), ListOptions(request.k, request.include_seen))
+            if lists:
+                return self._recommendations(lists)
         return self.recommend(request) if self._scan_is_quick else None
 
     def recommend(self, request: RecommendRequest) -> dict[str, Any]:
+        """For `/recommend`. May load a network, so it belongs on a thread."""
         model = self.bundle.retrieval
         if request.user_id is None and request.features is None and request.recent_items is None:
             raise InputError("Give a `user_id`, or describe a new user by `recent_items` or `features`.")
         num = -1 if request.user_id is None else self._user_nums.get(str(request.user_id))
         nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
-        options = options_of(self.bundle, request.k, request.include_seen, request.exclude or None, request.allow)
-        return self._recommendations(recommend(self.bundle, RequestedUsers(nums, self._details(request)), options))
+        details = self._details(request)
+        warnings = spelling_warnings(self.bundle, details, "`recent_items`") if details else []
+        exclude = request.exclude or None
+        options = list_options(self.bundle, request.k, request.include_seen, exclude, request.allow, warnings.append)
+        lists = recommend(self.bundle, RequestedUsers(nums, details), options)
+        return with_warnings(self._recommendations(lists), warnings)
 
     def similar(self, request: SimilarRequest) -> dict[str, Any]:
+        """For `/similar`."""
         nums = known_nums(self.bundle.retrieval.items, typed_ids(request.item_id, "item_id"), "item")
-        options = options_of(self.bundle, request.k, None, request.exclude, request.allow)
+        warnings: list[str] = []
+        options = list_options(self.bundle, request.k, None, request.exclude, request.allow, warnings.append)
         item_nums, scores = similar(self.bundle, nums, options)
-        return {"items": self._items(item_nums[0], scores[0])}
+        return with_warnings({"items": self._items(item_nums[0], scores[0])}, warnings)
 
     def score(self, request: ScoreRequest) -> dict[str, Any]:
+        """For `/score`."""
         names = score_names(self.bundle)
         scores = np.empty((len(names), len(request.rows)), np.float32)
         # An absent key is not a null: the bundle's own value stands. So rows are taken by the keys that they have.
@@ -76,13 +94,17 @@ class Answers:
             groups[frozenset(row)].append(position)
         if len(groups) > MAX_ROW_SHAPES:
             raise InputError(f"The rows have over {MAX_ROW_SHAPES} different sets of keys. Send nulls instead.")
+        warnings: list[str] = []
         for keys, positions in groups.items():
             where = "`rows`" if len(groups) == 1 else f"`rows` with the keys of rows[{positions[0]}]"
             columns = row_columns(self.bundle, sorted(keys), where)
             values = {c.name: [request.rows[position][c.name] for position in positions] for c in columns.values()}
-            scores[:, positions] = list(score_rows(self.bundle, typed_table(values, columns, where)).values())
+            rows = typed_table(values, columns, where)
+            scores[:, positions] = list(score_rows(self.bundle, rows).values())
+            warnings = warnings or misspelt_row_columns(self.bundle, sorted(keys), columns, where)
         first, *others = scores.tolist()
-        return {"scores": first, "other_scores": dict(zip(list(names)[1:], others, strict=True))}
+        other_scores = dict(zip(list(names)[1:], others, strict=True))
+        return with_warnings({"scores": first, "other_scores": other_scores}, warnings)
 
     def _details(self, request: RecommendRequest) -> pa.Table | None:
         values: dict[str, list[Any]] = {name: [value] for name, value in (request.features or {}).items()}

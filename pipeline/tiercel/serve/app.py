@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from tiercel.errors import InputError
-from tiercel.recommend.results import UnknownIdError
+from tiercel.recommend.id_spellings import UnknownIdError
 from tiercel.serve import messages
+from tiercel.serve.answers import with_warnings
 from tiercel.serve.gate import OPEN_ROUTES, Gate
 from tiercel.serve.swapping import LiveBundle
 from tiercel.version import VERSION
@@ -63,7 +64,8 @@ def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
     async def health() -> Response:
         """Needs no token."""
         fingerprint = live.answers.bundle.files.fingerprint
-        return JSONResponse({"status": "ok", "bundle": fingerprint, "swap_refused": live.swap_refused})
+        state = {"status": "ok", "bundle": fingerprint, "swap_refused": live.swap_refused}
+        return JSONResponse(with_warnings(state, live.warnings))
 
     @app.get("/metrics", response_class=PlainTextResponse, openapi_extra=security)
     def metrics() -> Response:

@@ -16,6 +16,8 @@ _TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less
 
 
 class Gate:
+    """ASGI middleware. Paths outside `routes` are counted as `other`, which bounds the metrics' labels."""
+
     def __init__(self, app: ASGIApp, routes: Collection[str], token: str | None, telemetry: Telemetry) -> None:
         self._app, self._routes, self._token, self._telemetry = app, routes, token, telemetry
 
@@ -38,9 +40,8 @@ class Gate:
             await send(message)
 
         try:
-            await (self._refusal(scope["path"], dict(scope["headers"])) or self._app)(
-                scope, receive_within_limit, send_and_note
-            )
+            responder = self._refusal(scope["path"], dict(scope["headers"])) or self._app
+            await responder(scope, receive_within_limit, send_and_note)
         finally:
             route = scope["path"] if scope["path"] in self._routes else "other"
             self._telemetry.answered(route, status, time.perf_counter() - started)

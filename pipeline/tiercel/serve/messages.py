@@ -25,7 +25,7 @@ def _explained_as(message: str) -> GetPydanticSchema:
 
 
 Id = Annotated[
-    Annotated[str, Field(max_length=MAX_ID_CHARACTERS)] | int,
+    Annotated[str, Field(max_length=MAX_ID_CHARACTERS)] | int | Annotated[float, Field(multiple_of=1)],
     _explained_as(f"Input should be a whole number, or text of at most {MAX_ID_CHARACTERS:,} characters"),
 ]
 ItemIds = Annotated[list[Id], Field(max_length=MAX_LISTED_ITEMS, fail_fast=True)]
@@ -34,11 +34,14 @@ Value = Annotated[
     Scalar | Annotated[list[Scalar], Field(fail_fast=True)],
     _explained_as("Input should be text, a finite number, true, false, null, or a list of those"),
 ]
-Values = Annotated[dict[str, Value], Field(max_length=MAX_KEYS)]
+Key = Annotated[str, Field(max_length=MAX_ID_CHARACTERS)]
+Values = Annotated[dict[Key, Value], Field(max_length=MAX_KEYS)]
 AnyBody = TypeVar("AnyBody", bound="Body")
 
 
 class Body(BaseModel):
+    """A request's JSON. An unknown key or a value of another type is refused."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     @classmethod
@@ -54,12 +57,16 @@ class Body(BaseModel):
 
 
 class ListRequest(Body):
+    """What any request for a list of items may say."""
+
     k: int = Field(10, ge=1, le=MAX_K)
     exclude: ItemIds | None = Field(None, description="Items that never come back.")
     allow: ItemIds | None = Field(None, description="The only items that may come back.")
 
 
 class RecommendRequest(ListRequest):
+    """A known user, a description of a new one, or both."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "7", "k": 10}]})
 
     user_id: Id | None = Field(None, description="May be left out for a new user.")
@@ -71,40 +78,62 @@ class RecommendRequest(ListRequest):
 
 
 class SimilarRequest(ListRequest):
+    """The item whose neighbours are wanted."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "42", "k": 10}]})
 
     item_id: Id
 
 
 class ScoreRequest(Body):
+    """Events to score."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"rows": [{"user_id": "7", "item_id": "42"}]}]})
 
     rows: list[Values] = Field(max_length=MAX_ROWS, fail_fast=True, description="Raw events, by their columns' names.")
 
 
+class Answer(BaseModel):
+    """What any answer may have."""
+
+    warnings: list[str] = Field([], description="Left out where there are none.")
+
+
 class Item(BaseModel):
+    """One place in a list."""
+
     item_id: str
     score: float
 
 
-class Items(BaseModel):
+class Items(Answer):
+    """A list, best first."""
+
     items: list[Item]
 
 
 class Recommendations(Items):
+    """A user's list, and whether it was made for them."""
+
     source: Literal["personal", "popular"]
 
 
-class Scores(BaseModel):
+class Scores(Answer):
+    """The ranker's predictions."""
+
     scores: list[float] = Field(description="For the first label, in the rows' order.")
     other_scores: dict[str, list[float]] = Field(description="For each further label, by its name.")
 
 
-class Health(BaseModel):
+class Health(Answer):
+    """The server's state."""
+
     status: Literal["ok"]
     bundle: str = Field(description="A digest of the bundle that is being served.")
     swap_refused: bool = Field(description="Whether the folder now holds something else that could not be loaded.")
 
 
 class Problem(BaseModel):
+    """Why a request was refused."""
+
     detail: str

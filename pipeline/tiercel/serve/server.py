@@ -4,22 +4,19 @@ import ipaddress
 import socket
 from pathlib import Path
 
-import uvicorn
 from threadpoolctl import threadpool_limits
 
 from tiercel.errors import InputError
 from tiercel.progress import say
 from tiercel.serve.app import build_app
+from tiercel.serve.connections import LimitedServer
 from tiercel.serve.swapping import LiveBundle
-
-SHUTDOWN_SECONDS = 10
 
 
 def run_server(folder: Path, host: str, port: int, token: str | None, preload: bool) -> None:
+    """Serve the bundle in `folder`, and each one that later replaces it, until a signal ends the process."""
     live = LiveBundle(folder, preload)
-    config = uvicorn.Config(
-        build_app(live, token), log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
-    )
+    server = LimitedServer(build_app(live, token))
     # One request's product is too small to share out, and BLAS's idle threads would spin.
     with _listen(host, port) as listener, live.following(), threadpool_limits(1, "blas"):
         address, port = listener.getsockname()[:2]
@@ -27,7 +24,7 @@ def run_server(folder: Path, host: str, port: int, token: str | None, preload: b
             say("warning: anyone who can reach this port can use it. Set TIERCEL_TOKEN to require a token.")
         address = f"[{address}]" if ":" in address else address
         say(f"Serving the bundle {live.answers.bundle.files.fingerprint} at http://{address}:{port}")
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

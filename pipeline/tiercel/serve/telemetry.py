@@ -6,6 +6,8 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
 class Telemetry:
+    """One server's counters, in a `registry` of their own."""
+
     def __init__(self, fingerprint: str) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -19,15 +21,19 @@ class Telemetry:
         self._bundle.info({"bundle": fingerprint})
 
     def answered(self, route: str, status: int, seconds: float) -> None:
+        """Count a request, and its time."""
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
     def recommended(self, source: str) -> None:
+        """Count a `personal` or a `popular` list."""
         self._lists.labels(source).inc()
 
     def swapped(self, fingerprint: str) -> None:
+        """Count a new bundle that took over."""
         self._swaps.labels("taken").inc()
         self._bundle.info({"bundle": fingerprint})
 
     def swap_refused(self) -> None:
+        """Count a new bundle that did not take over."""
         self._swaps.labels("refused").inc()

@@ -24,6 +24,8 @@ _QUERIES_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Blend:
+    """The weights of what is added to a model's scores."""
+
     item_item: float = 0.0  # the weight of the linear item-to-item model
     trend: float = 0.0  # of the log of current over expected popularity
     popularity: float = 0.0  # of the log of overall popularity

@@ -19,10 +19,13 @@ _TYPICAL_BEST_SCORE = 4.0
 
 @dataclass(frozen=True)
 class ItemItem:
+    """An item's score for a user is the dot product of the user's vector and its row of `outputs`."""
+
     inputs: np.ndarray  # [items, rank]; a user's vector is the sum over their items, scaled to unit length
     outputs: np.ndarray  # [items, rank]
 
     def user_vectors(self, item_nums: pa.ListArray) -> np.ndarray:
+        """[users, rank], from each user's items."""
         lengths, nums = item_nums.value_lengths().to_numpy(), item_nums.flatten().to_numpy()
         shape = len(lengths), len(self.inputs)
         chosen = scipy.sparse.csr_matrix((np.ones(len(nums), np.float32), nums, np.r_[0, np.cumsum(lengths)]), shape)

@@ -9,12 +9,13 @@ from typing import Any
 
 from tiercel import progress
 from tiercel.bundle.contents import Bundle
+from tiercel.bundle.known_events import record_events
 from tiercel.bundle.writing import write_bundle
 from tiercel.frameworks.interface import Framework
 from tiercel.job.features import features_of
 from tiercel.job.schema import Job
 from tiercel.recommend.from_bundle import store_ready_lists
-from tiercel.report.writing import write_report
+from tiercel.report.page import write_report
 from tiercel.store.processed import SPLITS, Processed
 from tiercel.store.publishing import publish_file, publish_folder
 from tiercel.store.run_folder import RunFolder
@@ -50,15 +51,20 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
     if framework.card:
         progress.say(f"Training in {framework.name} on {device}")
 
-    data = TrainingData(session, Processed(run.processed), job.events.label)
+    processed = Processed(run.processed)
+    session.warnings += (processed.manifest() or {}).get("warnings", [])
+    if earlier:
+        earlier.check_held_out(processed, plan.rows, session.warn)
+    data = TrainingData(session, processed, job.events.label)
     retrieval = RetrievalTask(session, data, job.retrieval, _facts_of(job)) if job.retrieval else None
     ranking = RankingTask(session, data, job.ranking) if job.ranking else None
     results = _train_and_judge(session, data, retrieval, ranking, seconds)
     if job.refit:
         with _timed(seconds, "refit"):
             data = TrainingData(session, data.view.refit, job.events.label)
-            for task in filter(None, (retrieval, ranking)):
-                task.refit(data)
+            for task in (retrieval, ranking):
+                if task:
+                    task.refit(data)
 
     heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
     if workers.leads:
@@ -70,6 +76,7 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
             for section, task in (("retrieval", retrieval), ("ranking", ranking)):
                 if task:
                     save_weights(bundle, section, task.learner)
+            record_events(bundle, processed, job.refit, earlier.bundle if earlier else None)
             heartbeat.beat()
             write_bundle(bundle, job=job, view=data.view.root, key=plan.bundle_key, metrics=metrics, retrieval=export)
             if export:
@@ -94,8 +101,9 @@ def _train_and_judge(
                 results[section] = task.train()
     with _timed(seconds, "evaluation"):
         if ranker := _ranker(session, data, retrieval, ranking):
-            learnt = results.get("ranking") or {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
-            results["ranking"] = learnt | {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
+            if "ranking" not in results:  # a joint model's label head
+                results["ranking"] = {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
+            results["ranking"] |= {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
         if retrieval:
             results["retrieval"] |= retrieval.choose_and_evaluate(ranker)
     return results

@@ -9,6 +9,7 @@ Results = Mapping[str, Any]
 
 
 def summary_lines(metrics: Results) -> Iterator[str]:
+    """What is printed when training ends, from the content of metrics.json."""
     split, result = _judged(metrics, "retrieval")
     if result.get("users"):
         yield f"Retrieval on {split}, {result['users']:,} users, against the whole catalogue:"
@@ -37,6 +38,7 @@ def summary_lines(metrics: Results) -> Iterator[str]:
 
 
 def shortfalls(metrics: Results) -> Iterator[str]:
+    """A warning for each baseline that a model does not beat, and each result that could not be judged."""
     split, result = _judged(metrics, "retrieval")
     if result and not result["users"]:
         yield f"No {split} user chose a new item, so retrieval could not be judged. See `retrieval.include_seen`."

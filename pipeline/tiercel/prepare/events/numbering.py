@@ -143,6 +143,18 @@ def describe_join(entity: Entity, name: str, id_table: IdTable, index: EventInde
     return figures, message
 
 
+def unlisted_item_warnings(entity: Entity, items: IdTable) -> list[str]:
+    """Whoever takes an item out of the item table may expect that it is no longer recommended."""
+    unlisted = np.flatnonzero(~items.listed)
+    if entity.path is None or not len(unlisted):
+        return []
+    examples = ", ".join(repr(text[:60]) for text in items.table[ID].take(unlisted[:_EXAMPLES]).to_pylist())
+    return [
+        f"Items that are in the events but not in {Path(redact(entity.path)).name} can still be recommended: "
+        f"{len(unlisted):,}, such as {examples}. To keep to the item table, give it to `recommend` as `allow`."
+    ]
+
+
 def _with_dictionary(column: pa.Array) -> pa.Array:
     """Joined text is then taken and counted as small integers."""
     if not pa.types.is_string(elements_of(column).type):

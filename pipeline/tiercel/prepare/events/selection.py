@@ -32,6 +32,7 @@ class InputReport:
     dropped: Counter[str] = field(default_factory=Counter)
     joins: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # which training repeats among its own
     known_items: dict[str, int] = field(default_factory=dict)  # see `Processed.known_items`
 
 
@@ -61,7 +62,8 @@ def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByU
     splitting.assign_splits(job.split_by, job.split, index, by_user, job.seed)
     report.rows, warnings = checks.check_splits(job, index)
     report.notes += warnings
-    if job.retrieval:
+    if job.retrieval and job.items:
+        report.warnings += numbering.unlisted_item_warnings(job.items, id_tables["items"])
         report.notes += checks.new_user_notes(job.split_by, index, len(id_tables["users"]))
         id_tables["items"], report.known_items = numbering.in_order_of_arrival(id_tables["items"], index)
 

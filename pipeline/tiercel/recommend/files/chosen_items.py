@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.entities import Entities
 from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
 from tiercel.progress import step
+from tiercel.recommend.files.judged_events import Numbering
 from tiercel.recommend.from_bundle import USERS_AT_ONCE, recommend
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
@@ -17,34 +17,22 @@ from tiercel.search.popular import PopularSearch
 from tiercel.values.parsing import id_text
 
 
-class _Numbering:
-    """Known ids keep their nums, and new ones are numbered after them."""
-
-    def __init__(self, known: Entities) -> None:
-        self._known = known
-        self.new: dict[str, int] = {}
-
-    def nums_of(self, ids: pa.Array) -> np.ndarray:
-        nums = self._known.nums_of(ids).astype(np.int64)
-        new_ids = ids.filter(pa.array(nums < 0)).to_pylist()
-        nums[nums < 0] = [len(self._known) + self.new.setdefault(new_id, len(self.new)) for new_id in new_ids]
-        return nums
-
-
 class ChosenItems:
     """Holds 8 bytes for each distinct pair of a user and an item. An item outside the catalogue counts as a miss."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle, self._model = bundle, bundle.retrieval
-        self._users, self._items = _Numbering(self._model.users), _Numbering(self._model.items)
+        self._users, self._items = Numbering(self._model.users), Numbering(self._model.items)
         self._pairs = [np.empty(0, np.int64)]
         self._baselines = {name: PopularSearch(scores) for name, scores in self._model.baselines.items()}
 
     def add(self, positives: pa.Table) -> None:
+        """Note the user and the item of each positive event."""
         users, items = (id_text(positives[self._bundle.ids[owner].name]) for owner in ("users", "items"))
         self._pairs.append(np.unique(self._users.nums_of(users) << 32 | self._items.nums_of(items)))
 
     def judge(self) -> dict[str, Any]:
+        """The figures of the bundle's lists and the baselines', for every user who chose something."""
         model, pairs = self._model, np.unique(np.concatenate(self._pairs))
         users, counts = np.unique(pairs >> 32, return_counts=True)
         chosen = as_lists((pairs & 0xFFFFFFFF).astype(np.int32), counts)
@@ -56,7 +44,8 @@ class ChosenItems:
                 self._judge_some(metrics, np.where(nums < len(model.users), nums, -1), chosen.slice(start, len(nums)))
                 advance(len(nums))
         result = metrics.result()
-        for system in (result, *result["baselines"].values()) if result["users"] else ():
+        systems = [result, *result["baselines"].values()] if result["users"] else []
+        for system in systems:
             system[f"coverage@{K}"] *= 1 + len(self._items.new) / len(model.items)  # of the bundle's own catalogue
         return {**result, "items_outside_the_catalogue": len(self._items.new)}
 

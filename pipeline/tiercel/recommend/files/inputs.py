@@ -1,4 +1,4 @@
-"""Opens a file that is either laid out as the job's own are, header or none, or is an ordinary one.
+"""Opens a caller's file: one laid out as the job's own files are, with or without a header, or an ordinary table.
 
 No row is ever skipped as malformed, so that results line up with the input.
 """
@@ -18,12 +18,18 @@ from tiercel.formats.tables.source import Source
 from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Csv, Events, Table
-from tiercel.recommend.caller_columns import id_column, spellings, user_columns
+from tiercel.progress import say
+from tiercel.recommend.caller_columns import id_column, spellings, unused_user_columns, user_columns
 from tiercel.values.columns import Column, find_name, plain_name
 from tiercel.values.parsing import id_text
 
 Matcher = Callable[[Sequence[str], str], dict[str, Column]]
 """Picks columns from a file's names, or raises InputError."""
+
+
+def warn(text: str) -> None:
+    """Tell the person who runs the command."""
+    say(f"warning: {text}")
 
 
 def open_input(
@@ -76,26 +82,32 @@ def _open(path: str, columns: dict[str, Column], csv: Csv, scratch: Path) -> tup
 def open_ids(bundle: Bundle, path: str, owner: Owner, scratch: Path) -> OpenTable:
     """A file of users or items, which may also be a bare list of ids."""
     name, entity = bundle.ids[owner].name, getattr(bundle.job, owner)
+    warnings: list[str] = []
 
     def match(names: Sequence[str], where: str) -> dict[str, Column]:
         # The rows of an events file describe moments in the past, not the user as of now.
         of_events = any(find_name(spelling, names, where) for spelling in spellings(bundle, bundle.ids["items"]))
         if owner == "items" or of_events:
             return {name: id_column(bundle, owner, names, where)}
-        return user_columns(bundle, names, where)
+        columns = user_columns(bundle, names, where)
+        warnings[:] = unused_user_columns(bundle, names, columns, where)
+        return columns
 
     try:
-        return open_input(bundle, path, match, scratch, [entity.csv] if entity.path else [])[0]
+        table, _ = open_input(bundle, path, match, scratch, [entity.csv] if entity.path else [])
     except InputError:
         with suppress(InputError):
             table = open_table(path, {name: Column(name, "id")}, Table(csv=Csv(columns=[name])), scratch)
             if table.rows and _is_an_id(bundle, owner, id_text(table.pieces[0].read()[name])[:1]):
                 return table
         raise
+    for text in warnings:
+        warn(text)
+    return table
 
 
 def _is_an_id(bundle: Bundle, owner: Owner, first_line: pa.Array) -> bool:
-    """As opposed to a header, or a row of several columns."""
+    """Whether a file's first line is an id, and not a header or a row of several columns."""
     text = first_line[0].as_py() or ""
     known = bundle.entities[owner].nums_of(first_line)[0] >= 0
     return known or bool(re.search(r"\d", text) and not re.search(r"[,;|\t]|::", text))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,30 @@ import pyarrow.parquet as pq
 
 from tiercel.encoding.list_columns import as_lists, whole
 from tiercel.errors import InputError
+from tiercel.progress import say
 from tiercel.store.publishing import publish_file
+from tiercel.values.arrow import matches
+from tiercel.values.parsing import shown
 
 TABLE_ENDINGS = (".csv", ".csv.gz", ".parquet")
+_NEEDS_QUOTES = '[",\r\n]|^ | $'
+_FORMULA = r"^\s*[=+@-]"
+# Such as -5, -Kd3x, +49 17 or @anna: ordinary ids, which can call nothing.
+_SIGNED_WORD = r"^\s*[+@-]([\pL\pN_. -]*|[\d.]+[eE]\+\d+)$"
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where results go. Without `exact_ids`, a CSV cell that a spreadsheet would run is marked as text."""
+
+    path: Path
+    exact_ids: bool = False
 
 
 def check_output(
     path: Path, bundle: Path, sources: Iterable[str | None], endings: tuple[str, ...] = TABLE_ENDINGS
 ) -> None:
+    """Refuse a path that has another ending, is one of the `sources`, or lies inside the bundle."""
     if not path.name.lower().endswith(endings) or path.is_dir():
         raise InputError(f"Cannot write to {path}. Name a file that ends in {' or '.join(endings)}.")
     if any(source and path.resolve() == Path(source).resolve() for source in sources):
@@ -40,25 +57,45 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def open_output(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-    name = path.name.lower()
-    with staged(path) as staging, ExitStack() as stack:
+def open_output(output: Output, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    """Yields a function that appends rows."""
+    name = output.path.name.lower()
+    with staged(output.path) as staging, ExitStack() as stack:
         if name.endswith(".parquet"):
             yield stack.enter_context(pq.ParquetWriter(staging, schema)).write_table
-        else:
-            file = stack.enter_context(pa.output_stream(str(staging), "gzip" if name.endswith(".gz") else None))
-            file.write(_csv_lines(pa.table({column: [column] for column in schema.names})))
-            yield lambda table: file.write(_csv_lines(table))
+            return
+        file = stack.enter_context(pa.output_stream(str(staging), "gzip" if name.endswith(".gz") else None))
+        writer = _CsvWriter(file, output.exact_ids)
+        writer.write(pa.table({column: [column] for column in schema.names}))
+        yield writer.write
+    if writer.formulas:
+        say(
+            f"A spreadsheet would run {writer.formulas:,} cells of {output.path} as formulas, "
+            f"such as {writer.example}, so each has an apostrophe in front. "
+            "For the ids as they are, add --exact-ids or write .parquet."
+        )
 
 
-def _csv_lines(table: pa.Table) -> pa.Buffer:
+class _CsvWriter:
     """Arrow's own writer quotes every string; here a field is quoted only where it has to be."""
-    fields = []
-    for column in map(whole, table.columns):
+
+    def __init__(self, file: pa.NativeFile, exact_ids: bool) -> None:
+        self._file, self._exact_ids = file, exact_ids
+        self.formulas, self.example = 0, ""
+
+    def write(self, table: pa.Table) -> None:
+        fields = [self._fields(whole(column)) for column in table.columns]
+        lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*fields, ","), "\n", "")
+        self._file.write(pc.binary_join(as_lists(lines, np.array([len(lines)])), "")[0].as_buffer())
+
+    def _fields(self, column: pa.Array) -> pa.Array:
         text = column.cast(pa.string()).fill_null("")
-        if column.type == pa.string() and pc.any(awkward := pc.match_substring_regex(text, '[",\r\n]|^ | $')).as_py():
-            quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-            text = pc.if_else(awkward, quoted, text)
-        fields.append(text)
-    lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*fields, ","), "\n", "")
-    return pc.binary_join(as_lists(lines, np.array([len(lines)])), "")[0].as_buffer()
+        if column.type != pa.string() or not matches(text, f"{_FORMULA}|{_NEEDS_QUOTES}").any():
+            return text
+        formulas = matches(text, _FORMULA) & ~matches(text, _SIGNED_WORD)
+        if formulas.any() and not self._exact_ids:
+            self.formulas += int(formulas.sum())
+            self.example = self.example or shown(text, int(formulas.argmax()))
+            text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        return pc.if_else(matches(text, _NEEDS_QUOTES), quoted, text)

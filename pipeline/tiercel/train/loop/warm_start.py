@@ -1,17 +1,20 @@
 """Weights kept in a bundle, and a later training that starts from them, in either framework."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from merlin.schema import Tags
 
-from tiercel.bundle import layout
+from tiercel.bundle.contents import Bundle
+from tiercel.bundle.known_events import HELD_OUT, VALIDATED, overlap, processed_samples, validated_share
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
+from tiercel.evaluate.event_digests import in_splits
 from tiercel.frameworks.interface import EmbeddingRows, Learner
 from tiercel.progress import say
+from tiercel.store.processed import Processed
 
 
 def save_weights(bundle: Path, section: str, learner: Learner) -> None:
@@ -29,14 +32,32 @@ def save_weights(bundle: Path, section: str, learner: Learner) -> None:
 class EarlierModel:
     """The bundle that `training.warm_start` names."""
 
-    def __init__(self, bundle: Path) -> None:
-        self._bundle = bundle
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.bundle = Bundle(folder)
+
+    def check_held_out(self, processed: Processed, rows: Mapping[str, int], warn: Callable[[str], None]) -> None:
+        """Training on the same events again is harmless. Being judged on them is not. `rows` are counts by split."""
+        total, samples = sum(rows.values()), processed_samples(processed)
+        if total == rows["train"]:
+            return
+        met = overlap(self.bundle, in_splits(samples, HELD_OUT), "this job's held-out events", total)
+        if met:
+            warn(
+                f"{met} A warm start from it makes the validation and test figures too high. "
+                "Hold out only newer events, or remove `training.warm_start`."
+            )
+        elif validated_share(self.bundle, in_splits(samples, VALIDATED)) > 0.5:
+            warn(
+                f"The warm start brings little that is new: {self._folder} was already trained on this log, and chosen "
+                "by the same validation events. Validation figures may be too high; the test figures are not affected."
+            )
 
     def load_into(self, learner: Learner, section: str, encoder: Encoder, warn: Callable[[str], None]) -> None:
         """Known ids keep their embeddings. Other weights carry over if the model is alike."""
-        stem = self._bundle / "weights" / section
+        stem = self._folder / "weights" / section
         if not stem.with_suffix(".npz").exists():
-            warn(f"{self._bundle} has no {section} model, so {section} starts from scratch.")
+            warn(f"{self._folder} has no {section} model, so {section} starts from scratch.")
             return
         record = json.loads(stem.with_suffix(".json").read_text())
         embeddings = [EmbeddingRows(0, name, *span) for name, span in record["rows"].items()]
@@ -44,11 +65,11 @@ class EarlierModel:
         with np.load(stem.with_suffix(".npz")) as archive:
             arrays = [archive[f"arr_{position}"] for position in range(len(archive.files))]
         kept = self._carry_embeddings(learner, section, arrays, embeddings, encoder)
-        say(f"{section}: {kept:,} ids keep their embeddings from {self._bundle}")
+        say(f"{section}: {kept:,} ids keep their embeddings from {self._folder}")
 
         old, new = _besides(arrays, embeddings), _besides(learner.weights, learner.embeddings)
         if record["features"] != _described(learner) or [each.shape for each in old] != [each.shape for each in new]:
-            warn(f"The {section} model in {self._bundle} has other features or layers, so only embeddings carry over.")
+            warn(f"The {section} model in {self._folder} has other features or layers, so only embeddings carry over.")
             return
         for weight, values in zip(new, old, strict=True):
             weight.assign(values)
@@ -56,7 +77,7 @@ class EarlierModel:
     def _carry_embeddings(
         self, learner: Learner, section: str, arrays: list[np.ndarray], saved: list[EmbeddingRows], encoder: Encoder
     ) -> int:
-        earlier, unused, kept = Encoder.load(self._bundle / layout.ENCODING), list(saved), 0
+        earlier, unused, kept = self.bundle.encoder, list(saved), 0
         tables = {n: learner.weights[n].read().copy() for n in {rows.position for rows in learner.embeddings}}
         for rows in learner.embeddings:
             # A model may embed one vocabulary twice. Then its first is matched with the first, and so on.
@@ -67,7 +88,7 @@ class EarlierModel:
             old, new = arrays[match.position][match.start : match.stop], tables[rows.position][rows.start : rows.stop]
             if old.shape[1] != new.shape[1]:
                 raise InputError(
-                    f"{self._bundle} has {old.shape[1]} dimensions, and this job {new.shape[1]}. "
+                    f"{self._folder} has {old.shape[1]} dimensions, and this job {new.shape[1]}. "
                     f"Set `{section}.embedding_dim: {old.shape[1]}`, or remove `training.warm_start`."
                 )
             kept += _copy_by_id(rows.vocabulary, old, earlier, new, encoder)

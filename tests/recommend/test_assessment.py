@@ -77,3 +77,35 @@ def test_a_file_that_cannot_be_judged_by_is_refused(bundle, tmp_path, text, mess
     (tmp_path / "events").write_text(text)
     with pytest.raises(InputError, match=message):
         evaluate(bundle, str(tmp_path / "events"))
+
+
+def judged(world, folder, rows, events=(), users=(), items=()):
+    job = json.loads((world.bundle(folder / "plain") / "job.json").read_text())
+    changes = {"events": dict(events), "users": dict(users), "items": dict(items)}
+    bundle = world.bundle(folder / "changed", **{name: job[name] | change for name, change in changes.items()})
+    pd.DataFrame(rows, columns=["viewer", "film", "stars", "time"]).assign(device="tv").to_csv(folder / "rows.csv")
+    evaluate(bundle, str(folder / "rows.csv"), folder / "out.json")
+    return json.loads((folder / "out.json").read_text())
+
+
+def test_drop_repeats_keeps_the_earliest_event_and_none_that_repeats_the_bundles(world, tmp_path):
+    rows = [("new", "3", 1, 200), ("new", "3", 5, 100), ("007", "1", 1, 100), ("007", "2", 5, 100), ("7", "9", 5, 1)]
+    result = judged(world, tmp_path, rows, events={"drop_repeats": True})
+    assert world.seen_by("007") == ["1"]
+    assert (result["rows"], result["dropped"]) == (3, {"repeat of an earlier event": 2})
+    assert result["ranking"]["positive_rate"] == 1
+
+
+def test_min_events_is_applied_until_it_holds_to_ids_that_have_not_reached_it_before(world, tmp_path):
+    pairs = [("7", "9"), ("a", "9"), ("a", "fresh"), ("b", "9"), ("b", "10"), ("c", "9")]
+    result = judged(
+        world, tmp_path, [(*pair, 5, 1) for pair in pairs], users={"min_events": 2}, items={"min_events": 2}
+    )
+    assert result["rows"] == 3
+    assert result["dropped"] == {"user with fewer than 2 events": 2, "item with fewer than 2 events": 1}
+
+
+def test_a_date_in_where_is_read_in_the_jobs_format(world, tmp_path):
+    events = {"time": {"column": "time", "format": "%d/%m/%Y"}, "where": {"column": "time", "at_least": "2020-03-01"}}
+    result = judged(world, tmp_path, [("7", "9", 5, "01/04/2020"), ("7", "10", 5, "04/01/2020")], events=events)
+    assert (result["rows"], result["dropped"]) == (1, {"failed the condition on time": 1})

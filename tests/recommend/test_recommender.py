@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from tiercel.recommend.reranking import CANDIDATES
 
 from tiercel import InputError, Recommender
 from tiercel.recommend import pipeline
+from tiercel.recommend.pipeline import CANDIDATES
 
 
 def items_of(frame):
@@ -34,7 +34,8 @@ def test_ids_may_be_numbers_or_text_and_repeat(recommender):
 
 
 def test_an_unknown_user_gets_popular_items_marked_as_such(world, recommender):
-    result = recommender.recommend(["stranger", "7", "07"], k=4)
+    with pytest.warns(UserWarning, match="'07' where the bundle has"):
+        result = recommender.recommend(["stranger", "007", "07"], k=4)
     assert result["source"].tolist() == ["popular"] * 4 + ["personal"] * 4 + ["popular"] * 4
     assert items_of(result[:4]) == world.best(world.popularity, 4)
 

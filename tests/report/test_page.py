@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tiercel import Recommender
-from tiercel.report.writing import write_report
+from tiercel.report.page import write_report
 from tiercel.store.manifest import checksums
 from tiercel.store.run_folder import RunFolder
 
@@ -57,6 +57,15 @@ def test_a_run_writes_one_self_contained_page_with_its_own_figures(trained, trai
     titles = pd.read_csv(trained_job.parent / "items.csv", index_col="item_id")["title"]
     recommended = titles[Recommender.load(trained.bundle).recommend(user, k=6)["item_id"]]
     assert " ".join(["Recommended", *recommended]) in page.text
+
+
+def test_the_framework_and_the_device_are_shown_where_the_run_recorded_them(run):
+    edit(run.metrics, lambda metrics: metrics.update(framework="torch", device="NVIDIA H100"))
+    write_report(run)
+    assert "trained in PyTorch on NVIDIA H100 · bundle" in Page(run).text
+    edit(run.metrics, lambda metrics: (metrics.pop("framework"), metrics.pop("device")))
+    write_report(run)
+    assert "trained in" not in Page(run).text
 
 
 def test_text_from_the_data_stays_text(run):

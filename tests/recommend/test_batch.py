@@ -1,3 +1,4 @@
+import csv
 import re
 
 import pandas as pd
@@ -33,8 +34,26 @@ def read(path):
 def test_the_file_holds_what_the_api_gives_with_awkward_ids_intact(bundle, recommender, tmp_path, monkeypatch, name):
     expected = recommender.recommend(k=80)
     monkeypatch.setattr(from_bundle, "USERS_AT_ONCE", 2)
-    recommend(bundle, tmp_path / name, k=80)
+    recommend(bundle, tmp_path / name, k=80, exact_ids=True)
     pd.testing.assert_frame_equal(read(tmp_path / name), expected, check_exact=True)
+
+
+def test_a_cell_that_a_spreadsheet_would_run_stays_text_unless_the_exact_ids_are_asked_for(bundle, tmp_path, capsys):
+    formulas = ["=1+1", "@SUM(A1)", "+SUM(A1)", "-2+3", "-1+cmd|' /C x'!A0", "\t=1", '=LINK("a","b")', "-a\n=1"]
+    ordinary = ["-5", "-Kd3x", "+4917", "-M_a-b", "-1.5", "+49 17", "@anna", "a=b", "a@b.c", "-"]
+    pd.DataFrame({"user_id": formulas + ordinary, "item_id": "1"}).to_parquet(tmp_path / "rows")
+
+    def written(command, **options):
+        command(bundle, output=tmp_path / "out.csv", **options)
+        with (tmp_path / "out.csv").open(newline="") as file:
+            return [row["user_id"] for row in csv.DictReader(file)]
+
+    rows = str(tmp_path / "rows")
+    for command, options in ((score, {"file": rows}), (recommend, {"users": rows, "k": 1})):
+        assert written(command, **options) == [f"'{text}" for text in formulas] + ordinary
+        assert re.search(r"would run 8 cells.*--exact-ids", capsys.readouterr().err)
+        assert written(command, exact_ids=True, **options) == formulas + ordinary
+        assert "would run" not in capsys.readouterr().err
 
 
 def test_plain_ids_are_not_quoted(bundle, tmp_path):
@@ -71,7 +90,14 @@ def test_a_user_repeated_in_a_later_file_is_still_served_once(bundle, recommende
 def test_new_users_are_described_in_the_file(bundle, recommender, tmp_path):
     (tmp_path / "users").write_text("user_id,recent_items,mood\nnew,10|11,\nother,,wild\n")
     (tmp_path / "items").write_text("1\n2\n3\n")
-    recommend(bundle, tmp_path / "out.csv", k=80, users=str(tmp_path / "users"), exclude=str(tmp_path / "items"))
+    recommend(
+        bundle,
+        tmp_path / "out.csv",
+        k=80,
+        users=str(tmp_path / "users"),
+        exclude=str(tmp_path / "items"),
+        exact_ids=True,
+    )
     users = pd.DataFrame({"user_id": ["new", "other"], "recent_items": [[10, 11], None], "mood": [None, "wild"]})
     pd.testing.assert_frame_equal(read(tmp_path / "out.csv"), recommender.recommend(users, 80, exclude=[1, 2, 3]))
 
