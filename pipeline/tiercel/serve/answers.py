@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,16 @@ from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers
 from tiercel.recommend.results import SOURCES, list_options
 from tiercel.recommend.scoring import blank, score_names, score_rows, stored
 from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
+from tiercel.values.columns import Column
 
 # A scan of this many numbers takes about a millisecond: too little to be worth handing to a thread.
 QUICK_SCAN = 8_000_000
+
+
+class _RowGroup(NamedTuple):
+    columns: dict[str, Column]
+    where: str  # for messages
+    positions: list[int]
 
 
 def with_warnings(answer: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
@@ -88,23 +95,35 @@ class Answers:
         """For `/score`."""
         names = score_names(self.bundle)
         scores = np.empty((len(names), len(request.rows)), np.float32)
-        # An absent key is not a null: the bundle's own value stands. So rows are taken by the keys that they have.
-        groups = defaultdict(list)
-        for position, row in enumerate(request.rows):
-            groups[frozenset(row)].append(position)
-        if len(groups) > MAX_ROW_SHAPES:
-            raise InputError(f"The rows have over {MAX_ROW_SHAPES} different sets of keys. Send nulls instead.")
         warnings: list[str] = []
-        for keys, positions in groups.items():
-            where = "`rows`" if len(groups) == 1 else f"`rows` with the keys of rows[{positions[0]}]"
-            columns = row_columns(self.bundle, sorted(keys), where)
-            values = {c.name: [request.rows[position][c.name] for position in positions] for c in columns.values()}
-            rows = typed_table(values, columns, where)
-            scores[:, positions] = list(score_rows(self.bundle, rows).values())
-            warnings = warnings or misspelt_row_columns(self.bundle, sorted(keys), columns, where)
+        for group in self._row_groups(request.rows, warnings):
+            rows = [request.rows[position] for position in group.positions]
+            values = {column.name: [row[column.name] for row in rows] for column in group.columns.values()}
+            predictions = score_rows(self.bundle, typed_table(values, group.columns, group.where))
+            scores[:, group.positions] = list(predictions.values())
         first, *others = scores.tolist()
         other_scores = dict(zip(list(names)[1:], others, strict=True))
         return with_warnings({"scores": first, "other_scores": other_scores}, warnings)
+
+    def _row_groups(self, rows: list[dict[str, Any]], warnings: list[str]) -> list[_RowGroup]:
+        """An absent key is not a null: the bundle's own value stands. So rows go by the features that they have."""
+        by_keys = defaultdict(list)
+        for position, row in enumerate(rows):
+            by_keys[frozenset(row)].append(position)
+        if len(by_keys) > MAX_ROW_SHAPES:
+            raise InputError(f"The rows have over {MAX_ROW_SHAPES} different sets of keys. Send nulls instead.")
+        groups: dict[frozenset[str], _RowGroup] = {}
+        for keys, positions in by_keys.items():
+            where = "`rows`" if len(by_keys) == 1 else f"`rows` with the features of rows[{positions[0]}]"
+            names = sorted(keys)
+            columns = row_columns(self.bundle, names, where)
+            used = frozenset(column.name for column in columns.values())
+            groups.setdefault(used, _RowGroup(columns, where, [])).positions.extend(positions)
+            if not warnings:
+                warnings += misspelt_row_columns(self.bundle, names, columns, where)
+        for group in groups.values():
+            group.positions.sort()
+        return list(groups.values())
 
     def _details(self, request: RecommendRequest) -> pa.Table | None:
         values: dict[str, list[Any]] = {name: [value] for name, value in (request.features or {}).items()}
