@@ -35,10 +35,10 @@ def record_events(folder: Path, processed: Processed, refit: bool, earlier: Bund
     own = processed_samples(processed)
     if refit:
         for sample in own.values():
-            sample.splits[:] = TRAINED
+            sample.splits[np.isin(sample.splits, HELD_OUT)] = TRAINED
     inherited = digests.in_splits(bundle_samples(earlier), TRAINED) if earlier else {}
     for name in inherited.keys() & own.keys():
-        trained = digests.in_splits(own, TRAINED)[name]
+        trained = own[name].where(own[name].splits == TRAINED)
         inherited[name] = inherited[name].where(~np.isin(inherited[name].digests, trained.digests))
     if own:
         digests.save_samples(folder / digests.FILE_NAME, digests.joined_samples([own, inherited]))
@@ -51,7 +51,7 @@ def overlap(bundle: Bundle, events: Samples, noun: str, log_rows: int, with_hist
     holds it among a user's items without having trained on it.
     """
     known, name = bundle_samples(bundle), bundle.files.folder
-    trained = digests.shared_share(digests.in_splits(known, TRAINED), events)
+    trained = digests.shared_share(digests.in_splits(known, [*TRAINED, digests.DROPPED_REPEAT]), events)
     has_pairs = len(bundle.entities) == 2
     if trained:
         return f"{name} was already trained on {_percent(trained)} of {noun}."
@@ -69,7 +69,8 @@ def overlap(bundle: Bundle, events: Samples, noun: str, log_rows: int, with_hist
 
 def validated_share(bundle: Bundle, events: Samples) -> float:
     """The share of the `events` by which the bundle's epoch and settings were chosen."""
-    return digests.shared_share(digests.in_splits(bundle_samples(bundle), VALIDATED), events) or 0.0
+    validated = digests.in_splits(bundle_samples(bundle), [*VALIDATED, digests.DROPPED_REPEAT])
+    return digests.shared_share(validated, events) or 0.0
 
 
 def _share_of_seen_pairs(bundle: Bundle, asked: Sample, events: int) -> float:

@@ -25,6 +25,7 @@ from tiercel.store.manifest import make_key
 
 FILE_NAME = "event_digests.npz"  # in `processed/` and in a bundle
 PAIRS = "pairs"
+DROPPED_REPEAT = 3  # in place of a split. Such events are not known ones, but they show how often events recur.
 SAMPLE_SIZE = 1 << 18
 _TIMED, _RUNS = "timed-", "runs-"
 _RUN_DOUBLINGS = 5  # runs of 32 rows
@@ -142,6 +143,7 @@ def matched_share(known: Sample, asked: Sample, chance: float) -> float:
     """The share of `asked` that is in `known`, or 0 unless it is clearly above what new events would reach."""
     asked = asked.where(asked.digests <= np.uint64(known.limit))
     events = int(asked.counts.sum())
+    known = known.where(known.splits != DROPPED_REPEAT)
     if not events or not len(known.digests):
         return 0.0
     share = float(asked.counts[np.isin(asked.digests, known.digests)].sum() / events)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from tiercel.evaluate.event_digests import FILE_NAME, EventHasher, Samples, joined_samples, save_samples
+import numpy as np
+
+from tiercel.evaluate.event_digests import DROPPED_REPEAT, FILE_NAME, EventHasher, Samples, joined_samples, save_samples
+from tiercel.prepare.events.event_index import DROPPED
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.executors.scheduling import Threads
@@ -13,7 +16,10 @@ def write_digests(rows: EventRows, folder: Path) -> None:
     hasher = EventHasher(rows.job)
 
     def sample(piece: EventPiece) -> Samples:
-        return hasher.samples(piece.read(hasher.names), rows.index["split"][piece.rows], rows.index.rows)
+        splits = rows.index["split"][piece.rows]
+        if rows.job.events.drop_repeats:  # The index keeps no reason, so every dropped row is taken for a repeat.
+            splits = np.where(splits == DROPPED, DROPPED_REPEAT, splits)
+        return hasher.samples(piece.read(hasher.names), splits, rows.index.rows)
 
     parts = Threads().map("Hashing events", sample, rows.pieces, [piece.source.rows for piece in rows.pieces])
     save_samples(folder / FILE_NAME, joined_samples(parts))
