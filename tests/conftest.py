@@ -12,7 +12,7 @@ import pytest
 
 from tiercel.frameworks.tensorflow.devices import use_fast_cpu_kernels
 from tiercel.hardware import visible_cards
-from tiercel.sample.writing import write_sample
+from tiercel.sample.demo_files import write_sample
 from tiercel.store.run_folder import RunFolder
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -9,7 +9,7 @@ import yaml
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.job.loading import load_job
-from tiercel.prepare.stage import preprocess
+from tiercel.prepare.preprocessing import preprocess
 from tiercel.store.processed import SPLITS, Processed
 from tiercel.store.run_folder import RunFolder
 

@@ -10,7 +10,7 @@ from tiercel.formats.tables.headers import check_headers
 from tiercel.job.features import features_of
 from tiercel.job.loading import load_job
 from tiercel.propose import table_profiles
-from tiercel.sample.writing import write_sample
+from tiercel.sample.demo_files import write_sample
 
 ROWS = 400
 
@@ -264,7 +264,7 @@ def test_data_with_nothing_to_learn_is_refused(tmp_path):
     ids=lambda value: value[0].split("/")[0] if isinstance(value, list) and value and "/" in value[0] else "",
 )
 def test_its_job_for_real_data_preprocesses_as_it_is(files, ids, rows, dropped, shared_data, tmp_path):
-    from tiercel.prepare.stage import preprocess
+    from tiercel.prepare.preprocessing import preprocess
     from tiercel.store.processed import Processed
     from tiercel.store.run_folder import RunFolder
 

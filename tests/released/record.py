@@ -39,7 +39,7 @@ def answers(bundle, events):
 
 
 def write_job():
-    from tiercel.sample.writing import write_sample
+    from tiercel.sample.demo_files import write_sample
 
     job = yaml.safe_load(write_sample(SHOP, users=80, items=60, events=2_500).read_text())
     for table in ("events", "users", "items"):

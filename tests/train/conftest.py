@@ -16,8 +16,8 @@ import pytest
 from tiercel.cli.options import open_job
 from tiercel.frameworks.starting import framework_class
 from tiercel.models.registry import look_also_in
-from tiercel.prepare.stage import preprocess
-from tiercel.sample.writing import write_sample
+from tiercel.prepare.preprocessing import preprocess
+from tiercel.sample.demo_files import write_sample
 from tiercel.train.launch.worker_process import begin
 from tiercel.train.watchdog.heartbeat import Heartbeat
 

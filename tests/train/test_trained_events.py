@@ -9,7 +9,7 @@ import pytest
 from tiercel.cli.evaluate import evaluate
 from tiercel.evaluate.event_digests import FILE_NAME
 from tiercel.job.loading import load_job
-from tiercel.prepare.stage import preprocess
+from tiercel.prepare.preprocessing import preprocess
 from tiercel.store.manifest import checksums
 from tiercel.store.processed import Processed
 from tiercel.store.run_folder import RunFolder

@@ -11,7 +11,7 @@ def demo(
     folder: Annotated[Path, typer.Argument(help="Where to write. No file there is replaced.")] = Path("tiercel-demo"),
 ) -> None:
     """Write a small synthetic data set and its job file, to have something to run."""
-    from tiercel.sample.writing import write_sample
+    from tiercel.sample.demo_files import write_sample
 
     job = write_sample(folder)
     typer.echo(f"The synthetic sample is in {folder}. Train on it with:\n\n    tiercel run {shlex.quote(str(job))}")

@@ -15,6 +15,6 @@ def preprocess(
     from tiercel.prepare.process import dedicated_process
 
     with dedicated_process(), run.lock():
-        from tiercel.prepare import stage
+        from tiercel.prepare import preprocessing
 
-        stage.preprocess(job, run, scheduler=scheduler, device=device.value)
+        preprocessing.preprocess(job, run, scheduler=scheduler, device=device.value)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from tiercel.encoding import numbers
+from tiercel.encoding import numeric
 from tiercel.encoding.list_columns import pad_rows, slice_rows, whole
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
 from tiercel.errors import InputError
@@ -106,13 +106,13 @@ class Encoder:
             ids, lengths = slice_rows(column, start, end)
             return pad_rows(self.vocabulary(name).encode(ids), lengths, rule.length)
         if rule.kind == "vector":
-            return numbers.dense_vectors(column, rule.length, name)
-        values = numbers.fill_missing(numbers.as_floats(column), rule.fill)
+            return numeric.dense_vectors(column, rule.length, name)
+        values = numeric.fill_missing(numeric.as_floats(column), rule.fill)
         if rule.kind == "quantiles":
-            return numbers.quantile_codes(values, rule.boundaries)
+            return numeric.quantile_codes(values, rule.boundaries)
         if rule.kind == "log":
-            values = numbers.signed_log(values).astype(np.float64)
-        return numbers.standardise(values, rule.mean, rule.deviation).astype(np.float32)
+            values = numeric.signed_log(values).astype(np.float64)
+        return numeric.standardise(values, rule.mean, rule.deviation).astype(np.float32)
 
 
 def _vocabulary_path(folder: Path, number: int) -> Path:

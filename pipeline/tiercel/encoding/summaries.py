@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiercel.encoding.numbers import all_present, is_present
+from tiercel.encoding.numeric import all_present, is_present
 
 _MAX_POINTS = 8192
 

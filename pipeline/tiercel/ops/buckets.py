@@ -9,7 +9,7 @@ import pandas as pd
 from merlin.dag import ColumnSelector, Operator
 from merlin.schema import ColumnSchema, Schema, Tags
 
-from tiercel.encoding.numbers import FIRST_QUANTILE_CODE, quantile_codes
+from tiercel.encoding.numeric import FIRST_QUANTILE_CODE, quantile_codes
 from tiercel.encoding.summaries import Distribution
 from tiercel.ops.categorify import domain_properties
 from tiercel.ops.fitting import OnFrames, Summarising

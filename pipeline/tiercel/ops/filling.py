@@ -10,7 +10,7 @@ import pyarrow as pa
 from merlin.dag import ColumnSelector, Operator
 from merlin.schema import ColumnSchema, Schema
 
-from tiercel.encoding.numbers import as_floats, fill_missing, is_present
+from tiercel.encoding.numeric import as_floats, fill_missing, is_present
 from tiercel.encoding.summaries import Distribution, Moments
 from tiercel.ops.fitting import OnFrames, Summarising
 from tiercel.ops.frames import numbers_of, to_arrow, with_columns

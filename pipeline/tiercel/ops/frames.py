@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tiercel.encoding.list_columns import as_lists, elements_of, is_list, lengths_of, whole
-from tiercel.encoding.numbers import as_floats
+from tiercel.encoding.numeric import as_floats
 
 
 def to_arrow(series: pd.Series) -> pa.Array:

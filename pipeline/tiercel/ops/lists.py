@@ -11,7 +11,7 @@ from merlin.dag import ColumnSelector, Operator
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.list_columns import as_column, as_lists, is_list, lengths_of, pad_rows, slice_rows
-from tiercel.encoding.numbers import dense_vectors
+from tiercel.encoding.numeric import dense_vectors
 from tiercel.encoding.summaries import Distribution
 from tiercel.errors import InputError
 from tiercel.ops.fitting import OnFrames, Summarising

@@ -10,7 +10,7 @@ import pyarrow as pa
 from merlin.dag import Node
 
 from tiercel.encoding.list_columns import as_lists, lengths_of
-from tiercel.encoding.numbers import as_floats, is_present
+from tiercel.encoding.numeric import as_floats, is_present
 from tiercel.errors import InputError
 from tiercel.formats.tables.event_columns import label_values
 from tiercel.job.schema import Label

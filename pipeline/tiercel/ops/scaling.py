@@ -8,7 +8,7 @@ import nvtabular as nvt
 import pandas as pd
 from merlin.dag import ColumnSelector
 
-from tiercel.encoding.numbers import signed_log, standardise
+from tiercel.encoding.numeric import signed_log, standardise
 from tiercel.encoding.summaries import Moments
 from tiercel.ops.fitting import OnFrames, Summarising
 from tiercel.ops.frames import map_numbers, numbers_of

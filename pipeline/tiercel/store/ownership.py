@@ -18,10 +18,10 @@ _NAMES = {
         r"|(train|valid|test)/(part-\d{5}\.parquet|schema\.pbtxt|\.merlin/schema\.json)"
         r"|workflow/(metadata\.json|workflow\.pkl|categories/unique\..+\.parquet)"
         r"|(items|users|popularity|queries-valid|queries-test)\.parquet"
-        r"|bad-rows-(events|users|items)\.jsonl)"
+        r"|event_digests\.npz|bad-rows-(events|users|items)\.jsonl)"
     ),
     "bundle": (
-        rf"{_ENCODING}|job\.json|metrics\.json"
+        rf"{_ENCODING}|job\.json|metrics\.json|event_digests\.npz"
         r"|(users|items)/(ids\.parquet|features\.json|feature-\d+\.npy|seen_(items|offsets)\.npy)"
         r"|retrieval/(settings\.json|index\.faiss|\w+\.npy)"
         r"|weights/(retrieval|ranking)\.(json|npz)"

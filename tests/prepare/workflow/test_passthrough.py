@@ -16,7 +16,7 @@ from tiercel.errors import InputError
 from tiercel.formats.merlin.decoding import for_scoring
 from tiercel.formats.tables.opening import open_table
 from tiercel.job.features import features_of
-from tiercel.prepare.stage import preprocess
+from tiercel.prepare.preprocessing import preprocess
 from tiercel.values.columns import Column
 
 pytestmark = pytest.mark.filterwarnings("ignore:Initializing an NVTabular Dataset")

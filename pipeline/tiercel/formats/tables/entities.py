@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tiercel.encoding.counting import distinct
 from tiercel.encoding.list_columns import as_lists, is_list, lengths_of, whole
-from tiercel.encoding.numbers import as_floats
+from tiercel.encoding.numeric import as_floats
 from tiercel.errors import InputError
 from tiercel.formats.tables.opening import OpenTable, open_table
 from tiercel.formats.tables.source import Source

@@ -19,7 +19,7 @@ from merlin.core.utils import device_mem_size, set_dask_client
 from merlin.dag.executors import DaskExecutor
 from merlin.schema import ColumnSchema, Schema
 
-from tiercel.encoding import numbers
+from tiercel.encoding import numeric
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, elements_of, lengths_of, pad_rows, whole
 from tiercel.formats.tables.event_columns import column_of
@@ -84,7 +84,7 @@ class _StockFitted(Fitted):
                 codes = elements_of(columns[name]).cast(pa.int32()).to_numpy()
                 columns[name] = as_column(pad_rows(codes, lengths_of(columns[name]), rule.length))
             elif rule.kind in ("standard", "log"):
-                columns[name] = pa.array(numbers.bounded(columns[name].to_numpy()))
+                columns[name] = pa.array(numeric.bounded(columns[name].to_numpy()))
         return columns
 
     @property

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import elements_of, lengths_of, whole
-from tiercel.encoding.numbers import as_floats, is_present
+from tiercel.encoding.numeric import as_floats, is_present
 from tiercel.encoding.vocabulary import NULL
 from tiercel.job.features import Feature
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from merlin.dag import ColumnSelector, Node
 from nvtabular import ops
 
-from tiercel.encoding import numbers
+from tiercel.encoding import numeric
 from tiercel.encoding.encoder import Encoder, Rule
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import Vocabulary
@@ -37,7 +37,7 @@ class StockGraph:
                     threshold = options.min_count if options.min_count > 1 else 0
                     self._add_vocabulary(CardCategorify(feature.name, number, threshold, folder), sharing)
             elif isinstance(options, Numeric) and options.transform != "quantiles" and isinstance(options.fill, float):
-                self._add_number(feature.name, options, numbers.as_floats(whole(sample[feature.name])))
+                self._add_number(feature.name, options, numeric.as_floats(whole(sample[feature.name])))
         self.names = {*(feature.name for feature in self._categories), *self._scales}
 
     def set_list_lengths(self) -> None:
@@ -74,7 +74,7 @@ class StockGraph:
 
     def _add_number(self, name: str, options: Numeric, sample: np.ndarray) -> None:
         log = options.transform == "log"
-        shift = float(np.median(_shifted(log, 0, numbers.fill_missing(sample, float(options.fill)))))
+        shift = float(np.median(_shifted(log, 0, numeric.fill_missing(sample, float(options.fill)))))
         scale = ops.Normalize(out_dtype=np.float32)
         self.nodes.append(
             [name] >> ops.FillMissing(options.fill) >> ops.LambdaOp(lambda x: _shifted(log, shift, x)) >> scale

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from tiercel.errors import InputError
 from tiercel.job.loading import load_job
-from tiercel.sample.writing import write_sample
+from tiercel.sample.demo_files import write_sample
 
 SMALL = {"users": 50, "items": 40, "events": 500}
 
