@@ -93,7 +93,7 @@ class KerasLearner(Learner):
 
     def _call(self, layer: Any, batch: Tensors, columns: Schema, random: RandomSource | None = None) -> Any:
         """With `random`, as in training. A layer that takes it hides ids by itself."""
-        if isinstance(layer, mm.Model):  # It refuses columns that it does not use.
+        if isinstance(layer, mm.Model) and layer.input_schema:  # It refuses columns that it does not use.
             columns = columns.select_by_name(layer.input_schema.column_names)
         features = {c.name: tf.cast(batch[c.name], self.code_type if holds_codes(c) else tf.float32) for c in columns}
         if takes(layer.call, "random"):
