@@ -131,7 +131,7 @@ movielens: ## Download MovieLens into data/movielens; MOVIELENS=ml-25m gets the 
 # Checks
 
 test: setup ## Run the tests that are not marked slow; ARGS go to pytest
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-all: setup-all ## Run every test, with every extra installed
 	$(BIN)/pytest $(ARGS)

@@ -28,7 +28,7 @@ def test_a_required_package(probe, status, remedy):
 
 
 def test_every_extra_is_checked():
-    assert {*EXTRAS, "horovod"} == set(metadata.metadata("tiercel").get_all("Provides-Extra"))
+    assert {*EXTRAS, "horovod", "gpu"} == set(metadata.metadata("tiercel").get_all("Provides-Extra"))
 
 
 def test_horovod_says_how_it_was_built_or_how_to_build_it():

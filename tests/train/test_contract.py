@@ -56,7 +56,10 @@ np.savez(sys.argv[2], **outputs)
 """
 
 
-@pytest.fixture(scope="module", params=JOBS)
+QUICK = "two_tower and dlrm", "stock", "own", "torch two_tower and dlrm"
+
+
+@pytest.fixture(scope="module", params=[pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in JOBS])
 def run(request, run_of, small_job):
     return run_of(small_job, *JOBS[request.param]).preprocessed().trained_here()
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tiercel.frameworks.tensorflow.loader import Loader
-    from tiercel.frameworks.torch.loader import TorchLoader
+    from tiercel.frameworks.torch.loader import TorchLoader as TorchLoader
 
-__all__ = ["Loader", "TorchLoader"]
+__all__ = ["Loader"]  # `import *` must not need PyTorch.
 
 # Each imports its framework, which the rest of this package does not need.
 _FRAMEWORKS = {"Loader": "tensorflow", "TorchLoader": "torch"}

@@ -10,6 +10,7 @@ from tiercel.frameworks.tensorflow.step import GraphStep
 from tiercel.hardware import Card
 from tiercel.models.optimizers import Optimizer
 
+CARD = Card("0")
 needs_gpu_kernels = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="built without GPU kernels")
 
 
@@ -58,8 +59,8 @@ def copies(graph):
     return list(crossing.values())
 
 
-def traced(problem, concat=None):
-    return GraphStep(TensorFlow(card=Card("0")).learner(problem), Optimizer.of(problem), concat).graph.graph
+def traced(problem, concat=None, card=CARD):
+    return GraphStep(TensorFlow(card=card).learner(problem), Optimizer.of(problem), concat).graph.graph
 
 
 @pytest.fixture(scope="module", params=["dlrm", "dcn", "joint"])
@@ -68,7 +69,9 @@ def graph(request, problem_for):
     return traced(problem_for(request.param), lambda rows, name: tf.identity(rows, f"all_{name}"))
 
 
-def test_no_sum_has_an_order_that_threads_can_change(graph):
+@pytest.mark.parametrize("model", ["dlrm", "dcn", "joint"])
+def test_on_a_cpu_no_sum_has_an_order_that_threads_can_change(problem_for, model):
+    graph = traced(problem_for(model), tf.identity, card=None)
     assert [each.name for each in graph.get_operations() if each.type == "AddN" and len(each.inputs) > 2] == []
 
 
@@ -101,7 +104,7 @@ def test_only_the_batch_and_a_few_sizes_cross_between_host_and_card(problem_for,
 @pytest.mark.parametrize("model", ["dlrm", "joint"])
 def test_a_cards_step_with_its_exchange_gives_the_cpus_weights(problem_for, take_steps, model, dim):
     """Both run on the CPU here, but a card's has other integer types and sums."""
-    problem, plain, card = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(card=Card("0"))
+    problem, plain, card = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(card=CARD)
     card.step = lambda learner, optimizer: GraphStep(learner, optimizer, lambda rows, name: rows)
     expected, found = plain.learner(problem), card.learner(problem)
     np.testing.assert_allclose(take_steps(card, found), take_steps(plain, expected), rtol=1e-5)

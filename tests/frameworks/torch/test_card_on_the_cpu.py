@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from tiercel.frameworks.torch.framework import Torch
-from tiercel.frameworks.torch.learner import RankingLearner, RetrievalLearner
+from tiercel.frameworks.torch.learner import RankingLearner
 from tiercel.frameworks.torch.randomness import RandomSource
+from tiercel.frameworks.torch.retrieval_learner import RetrievalLearner
 from tiercel.frameworks.torch.step import random_index
 
 MODELS = ["dlrm", "dcn", "two_tower", "joint"]

@@ -6,8 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from tiercel.frameworks.interface import Framework
-from tiercel.frameworks.tensorflow.learner import KerasLearner, RankingLearner, RetrievalLearner
+from tiercel.frameworks.tensorflow.learner import KerasLearner, RankingLearner
 from tiercel.frameworks.tensorflow.loader import Loader
+from tiercel.frameworks.tensorflow.retrieval_learner import RetrievalLearner
 from tiercel.frameworks.tensorflow.step import Concat, GraphStep
 from tiercel.frameworks.tensorflow.workers import HorovodWorkers
 from tiercel.frameworks.workers import Workers

@@ -1,4 +1,4 @@
-"""Any Keras model with its loss, for ranking or for retrieval."""
+"""Any Keras model as a learner, and the loss of one that ranks."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -16,19 +16,16 @@ from tiercel.frameworks.interface import EmbeddingRows, HistoryTerm, Learner, Ne
 from tiercel.frameworks.tensorflow.export import export_model
 from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable
 from tiercel.frameworks.tensorflow.layers.sums import added
-from tiercel.frameworks.tensorflow.losses import label_loss, predictions, sampled_softmax_loss
+from tiercel.frameworks.tensorflow.losses import label_loss, predictions
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.loader.arrays import Batch
 from tiercel.models.columns import Fields, holds_codes, row_shape, sample_rows, vocabulary_sizes
-from tiercel.models.problems import FILLER_LOG_Q, RetrievalProblem
 from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
 from tiercel.models.targets import outputs_by_label
 
 Tensors = Mapping[str, tf.Tensor]
 # Inside a graph: every worker's rows, in rank order. Calls in one step must depend on each other.
 Concat = Callable[[tf.Tensor, str], tf.Tensor]
-
-CANDIDATE_MULTIPLE = 32
 
 
 class KerasWeight(Weight):
@@ -155,74 +152,6 @@ class RankingLearner(KerasLearner):
 
     def _first_call(self, features: Tensors) -> None:
         self._network("ranker")(features)
-
-
-class RetrievalLearner(KerasLearner):
-    """The model has a `query_encoder` and a `candidate_encoder` and, if it is joint, a `label_head`."""
-
-    problem: RetrievalProblem
-
-    def __init__(self, problem: RetrievalProblem, code_type: tf.DType) -> None:
-        super().__init__(problem, code_type)
-
-        def kept(values: np.ndarray) -> tf.Variable:
-            """A variable stays on the card, where a constant may be uploaded for every step."""
-            return tf.Variable(tf.cast(values, code_type if values.dtype.kind == "i" else tf.float32), trainable=False)
-
-        self._catalogue = {name: kept(values) for name, values in problem.catalogue.items()}
-        self._nums_by_code, self._trained_items = kept(problem.nums_by_code), kept(problem.trained_items)
-        self._log_q = kept(problem.log_q)
-
-    def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
-        problem, queries = self.problem, self._queries(batch, random)
-        item_nums = tf.gather(self._nums_by_code, batch[problem.item_id])
-        if problem.positive is None:
-            return added([self._retrieval_loss(queries, item_nums, random, concat), *self._penalties(item_nums)])
-        liked = tf.where(batch[problem.positive.name] > 0)[:, 0]
-        retrieval = self._retrieval_loss(tf.gather(queries, liked), tf.gather(item_nums, liked), random, concat)
-        outputs = self._by_label(self.model.label_head([queries, self._items(batch, random)]))
-        weights = problem.settings.loss_weights
-        return weights["retrieval"] * retrieval + weights["label"] * label_loss(problem.targets, outputs, batch)
-
-    def _retrieval_loss(
-        self, queries: tf.Tensor, item_nums: tf.Tensor, random: RandomSource, concat: Concat | None
-    ) -> tf.Tensor:
-        """Candidates are the global batch's items and a uniform sample. Workers swap only item numbers for that."""
-        settings, known = self.problem.settings, self._trained_items
-        sampled = tf.gather(known, random.integers(settings.negatives, known.shape[0]))
-        everyones = concat(item_nums, "item_nums") if concat else item_nums
-        nums, places = tf.unique(tf.concat([everyones, sampled, item_nums], 0), self.code_type)
-        chosen = places[tf.size(everyones) + tf.size(sampled) :]
-        # Fillers that no row can choose round the count up, since the CPU's kernels are compiled for each shape.
-        fillers = [CANDIDATE_MULTIPLE - tf.size(nums) % CANDIDATE_MULTIPLE]
-        log_q = tf.concat([tf.gather(self._log_q, nums), tf.fill(fillers, FILLER_LOG_Q)], 0)
-        nums = tf.concat([nums, tf.zeros(fillers, nums.dtype)], 0)
-        features = {name: tf.gather(column, nums) for name, column in self._catalogue.items()}
-        candidates = self._items(features, random.for_shared_rows(tf.size(nums)))
-        return tf.reduce_sum(sampled_softmax_loss(queries, candidates, chosen, log_q, settings.temperature))
-
-    def _queries(self, features: Tensors, random: RandomSource | None = None) -> tf.Tensor:
-        vectors = self._call(self.model.query_encoder, features, self.problem.user_features, random)
-        return tf.math.l2_normalize(vectors, -1)
-
-    def _items(self, features: Tensors, random: RandomSource | None = None) -> tf.Tensor:
-        vectors = self._call(self.model.candidate_encoder, features, self.problem.item_features, random)
-        return tf.math.l2_normalize(vectors, -1)
-
-    def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
-        def ranker(features: Tensors) -> Tensors:
-            outputs = self.model.label_head([self._queries(features), self._items(features)])
-            return predictions(self.problem.targets, self._by_label(outputs))
-
-        tower = self._queries if network == "query" else self._items
-        return ranker if network == "ranker" else lambda features: {"vector": tower(features)}
-
-    def _first_call(self, features: Tensors) -> None:
-        self.problem.check_towers(self.model)
-        queries, items = self._queries(features), self._items(features)
-        self.problem.check_vectors(tuple(queries.shape), tuple(items.shape))
-        if self.problem.targets:
-            self.model.label_head([queries, items])
 
 
 def signature(schema: Schema, code_type: tf.DType = tf.int32) -> dict[str, tf.TensorSpec]:

@@ -11,8 +11,9 @@ import torch
 from tiercel.frameworks.interface import Framework
 from tiercel.frameworks.torch.card.search import CardSearch
 from tiercel.frameworks.torch.exchange import Exchange
-from tiercel.frameworks.torch.learner import RankingLearner, RetrievalLearner, TorchLearner
+from tiercel.frameworks.torch.learner import RankingLearner, TorchLearner
 from tiercel.frameworks.torch.loader import TorchLoader
+from tiercel.frameworks.torch.retrieval_learner import RetrievalLearner
 from tiercel.frameworks.torch.step import EagerStep
 from tiercel.frameworks.torch.workers import gradient_group
 from tiercel.models.optimizers import Optimizer
