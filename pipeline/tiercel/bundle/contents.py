@@ -12,6 +12,7 @@ from tiercel.bundle import layout
 from tiercel.bundle.entities import Entities
 from tiercel.bundle.files import BundleFiles
 from tiercel.bundle.network import Network
+from tiercel.bundle.ranker import Ranker
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
 from tiercel.job.features import Feature, Owner, features_of
@@ -106,11 +107,11 @@ class Bundle:
             return Network(folder)
 
     @cached_property
-    def ranker(self) -> Network:
+    def ranker(self) -> Ranker:
         """From encoded events to a prediction [rows] for each label."""
         self.require_ranker()
         with self.files.unpacked(layout.RANKER_MODEL) as folder:
-            return Network(folder)
+            return Ranker(folder)
 
     @property
     def has_loaded_models(self) -> bool:

@@ -15,6 +15,7 @@ from tiercel.encoding.list_columns import ranges
 from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.search.exact import Pairs
 from tiercel.store.processed import ID, SEEN, TITLE
+from tiercel.store.timelines import TIMELINE_COLUMNS
 
 _NAMES, _FEATURES, _SEEN_ITEMS, _SEEN_OFFSETS = "ids.parquet", "features.json", "seen_items.npy", "seen_offsets.npy"
 _ROWS_AT_ONCE = 16_384
@@ -27,7 +28,7 @@ def write_entities(source: Path, folder: Path) -> int:
     columns, rows = table.schema_arrow.names, table.metadata.num_rows
     pq.write_table(table.read([name for name in (ID, TITLE) if name in columns]), folder / _NAMES)
     # Files are numbered, since a column's name may hold any character.
-    names = [name for name in columns if name not in (ID, TITLE, SEEN)]
+    names = [name for name in columns if name not in (ID, TITLE, SEEN, *TIMELINE_COLUMNS)]
     features = {name: f"feature-{number}.npy" for number, name in enumerate(names)}
     (folder / _FEATURES).write_text(json.dumps(features, indent=1))
     for name, file_name in features.items():

@@ -1,9 +1,8 @@
 """The names of a bundle's parts, relative to its folder."""
 
 KIND = "bundle"
-# Format 2 adds networks as ONNX. A bundle without one is written as 1, which the first release also opens.
+# Format 2 adds networks as ONNX, signals and calibration.
 VERSION = 2
-VERSION_WITHOUT_ONNX = 1
 
 JOB = "job.json"
 METRICS = "metrics.json"
@@ -26,4 +25,5 @@ MODELS = "models"
 QUERY_MODEL = "models/query"
 ITEM_MODEL = "models/item"
 RANKER_MODEL = "models/ranker"
+SEQUENCE_MODEL = "models/sequence"
 NOT_FOR_SERVING = ("models/item/", "weights/")

@@ -12,7 +12,6 @@ import numpy as np
 
 from tiercel.bundle import layout
 from tiercel.bundle.entities import write_entities
-from tiercel.bundle.network import ONNX_FILE
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
@@ -48,8 +47,8 @@ def write_bundle(
     if retrieval is not None:
         with_index = job.retrieval is not None and job.retrieval.index == "faiss"
         _write_retrieval(folder, retrieval, counts, with_index, job.seed)
-    version = layout.VERSION if any(folder.glob(f"{layout.MODELS}/*/{ONNX_FILE}")) else layout.VERSION_WITHOUT_ONNX
-    write_manifest(folder, layout.KIND, version, key, {"tiercel": VERSION, **counts, "checksums": checksums(folder)})
+    details = {"tiercel": VERSION, **counts, "checksums": checksums(folder)}
+    write_manifest(folder, layout.KIND, layout.VERSION, key, details)
 
 
 def add_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:

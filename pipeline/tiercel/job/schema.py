@@ -238,6 +238,31 @@ class LossWeights(Section):
     label: PositiveFloat = 1.0
 
 
+class Signals(Section):
+    """What may be blended with the model's scores. Each is used where it applies, if it helps on validation."""
+
+    sequence: bool = True
+    next_item: bool = True
+    item_to_item: bool = True
+    repeats: bool = True
+    popularity: bool = True
+    trend: bool = True
+
+
+class SequenceEncoder(Section):
+    """The transformer over a user's history."""
+
+    embedding_dim: PositiveInt | None = None
+    layers: Annotated[int, Field(ge=1, le=24)] | None = None
+    length: Annotated[int, Field(ge=2, le=1_000)] | None = None
+    batch_size: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    patience: PositiveInt | None = None
+    learning_rate: PositiveFloat | None = None
+    dropout: Share | None = None
+    negatives: PositiveInt | None = None
+
+
 class Retrieval(ModelSection):
     """The model that picks items for a user."""
 
@@ -248,6 +273,9 @@ class Retrieval(ModelSection):
     include_seen: bool = False
     rerank: Literal["auto"] | bool = "auto"
     index: Literal["exact", "faiss"] = "exact"
+    signals: Signals = later_key(Signals())
+    sequence: SequenceEncoder = later_key(SequenceEncoder())
+    catch_up: bool = later_key(True)
 
 
 class Ranking(ModelSection):
@@ -258,6 +286,7 @@ class Ranking(ModelSection):
     top: Layers | None = None
     cross_layers: PositiveInt | None = None
     deep: Layers | None = None
+    calibrate: bool = later_key(True)
 
 
 class Training(Section):

@@ -20,7 +20,8 @@ from tiercel.loader.blocks import parquet_files
 from tiercel.loader.scheduled import ScheduledLoader, open_dataset
 from tiercel.models.columns import vocabulary_of, vocabulary_sizes
 from tiercel.models.targets import Target
-from tiercel.store.processed import Processed
+from tiercel.store.processed import SPLITS, Processed
+from tiercel.store.timelines import EVENT_ITEMS, LONGEST_TIMELINE, TIMELINE_COLUMNS, Timelines
 from tiercel.train.session import Session
 
 SCAN_ROWS = 16_384
@@ -114,6 +115,27 @@ class TrainingData:
                 dataset, rows, seed=seed, schema=columns, global_size=1
             ).first_batch()
         return workers.broadcast(batch)
+
+    @property
+    def has_timelines(self) -> bool:
+        """The first release wrote none."""
+        return EVENT_ITEMS in pq.read_schema(self.view.users).names
+
+    def timelines(self, splits: int, most_events: int) -> Timelines:
+        """Users' positive events in the first so many splits, the same on every worker.
+
+        Past about `most_events`, a sample of the users stands for all.
+        """
+        file = pq.ParquetFile(self.view.users)
+        names = [name for name in TIMELINE_COLUMNS if name in file.schema_arrow.names]
+        stride = -(-sum(self.rows(split) for split in SPLITS[:splits] if self.has(split)) // most_events)
+        parts, first = [], 0
+        for batch in file.iter_batches(columns=names):
+            part = Timelines.of(pa.Table.from_batches([batch]), splits).last(LONGEST_TIMELINE)
+            parts.append(part.take(np.arange(-first % stride, len(part), stride)))
+            first += len(part)
+            self._session.heartbeat.beat()
+        return Timelines.joined(parts)
 
     def rows(self, split: str) -> int:
         """How many rows the split has."""

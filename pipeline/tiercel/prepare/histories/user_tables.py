@@ -16,6 +16,7 @@ from tiercel.prepare.histories import history, recent_labels
 from tiercel.prepare.histories.profiles import NO_ROW, Profiles, chosen_rows, event_feature_names, gather_profiles
 from tiercel.prepare.parts.balancing import open_writer
 from tiercel.store.processed import SEEN, SPLITS, TRUTH, Processed
+from tiercel.store.timelines import EVENT_ITEMS, EVENT_SPLITS, EVENT_TIMES
 
 GROUP_USERS = 16_384
 
@@ -76,7 +77,8 @@ class _UserFile(ExitStack):
     def __init__(self, path: Path, split: int | None, profiles: Profiles, rows: EventRows) -> None:
         super().__init__()
         self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
-        self._recent_labels = rows.recent_labels
+        self._recent_labels, self._index = rows.recent_labels, rows.index
+        self._has_timelines = rows.job.retrieval is not None
         self._items = rows.id_tables["items"].read() if "items" in rows.id_tables else None
         list_bytes = 4 * sum(rule.length for rule in profiles.encoder.rules.values())
         self._group = min(GROUP_USERS, rows.slice_rows(list_bytes))
@@ -87,6 +89,8 @@ class _UserFile(ExitStack):
         lists = {SEEN: history.seen(block, up_to)}
         if self._items is None:
             lists[SEEN] = history.ItemLists(block.item[:0], np.zeros(block.users + 1, np.int64))
+        if self._has_timelines:
+            lists |= self._timelines(block, up_to)
         users = np.arange(block.users)
         if self._split is not None:
             lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
@@ -101,6 +105,16 @@ class _UserFile(ExitStack):
                 columns[self._recent_labels.name] = as_column(latest_labels[group])
             columns |= {name: as_lists(*found.last(group)) for name, found in lists.items()}
             self._write(pa.table(columns))
+
+    def _timelines(self, block: UserBlock, up_to: int) -> dict[str, history.ItemLists]:
+        visible = block.positive & (block.split <= up_to)
+        columns = {EVENT_ITEMS: block.item[visible]}
+        if block.timed:
+            columns[EVENT_TIMES] = self._index["time"][block.rows[visible]]
+        if self._split is None:
+            columns[EVENT_SPLITS] = block.split[visible]
+        bounds = block.bounds_of(block.user[visible])
+        return {name: history.ItemLists(values, bounds) for name, values in columns.items()}
 
     def _encoded_history(self, liked: history.ItemLists, users: np.ndarray) -> dict[str, pa.Array]:
         if self._history is None:
