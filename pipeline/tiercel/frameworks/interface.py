@@ -15,10 +15,12 @@ from tiercel.loader.arrays import Batch
 from tiercel.loader.scheduled import ScheduledLoader
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.problems import Problem, RetrievalProblem
+from tiercel.models.sequence import SequenceProblem
 from tiercel.search.exact import ExactSearch
 
 # `ranker` gives each label's probability or value, [rows]. `query` and `item` give `vector`, [rows, dim], of length 1.
-NetworkName = Literal["ranker", "query", "item"]
+# The sequence encoder has an `item`, with vectors of any length, and a `sequence`, described in bundle/sequence.py.
+NetworkName = Literal["ranker", "query", "item", "sequence"]
 # Reading a step's loss makes the host wait for the card, so it is done once in this many steps.
 STEPS_BETWEEN_READS_ON_A_CARD = 32
 
@@ -84,7 +86,7 @@ class Learner(ABC):
 
     def inputs_of(self, network: NetworkName) -> Schema:
         """The columns that a network takes."""
-        if network == "ranker":
+        if network == "ranker" or isinstance(self.problem, SequenceProblem):
             return self.problem.features
         assert isinstance(self.problem, RetrievalProblem)
         return self.problem.user_features if network == "query" else self.problem.item_features

@@ -17,6 +17,7 @@ from tiercel.errors import InputError
 BUILT_IN = {
     "two_tower": "two_tower:build",
     "joint": "two_tower:build",
+    "sequence": "sequence:build",
     "dlrm": "dlrm:build",
     "dcn": "dcn:build",
     "merlin_two_tower": "merlin_two_tower:build",

@@ -9,12 +9,20 @@ from tiercel.frameworks.interface import Framework
 from tiercel.frameworks.tensorflow.learner import KerasLearner, RankingLearner
 from tiercel.frameworks.tensorflow.loader import Loader
 from tiercel.frameworks.tensorflow.retrieval_learner import RetrievalLearner
+from tiercel.frameworks.tensorflow.sequence_learner import SequenceLearner
 from tiercel.frameworks.tensorflow.step import Concat, GraphStep
 from tiercel.frameworks.tensorflow.workers import HorovodWorkers
 from tiercel.frameworks.workers import Workers
 from tiercel.models.optimizers import Optimizer
-from tiercel.models.problems import Problem, RetrievalProblem
+from tiercel.models.problems import Problem, RankingProblem, RetrievalProblem
+from tiercel.models.sequence import SequenceProblem
 from tiercel.progress import say
+
+LEARNERS: dict[type[Problem], type[KerasLearner]] = {
+    RankingProblem: RankingLearner,
+    RetrievalProblem: RetrievalLearner,
+    SequenceProblem: SequenceLearner,
+}
 
 
 class TensorFlow(Framework):
@@ -38,8 +46,7 @@ class TensorFlow(Framework):
     def learner(self, problem: Problem) -> KerasLearner:
         """On a card codes are int64, for the reason that `layers.placement` gives."""
         tf.keras.utils.set_random_seed(problem.seed)
-        kind: type[KerasLearner] = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
-        return kind(problem, tf.int64 if self.card else tf.int32)
+        return LEARNERS[type(problem)](problem, tf.int64 if self.card else tf.int32)
 
     def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:
         """One graph for the loss, the exchange and the update."""

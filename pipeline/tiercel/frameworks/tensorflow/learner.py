@@ -66,7 +66,7 @@ class KerasLearner(Learner):
         """Summed over this worker's rows, so that workers' gradients add up."""
 
     def run(self, network: NetworkName, features: Batch) -> Batch:
-        specs = signature(self.inputs_of(network))
+        specs = self._signature(network)
         if network not in self._graphs:
             self._graphs[network] = tf.function(self._network(network), input_signature=[specs], autograph=False)
         outputs = self._graphs[network]({name: features[name] for name in specs})
@@ -87,6 +87,13 @@ class KerasLearner(Learner):
     @abstractmethod
     def _first_call(self, features: Tensors) -> None:
         """Keras makes a layer's weights on its first call."""
+
+    def _signature(self, network: NetworkName) -> dict[str, tf.TensorSpec]:
+        return signature(self.inputs_of(network))
+
+    def _kept(self, values: np.ndarray) -> tf.Variable:
+        """A variable stays on the card, where a constant may be uploaded for every step."""
+        return tf.Variable(tf.cast(values, self.code_type if values.dtype.kind == "i" else tf.float32), trainable=False)
 
     def _call(self, layer: Any, batch: Tensors, columns: Schema, random: RandomSource | None = None) -> Any:
         """With `random`, as in training. A layer that takes it hides ids by itself."""

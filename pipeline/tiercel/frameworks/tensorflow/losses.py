@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tiercel.frameworks.tensorflow.layers.placement import on_card
 from tiercel.frameworks.tensorflow.layers.sums import added
+from tiercel.models.sequence import BLOCKED
 from tiercel.models.targets import Target
 
 _LEAST_CHANCE = 1e-30
@@ -65,3 +66,25 @@ def _cross_entropy(left: tf.Tensor, right: tf.Tensor, chosen: tf.Tensor, log_q: 
         return for_left, tf.matmul(chances, weighted, transpose_a=True) - pulled, None, None
 
     return -tf.math.log(tf.gather(chances, chosen, batch_dims=1) + _LEAST_CHANCE), gradient
+
+
+def next_item_loss(
+    queries: tf.Tensor, wanted: tf.Tensor, negatives: tf.Tensor, log_q: tf.Tensor, blocked: tf.Tensor
+) -> tf.Tensor:
+    """Each row's loss, of a softmax over its wanted item and the negatives that all rows share.
+
+    queries and wanted [rows, dim]; negatives [sampled, dim]; log_q [sampled]; blocked [any, 2], pairs of a row and a
+    negative that it leaves out. The wanted item is always there, so it needs no correction.
+    """
+    own = tf.reduce_sum(queries * wanted, 1)
+    candidates = tf.pad(negatives, [[0, 1], [0, 0]])  # The last column of the logits is for the wanted item.
+    # The correction and the wanted item's logit ride in the product.
+    extras = tf.stack([tf.pad(-log_q, [[0, 1]]), tf.pad(tf.zeros_like(log_q), [[0, 1]], constant_values=1)], 1)
+    left = tf.concat([queries, tf.stack([tf.ones_like(own), own], 1)], 1)
+    logits = tf.matmul(left, tf.concat([candidates, extras], 1), transpose_b=True)
+    logits = tf.tensor_scatter_nd_add(logits, blocked, tf.fill(tf.shape(blocked)[:1], BLOCKED))
+    chances = tf.stop_gradient(tf.nn.softmax(logits))
+    own_chance = chances[:, -1]
+    # This has the loss's gradient, and spares the passes over the logits that the softmax's own would make.
+    slope = tf.reduce_sum(queries * (chances @ candidates), 1) + (own_chance - 1) * own
+    return slope - tf.stop_gradient(slope) - tf.math.log(own_chance + _LEAST_CHANCE)

@@ -30,6 +30,10 @@ class RandomSource:
         """For rows that every worker holds in full."""
         return RandomSource(self._seed, self._step, 0, rows, self._draws)
 
+    def for_entries(self, per_row: int) -> "RandomSource":
+        """For the entries of this worker's rows, laid end to end."""
+        return RandomSource(self._seed, self._step, self._first_row * per_row, self._rows * per_row, self._draws)
+
     def integers(self, count: int, below: int) -> tf.Tensor:
         """[count], the same on every worker."""
         return tf.random.stateless_uniform([count], self._next_seed(), 0, below, tf.int32)

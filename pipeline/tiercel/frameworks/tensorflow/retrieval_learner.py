@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 
 from tiercel.frameworks.interface import NetworkName
@@ -22,14 +21,9 @@ class RetrievalLearner(KerasLearner):
 
     def __init__(self, problem: RetrievalProblem, code_type: tf.DType) -> None:
         super().__init__(problem, code_type)
-
-        def kept(values: np.ndarray) -> tf.Variable:
-            """A variable stays on the card, where a constant may be uploaded for every step."""
-            return tf.Variable(tf.cast(values, code_type if values.dtype.kind == "i" else tf.float32), trainable=False)
-
-        self._catalogue = {name: kept(values) for name, values in problem.catalogue.items()}
-        self._nums_by_code, self._trained_items = kept(problem.nums_by_code), kept(problem.trained_items)
-        self._log_q = kept(problem.log_q)
+        self._catalogue = {name: self._kept(values) for name, values in problem.catalogue.items()}
+        self._nums_by_code, self._trained_items = self._kept(problem.nums_by_code), self._kept(problem.trained_items)
+        self._log_q = self._kept(problem.log_q)
 
     def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
         problem, queries = self.problem, self._queries(batch, random)

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from merlin.schema import Schema
 
 from tiercel.bundle.network import ONNX_FILE, Network, identifiers, write_names
 from tiercel.errors import InputError, explain
+from tiercel.loader.arrays import Batch
 from tiercel.models.columns import sample_rows
 
 Tensors = dict[str, torch.Tensor]
@@ -36,10 +38,24 @@ def export_model(
     outputs: Sequence[str],
     name: str,
 ) -> None:
-    """`function` runs `model`, which is on the CPU. The file is checked against it on another number of rows."""
-    arguments = identifiers(inputs.column_names)
+    """`function` runs `model`, which is on the CPU, on any number of rows of these columns."""
+    export_function(folder, model, function, partial(sample_rows, inputs), outputs, name)
+
+
+def export_function(
+    folder: Path,
+    model: torch.nn.Module,
+    function: Callable[[Tensors], Tensors],
+    sample: Callable[[int], Batch],
+    outputs: Sequence[str],
+    name: str,
+    free_axes: int = 1,
+) -> None:
+    """`sample` gives input of so many rows, whose first `free_axes` sizes may vary. A second one checks the file."""
+    traced = sample(_TRACED_ROWS)
+    arguments = identifiers(traced)
     results = identifiers(outputs, taken=arguments.values())
-    module = _Positional(model, function, inputs.column_names).eval()
+    module = _Positional(model, function, list(traced)).eval()
     folder.mkdir(parents=True)
     for library in ("torch.onnx", "torch.export", "torch._export", "torch.fx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
@@ -48,18 +64,18 @@ def export_model(
             warnings.simplefilter("ignore")
             torch.onnx.export(
                 module,
-                tuple(map(torch.from_numpy, sample_rows(inputs, _TRACED_ROWS).values())),
+                tuple(map(torch.from_numpy, traced.values())),
                 folder / ONNX_FILE,
                 input_names=list(arguments.values()),
                 output_names=list(results.values()),
-                dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments),),
+                dynamic_shapes=(tuple(dict.fromkeys(range(free_axes), torch.export.Dim.DYNAMIC) for _ in arguments),),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         raise explain(error) or _unexportable(name, str(error.__cause__ or error)) from None
     write_names(folder, arguments, results)
 
-    rows = sample_rows(inputs, _CHECKED_ROWS)
+    rows = sample(_CHECKED_ROWS)
     with torch.no_grad():
         expected = function({column: torch.from_numpy(values) for column, values in rows.items()})
     for output, found in Network(folder)(rows).items():

@@ -14,12 +14,20 @@ from tiercel.frameworks.torch.exchange import Exchange
 from tiercel.frameworks.torch.learner import RankingLearner, TorchLearner
 from tiercel.frameworks.torch.loader import TorchLoader
 from tiercel.frameworks.torch.retrieval_learner import RetrievalLearner
+from tiercel.frameworks.torch.sequence_learner import SequenceLearner
 from tiercel.frameworks.torch.step import EagerStep
 from tiercel.frameworks.torch.workers import gradient_group
 from tiercel.models.optimizers import Optimizer
-from tiercel.models.problems import Problem, RetrievalProblem
+from tiercel.models.problems import Problem, RankingProblem, RetrievalProblem
+from tiercel.models.sequence import SequenceProblem
 from tiercel.progress import say
 from tiercel.search.exact import ExactSearch
+
+LEARNERS: dict[type[Problem], type[TorchLearner]] = {
+    RankingProblem: RankingLearner,
+    RetrievalProblem: RetrievalLearner,
+    SequenceProblem: SequenceLearner,
+}
 
 
 class Torch(Framework):
@@ -32,8 +40,7 @@ class Torch(Framework):
     def learner(self, problem: Problem) -> TorchLearner:
         """Its first weights are drawn on the CPU, and so are the same on any device."""
         torch.manual_seed(problem.seed)
-        kind: type[TorchLearner] = RetrievalLearner if isinstance(problem, RetrievalProblem) else RankingLearner
-        return kind(problem, torch.device("cuda" if self.card else "cpu"), self.mixed_precision)
+        return LEARNERS[type(problem)](problem, torch.device("cuda" if self.card else "cpu"), self.mixed_precision)
 
     def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
         """A user's module may branch on values, which a graph would freeze, so it is never replayed."""

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch.nn import functional
 
+from tiercel.models.sequence import BLOCKED
 from tiercel.models.targets import Target
 
 # The target of a row that the retrieval loss leaves out.
 NO_CHOICE = -1
+_LEAST_CHANCE = 1e-30
 
 
 def predictions(targets: Sequence[Target], outputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -44,3 +46,27 @@ def sampled_softmax_loss(
     """
     logits = torch.addmm(log_q, queries, candidates.T, beta=-1, alpha=1 / temperature)
     return functional.cross_entropy(logits, chosen, ignore_index=NO_CHOICE, reduction="none").sum()
+
+
+def next_item_loss(
+    queries: torch.Tensor,
+    wanted: torch.Tensor,
+    negatives: torch.Tensor,
+    log_q: torch.Tensor,
+    places: torch.Tensor,
+    is_blocked: torch.Tensor,
+) -> torch.Tensor:
+    """Each row's loss, of a softmax over its wanted item and the negatives that all rows share.
+
+    queries and wanted [rows, dim]; negatives [sampled, dim]; log_q [sampled]. A row leaves out the negatives at those
+    of its `places` [rows, any] where `is_blocked`. The wanted item is always there, so it needs no correction.
+    """
+    own = (queries * wanted).sum(1)
+    candidates = functional.pad(negatives, (0, 0, 0, 1))  # The last column of the logits is for the wanted item.
+    with torch.no_grad():
+        logits = torch.addmm(functional.pad(log_q, (0, 1)), queries, candidates.T, beta=-1)
+        logits[:, -1] = own
+        chances = logits.scatter_add_(1, places, is_blocked * BLOCKED).softmax(1)
+    # This has the loss's gradient, and spares the passes over the logits that the softmax's own would make.
+    slope = (queries * (chances @ candidates)).sum(1) + (chances[:, -1] - 1) * own
+    return slope - slope.detach() - (chances[:, -1] + _LEAST_CHANCE).log()

@@ -31,6 +31,10 @@ class RandomSource:
         """For rows that every worker holds in full."""
         return RandomSource(self._seed, self._words, 0, self._draws)
 
+    def for_entries(self, per_row: int) -> "RandomSource":
+        """For the entries of this worker's rows, laid end to end."""
+        return RandomSource(self._seed, self._words, self._first_row * per_row, self._draws)
+
     def integers(self, count: int, below: int) -> torch.Tensor:
         """[count], the same on every worker."""
         return (self._words(self._next_seed(), 0, count).long() & _LOW) % below

@@ -1,0 +1,24 @@
+"""A causal transformer over a user's events, whose inputs and outputs share one tower for items."""
+
+import tensorflow as tf
+from merlin.schema import Schema
+
+from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable
+from tiercel.frameworks.tensorflow.layers.transformer import Transformer
+from tiercel.frameworks.tensorflow.models.two_tower import Tower
+from tiercel.models.sequence import SequenceProblem
+
+
+def build(schema: Schema, problem: SequenceProblem) -> "SequenceModel":
+    """The sequence encoder."""
+    return SequenceModel(problem)
+
+
+class SequenceModel(tf.keras.layers.Layer):
+    """`items` maps features to [rows, dim], and `transformer` maps those of a timeline to a vector at each event."""
+
+    def __init__(self, problem: SequenceProblem) -> None:
+        super().__init__()
+        table = EmbeddingTable(problem.features, problem.first_table())
+        self.items = Tower(problem.features, table, problem.unknown_rates)
+        self.transformer = Transformer(problem)
