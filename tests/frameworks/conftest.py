@@ -3,14 +3,27 @@ import pytest
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.frameworks.interface import Position
-from tiercel.job.schema import Ranking, Retrieval
+from tiercel.job.schema import Ranking, Retrieval, SequenceEncoder
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.problems import RankingProblem, RetrievalProblem
+from tiercel.models.sequence import SequenceProblem
+from tiercel.models.sequence_rows import sequence_rows
+from tiercel.models.sequence_settings import sequence_settings
 from tiercel.models.settings import ranking_settings, retrieval_settings
 from tiercel.models.targets import Target
+from tiercel.store.timelines import Timelines
 
 TARGETS = [Target("liked", "binary", 1.0, 0.5, 0.5), Target("stars", "regression", 0.5, 3.0, 1.5)]
 BATCH = 40
+LENGTH = 6
+
+
+def packed_rows():
+    """Of 150 users with up to 8 events, on the first 28 of 30 items. There are at least 2 * BATCH rows."""
+    rng = np.random.default_rng(0)
+    bounds = np.r_[0, np.cumsum(rng.integers(0, 9, 150))]
+    timelines = Timelines(bounds, rng.integers(0, 28, bounds[-1]), np.arange(bounds[-1]))
+    return timelines, sequence_rows(timelines, LENGTH, 2, False, 2 * BATCH, 0)
 
 
 def coded(name, size, *tags, length=None, vocabulary=None):
@@ -52,6 +65,7 @@ def rows(schema):
             "liked": rng.integers(0, 2, count),
             "stars": rng.integers(1, 6, count),
         }
+        batch |= {n: np.resize(np.roll(v, seed, 0), (count, LENGTH)) for n, v in packed_rows()[1].columns.items()}
         return {n: np.ascontiguousarray(v) for n, v in batch.items()} | {n: v.astype("f") for n, v in numbers.items()}
 
     return draw
@@ -64,6 +78,12 @@ def problem_for(schema, rows):
     def problem_for(model, names=None, labels=1, prior=True, **keys):
         targets, keys = TARGETS[:labels], {"batch_size": BATCH, **keys}
         columns = schema if names is None else schema.select_by_name([*names, "liked", "stars"])
+        if model == "sequence":
+            (timelines, packed), include_seen = packed_rows(), keys.pop("include_seen", False)
+            section = SequenceEncoder(**{"length": LENGTH, "layers": 2, "negatives": 9, "learning_rate": 1e-3, **keys})
+            settings, counts = sequence_settings(section, timelines, 1), np.bincount(timelines.item_nums, minlength=30)
+            catalogue = rows(30) | {"item": np.arange(32, 2, -1, dtype=np.int32)}
+            return SequenceProblem(columns, settings, catalogue, counts, packed, include_seen, 5)
         if model in ("two_tower", "joint", "merlin_two_tower"):
             settings = retrieval_settings(Retrieval(model=model, **keys), 1000, 30, True)
             catalogue = rows(30) | {"item": np.arange(3, 33, dtype=np.int32)}

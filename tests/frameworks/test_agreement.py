@@ -46,6 +46,15 @@ def test_losses_updates_and_outputs_agree(problem_for, take_steps, rows, case):
             np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
 
 
+@pytest.mark.parametrize("keys", [{"embedding_dim": 64}, {"names": ["item"], "include_seen": True, "negatives": 99}])
+def test_the_sequence_encoders_losses_and_updates_agree(problem_for, take_steps, keys):
+    (_, keras), (_, torch) = pair = twins(problem_for("sequence", **keys))
+    np.testing.assert_allclose(*(take_steps(*each) for each in pair), rtol=1e-4)
+    for ours, theirs in zip(torch.weights, keras.weights, strict=True):
+        np.testing.assert_allclose(ours.read(), theirs.read(), atol=1e-4, err_msg=ours.name)
+    assert np.abs(keras.weights[0].read() - keras.problem.first_table()).max() > 1e-3
+
+
 def test_the_exported_user_vectors_agree(problem_for, rows, tmp_path):
     history, vectors = HistoryTerm("history", np.random.default_rng(0).normal(size=(33, 5)).astype("f")), []
     for framework, learner in twins(problem_for("two_tower", embedding_dim=8)):

@@ -11,7 +11,7 @@ from tiercel.store.timelines import Timelines
 # Past so many events, a sample of the users stands for all.
 MOST_EVENTS, MOST_EVENTS_ON_A_CARD = 2_000_000, 20_000_000
 # Multiplications in all forward passes. It is not a budget of seconds, so that a run repeats.
-BUDGET, BUDGET_ON_A_CARD = 2.2e12, 2e14
+BUDGET, BUDGET_ON_A_CARD = 1.7e12, 2e14
 LONGEST_HORIZON = 8
 # Fewer events than this teach a transformer little, so it is kept small and brief.
 FEW_EVENTS = 10_000

@@ -64,6 +64,8 @@ def test_the_card_draws_the_hosts_random_words(seed, step, first, count):
         {"model": "two_tower"},
         {"model": "two_tower", "optimizer": "adam", "learning_rate": 0.001},
         {"model": "joint", "negatives": 0},
+        {"model": "sequence", "embedding_dim": 64},
+        {"model": "sequence", "names": ["item"], "include_seen": True, "negatives": 99},
     ],
     ids=str,
 )
@@ -74,7 +76,7 @@ def test_steps_equal_the_cpus(problem_for, take_steps, keys):
     )
 
 
-@pytest.mark.parametrize("model", ["dlrm", "dcn", "joint"])
+@pytest.mark.parametrize("model", ["dlrm", "dcn", "joint", "sequence"])
 def test_bfloat16_steps_are_near_the_cpus(problem_for, take_steps, model):
     problem, mixed = problem_for(model), Torch(card=visible_cards()[0], mixed_precision=True)
     found, expected = trained(mixed, problem, take_steps), trained(Torch(), problem, take_steps)
@@ -82,7 +84,7 @@ def test_bfloat16_steps_are_near_the_cpus(problem_for, take_steps, model):
     assert_alike(found, expected, 0.05)
 
 
-@pytest.mark.parametrize("model", ["dlrm", "joint"])
+@pytest.mark.parametrize("model", ["dlrm", "joint", "sequence"])
 def test_gradients_pass_through_nccl_unchanged(problem_for, take_steps, model):
     """One card can hold only one rank, so this is the exchange with a group of one."""
     framework, problem = Torch(card=visible_cards()[0]), problem_for(model)

@@ -4,19 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from tiercel.frameworks.torch.framework import Torch
-from tiercel.frameworks.torch.learner import RankingLearner
+from tiercel.frameworks.torch.framework import LEARNERS, Torch
 from tiercel.frameworks.torch.randomness import RandomSource
-from tiercel.frameworks.torch.retrieval_learner import RetrievalLearner
-from tiercel.frameworks.torch.step import random_index
+from tiercel.frameworks.torch.step import EagerStep, random_index, update_rows_in_fixed_shapes
 
-MODELS = ["dlrm", "dcn", "two_tower", "joint"]
+MODELS = ["dlrm", "dcn", "two_tower", "joint", "sequence"]
 
 
 def learner_on(device, problem, mixed_precision=False):
     torch.manual_seed(problem.seed)
-    kind = RetrievalLearner if hasattr(problem, "catalogue") else RankingLearner
-    return kind(problem, torch.device(device), mixed_precision)
+    return LEARNERS[type(problem)](problem, torch.device(device), mixed_precision)
 
 
 def assert_trains_as_in_float32(framework, learner, take_steps, tolerance):
@@ -42,15 +39,31 @@ def test_bfloat16_steps_stay_near_float32s(problem_for, take_steps, model):
     assert_trains_as_in_float32(Torch(), learner_on("cpu", problem_for(model), True), take_steps, 0.05)
 
 
+def test_adam_in_fixed_shapes_gives_the_plain_steps_weights(problem_for, take_steps, monkeypatch):
+    learner, framework = learner_on("cpu", problem_for("sequence")), Torch()
+    sums = torch.zeros_like(learner.trained[0])
+
+    class InFixedShapes(EagerStep):
+        def _apply_sparse(self, sparse, count):
+            state = [learner.trained[0], *self._slots[0]]
+            update_rows_in_fixed_shapes(self._optimizer, state, sparse[0], sums, torch.tensor(float(count)))
+
+    monkeypatch.setattr(framework, "step", lambda learner, optimizer: InFixedShapes(learner, optimizer, None))
+    assert_trains_as_in_float32(framework, learner, take_steps, 1e-4)
+    assert not sums.any()
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the kernels are compiled for it")
 @pytest.mark.parametrize("model", MODELS)
 def test_the_kernels_in_tritons_interpreter_give_the_plain_steps_weights(problem_for, take_steps, monkeypatch, model):
     pytest.importorskip("triton", reason="Triton comes with PyTorch's GPU build")
+    from tiercel.frameworks.torch.card.adam import ReplayedAdamStep
     from tiercel.frameworks.torch.card.kernels import card_words
     from tiercel.frameworks.torch.card.replay import ReplayedStep
 
-    class NotReplayed(ReplayedStep):
+    class NotReplayed(ReplayedAdamStep if model == "sequence" else ReplayedStep):
         def __call__(self, batch, position, flags):
+            self._count = torch.tensor(float(position.number))
             self._run(batch, position, card_words(self._number.fill_(random_index(position))))
 
     framework = Torch()

@@ -44,11 +44,13 @@ class Torch(Framework):
 
     def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
         """A user's module may branch on values, which a graph would freeze, so it is never replayed."""
-        if self.card and self.workers.size == 1 and learner.table and optimizer.name == "adagrad":
+        is_sequence = isinstance(learner, SequenceLearner)
+        if self.card and self.workers.size == 1 and learner.table and (optimizer.name == "adagrad" or is_sequence):
             if find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+                from tiercel.frameworks.torch.card.adam import ReplayedAdamStep
                 from tiercel.frameworks.torch.card.replay import ReplayedStep
 
-                return ReplayedStep(learner, optimizer)
+                return (ReplayedAdamStep if is_sequence else ReplayedStep)(learner, optimizer)
             say("warning: training is several times slower without Triton and a C compiler. Install gcc.")
         return EagerStep(learner, optimizer, self._exchange)
 

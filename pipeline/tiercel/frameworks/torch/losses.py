@@ -64,9 +64,11 @@ def next_item_loss(
     own = (queries * wanted).sum(1)
     candidates = functional.pad(negatives, (0, 0, 0, 1))  # The last column of the logits is for the wanted item.
     with torch.no_grad():
-        logits = torch.addmm(functional.pad(log_q, (0, 1)), queries, candidates.T, beta=-1)
+        logits = (queries @ candidates.T).sub_(functional.pad(log_q, (0, 1)))
         logits[:, -1] = own
-        chances = logits.scatter_add_(1, places, is_blocked * BLOCKED).softmax(1)
+        logits.scatter_add_(1, places, is_blocked * BLOCKED)
+        # On the CPU, fresh memory of this size costs more than the softmax does.
+        chances = torch.softmax(logits, 1, out=logits) if logits.is_cpu else logits.softmax(1)
     # This has the loss's gradient, and spares the passes over the logits that the softmax's own would make.
     slope = (queries * (chances @ candidates)).sum(1) + (chances[:, -1] - 1) * own
     return slope - slope.detach() - (chances[:, -1] + _LEAST_CHANCE).log()

@@ -71,7 +71,7 @@ class EagerStep(Step):
             for each, rows in zip(state, self._optimizer.updated(weight, slots, gradient, count), strict=True):
                 each.index_copy_(0, ids, rows)
 
-    def _apply_dense(self, gradients: list[torch.Tensor], count: int) -> None:
+    def _apply_dense(self, gradients: list[torch.Tensor], count: int | torch.Tensor) -> None:
         weights, slots = [self._learner.trained[n] for n in self._dense], [self._slots[n] for n in self._dense]
         if self._optimizer.name == "adagrad" and weights:  # All weights at once: four kernels, however many there are.
             squares = [own[0] for own in slots]
@@ -82,3 +82,18 @@ class EagerStep(Step):
             return
         for weight, own, gradient in zip(weights, slots, gradients, strict=True):
             torch._foreach_copy_([weight, *own], self._optimizer.updated(weight, own, gradient, count))
+
+
+def update_rows_in_fixed_shapes(
+    optimizer: Optimizer, state: list[torch.Tensor], look_ups: LookUps, sums: torch.Tensor, count: torch.Tensor
+) -> None:
+    """Update the rows that were looked up, of a table and its slots, without counting the distinct ones.
+
+    `sums` is a table of zeros, and is so again afterwards. Every use of an id writes the same new row.
+    """
+    ids = torch.cat([own.flatten() for own, _ in look_ups]).long()
+    sums.index_add_(0, ids, torch.cat([rows.flatten(0, -2).float() for _, rows in look_ups]))
+    weight, *slots = (each.index_select(0, ids) for each in state)
+    for each, rows in zip(state, optimizer.updated(weight, slots, sums.index_select(0, ids), count), strict=True):
+        each.index_copy_(0, ids, rows)
+    sums.index_fill_(0, ids, 0)

@@ -1,0 +1,105 @@
+from itertools import count
+
+import numpy as np
+import pytest
+
+from tiercel.bundle import layout
+from tiercel.bundle.sequence import SequenceNetwork
+from tiercel.errors import Interrupted
+from tiercel.frameworks.starting import framework_class
+from tiercel.job.schema import SequenceEncoder
+from tiercel.models.sequence_rows import sequence_rows
+from tiercel.models.sequence_settings import sequence_settings
+from tiercel.store.ownership import is_unfinished_output
+from tiercel.store.processed import Processed
+from tiercel.store.timelines import Timelines
+from tiercel.train.data import TrainingData
+from tiercel.train.loop.interruption import stop_requested
+from tiercel.train.session import Session
+from tiercel.train.tasks.sequence import SequenceTask
+
+
+def lessons(rows):
+    """For each position with targets: the items that it sees, and those targets."""
+    columns, found = rows.columns, []
+    for row, at in np.argwhere(columns["target_count"]):
+        own = columns["segments"][row, : at + 1] == columns["segments"][row, at]
+        targets = rows.targets[columns["first_target"][row, at] :][: columns["target_count"][row, at]]
+        found.append((columns["items"][row, : at + 1][own].tolist(), targets.tolist()))
+    return sorted(found)
+
+
+def test_short_users_share_a_row_and_a_long_one_is_cut_from_its_end():
+    timelines = Timelines(np.array([0, 5, 5, 6, 9]), np.arange(9), np.arange(9))
+    rows = sequence_rows(timelines, 3, 1, False, 1, 0)
+    assert lessons(rows) == [([0], [1]), ([1], [2]), ([1, 2], [3]), ([1, 2, 3], [4]), ([6], [7]), ([6, 7], [8])]
+    assert (len(rows), len(sequence_rows(timelines, 3, 1, False, 5, 0))) == (2, 5)
+
+
+def test_repeats_are_targets_only_where_seen_items_may_be_recommended():
+    timelines = Timelines(np.array([0, 4]), np.array([4, 4, 5, 4]), np.arange(4))
+    assert lessons(sequence_rows(timelines, 8, 1, False, 1, 0)) == [([4], [5]), ([4, 4], [5])]
+    assert lessons(sequence_rows(timelines, 8, 1, True, 1, 0)) == [([4], [4]), ([4, 4], [5]), ([4, 4, 5], [4])]
+
+
+def test_a_basket_is_shuffled_and_its_targets_reach_through_the_next_basket():
+    timelines = Timelines(np.array([0, 30]), np.arange(30), np.arange(30) // 10)
+    found = {len(seen): (seen, targets) for seen, targets in lessons(sequence_rows(timelines, 32, 1, False, 1, 0))}
+    seen, targets = found[10]
+    assert seen != sorted(seen) == list(range(10))
+    assert sorted(targets) == list(range(10, 20))
+    assert sorted(found[4][0] + found[4][1]) == list(range(20))
+
+
+def test_timelines_that_teach_nothing_give_a_batch_of_empty_rows():
+    for timelines in Timelines(np.zeros(3, int), np.zeros(0, int)), Timelines(np.arange(3), np.arange(2)):
+        rows = sequence_rows(timelines, sequence_settings(SequenceEncoder(), timelines, None).length, 1, False, 4, 0)
+        assert (len(rows), rows.events) == (4, 0)
+
+
+@pytest.fixture(scope="module")
+def processed(run_of, small_job):
+    return Processed(run_of(small_job, "refit=true").preprocessed().folder.processed)
+
+
+@pytest.fixture(params=["tensorflow", "torch"])
+def task_in(request, processed):
+    pytest.importorskip(request.param)
+
+    def task_in(folder, **keys):
+        session = Session(framework_class(request.param)(), folder)
+        data = TrainingData(session, processed, [])
+        return SequenceTask(session, data, SequenceEncoder(**keys), False), data, session
+
+    return task_in
+
+
+def test_it_learns_keeps_its_vectors_through_other_vocabularies_and_exports_them(task_in, processed, tmp_path):
+    task, data, session = task_in(tmp_path / "checkpoints", epochs=4)
+    timelines, measured = data.timelines(1, 10**6), []
+
+    def measure():
+        measured.append(task.item_vectors().copy())
+        return [0.1, 0.2, 0.3, 0.2][len(measured) - 1]
+
+    results = task.train(measure)
+    assert results["epochs"][-1]["loss"] < results["epochs"][0]["loss"] - 0.1
+    assert results["events_per_second"] > results["rows_per_second"]
+    np.testing.assert_array_equal(task.item_vectors(), measured[2])
+
+    task.catch_up(TrainingData(session, processed.refit, []), 3, "sequence-refit")
+    assert 0.9 < np.corrcoef(task.item_vectors().ravel(), measured[2].ravel())[0, 1] < 0.99999
+    task.export(tmp_path / "bundle")
+    assert is_unfinished_output(tmp_path / "bundle", layout.KIND)
+    saved = SequenceNetwork(tmp_path / "bundle" / layout.SEQUENCE_MODEL)
+    expected = task.user_vectors(timelines)
+    np.testing.assert_allclose(saved.user_vectors(timelines, task.item_vectors()), expected, atol=1e-4)
+
+
+def test_an_interrupted_training_resumes_to_the_same_weights(task_in, tmp_path):
+    whole, stopped, resumed = (task_in(tmp_path / name, epochs=2)[0] for name in ("whole", "parts", "parts"))
+    whole.train(count(1).__next__)
+    with pytest.raises(Interrupted):
+        stopped.train(lambda: stop_requested.set() or 1)
+    resumed.train(lambda: 2)
+    np.testing.assert_array_equal(resumed.item_vectors(), whole.item_vectors())
