@@ -1,6 +1,5 @@
 import numpy as np
 import pyarrow as pa
-
 from tiercel.signals.item_item import PENALTY, fit_item_item
 
 

@@ -13,6 +13,8 @@ from tiercel.bundle.entities import Entities
 from tiercel.bundle.files import BundleFiles
 from tiercel.bundle.network import Network
 from tiercel.bundle.ranker import Ranker
+from tiercel.bundle.sequence import SequenceNetwork
+from tiercel.bundle.stored_signals import StoredSignals
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
 from tiercel.job.features import Feature, Owner, features_of
@@ -20,6 +22,7 @@ from tiercel.job.schema import Job
 from tiercel.search.exact import ExactSearch
 from tiercel.search.faiss_index import IndexSearch
 from tiercel.search.popular import PopularSearch
+from tiercel.signals.blend import Blend
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class StoredRetrieval:
     personal: ExactSearch | IndexSearch
     popular: PopularSearch
     ready: tuple[np.ndarray, np.ndarray] | None  # each user's top item_nums and their scores, if they are stored
+    stored: StoredSignals | None  # The first release had none.
+    blend: Blend | None
 
 
 class Bundle:
@@ -70,6 +75,10 @@ class Bundle:
         exact = self._search(item_vectors)
         index = settings["index"] and IndexSearch.load(self.files.content(layout.INDEX), settings["index"], exact)
         ready = (array(layout.READY_ITEMS), array(layout.READY_SCORES)) if self.files.has(layout.READY_ITEMS) else None
+        stored, blend = None, None
+        if record := settings.get("signals"):
+            stored = StoredSignals.read(self.files, record, None if index else self._search)
+            blend = Blend(index or exact, item_vectors, stored.signals, stored.weights) if stored.signals else None
         return StoredRetrieval(
             users=self.entities["users"],
             items=self.entities["items"],
@@ -83,6 +92,8 @@ class Bundle:
             personal=index or exact,
             popular=PopularSearch(array(layout.POPULARITY)),
             ready=ready,
+            stored=stored,
+            blend=blend,
         )
 
     @cached_property
@@ -107,6 +118,12 @@ class Bundle:
             return Network(folder)
 
     @cached_property
+    def sequence_encoder(self) -> SequenceNetwork:
+        """Only a bundle whose blend has the `sequence` signal has one."""
+        with self.files.unpacked(layout.SEQUENCE_MODEL) as folder:
+            return SequenceNetwork(folder)
+
+    @cached_property
     def ranker(self) -> Ranker:
         """From encoded events to a prediction [rows] for each label."""
         self.require_ranker()
@@ -116,7 +133,7 @@ class Bundle:
     @property
     def has_loaded_models(self) -> bool:
         """Whether any call has needed a network yet."""
-        return "query_tower" in vars(self) or "ranker" in vars(self)
+        return not {"query_tower", "sequence_encoder", "ranker"}.isdisjoint(vars(self))
 
     def require_ranker(self) -> None:
         """Raise InputError if the bundle cannot score."""

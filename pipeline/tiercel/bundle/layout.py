@@ -16,6 +16,7 @@ ITEM_VECTORS = "retrieval/item_vectors.npy"
 POPULARITY = "retrieval/popularity.npy"
 BASELINES = "retrieval/baselines.npy"
 INDEX = "retrieval/index.faiss"
+SIGNAL_ARRAY = "retrieval/{}_{}.npy"  # by the signal's name and the array's
 # Each known user's usual list, worked out at export, so that the commonest request is a look-up and not a scan.
 READY_K = 20
 READY_ITEMS = "retrieval/ready_items.npy"
@@ -26,4 +27,4 @@ QUERY_MODEL = "models/query"
 ITEM_MODEL = "models/item"
 RANKER_MODEL = "models/ranker"
 SEQUENCE_MODEL = "models/sequence"
-NOT_FOR_SERVING = ("models/item/", "weights/")
+NOT_FOR_SERVING = ("models/item/", "models/sequence_item/", "weights/")

@@ -12,6 +12,7 @@ import numpy as np
 
 from tiercel.bundle import layout
 from tiercel.bundle.entities import write_entities
+from tiercel.bundle.stored_signals import StoredSignals
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
@@ -24,7 +25,7 @@ from tiercel.version import VERSION
 
 @dataclass(frozen=True)
 class RetrievalExport:
-    """An item's score for a user is the dot product of their vectors. Rows follow the view's tables."""
+    """The towers' score of an item for a user is the dot product of their vectors. Rows follow the view's tables."""
 
     item_vectors: np.ndarray  # [items, d]
     user_vectors: np.ndarray  # [users, d]
@@ -32,6 +33,7 @@ class RetrievalExport:
     embedding_dim: int  # the learnt, unit-length columns; those after them are popularity terms
     rerank_weight: float = 0.0
     baselines: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [items]
+    signals: StoredSignals | None = None
 
 
 def write_bundle(
@@ -88,6 +90,7 @@ def _write_retrieval(
         "rerank_weight": float(export.rerank_weight),
         "baselines": list(export.baselines),
         "index": index,
+        "signals": export.signals and export.signals.write(folder),
     }
     _write_json(folder / layout.RETRIEVAL, settings)
 

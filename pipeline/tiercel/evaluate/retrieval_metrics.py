@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -21,22 +22,38 @@ _NDCG = 1
 
 
 class Truth:
-    """What each user of a batch chose, less what they had seen if that is given. Both are lists of item_nums."""
+    """What each user of a batch chose. What they had `seen` is left out, or with `include_seen` told apart.
 
-    def __init__(self, chosen: pa.ListArray, seen: pa.ListArray | None) -> None:
-        self._pairs = np.unique(_pairs(chosen))
-        self.already_seen = 0
+    Both are lists of item_nums.
+    """
+
+    def __init__(self, chosen: pa.ListArray, seen: pa.ListArray | None, include_seen: bool = False) -> None:
+        self._users, self.already_seen = len(chosen), 0
+        self.by_novelty: dict[str, Truth] = {}
+        pairs = np.unique(_pairs(chosen))
         if seen is not None:
-            fresh = ~np.isin(self._pairs, _pairs(seen))
-            self._pairs, self.already_seen = self._pairs[fresh], int((~fresh).sum())
-        self.item_nums = self._pairs & 0xFFFFFFFF
-        self.sizes = np.bincount(self._pairs >> 32, minlength=len(chosen))
+            repeated = np.isin(pairs, _pairs(seen))
+            if include_seen:
+                self.by_novelty = {"repeats": copy(self)._of(pairs[repeated]), "new": copy(self)._of(pairs[~repeated])}
+            else:
+                pairs, self.already_seen = pairs[~repeated], int(repeated.sum())
+        self._of(pairs)
 
-    def hits(self, item_nums: np.ndarray) -> np.ndarray:
+    def _of(self, pairs: np.ndarray) -> "Truth":
+        self._pairs, self.item_nums = pairs, pairs & 0xFFFFFFFF
+        self.sizes = np.bincount(pairs >> 32, minlength=self._users)
+        return self
+
+    def gains(self, item_nums: np.ndarray, users: slice) -> np.ndarray:
+        """What each of these users' `item_nums` [users, any] would add to their NDCG@10 in first place."""
+        ideal = np.cumsum(1 / np.log2(np.arange(K) + 2))[np.clip(self.sizes[users], 1, K) - 1]
+        return (self.hits(item_nums, users.start) / ideal[:, None]).astype(np.float32)
+
+    def hits(self, item_nums: np.ndarray, first_user: int = 0) -> np.ndarray:
         """Which places of the [users, k] lists hold a chosen item."""
         if not len(self._pairs):
             return np.zeros(item_nums.shape, bool)
-        pairs = np.arange(len(item_nums))[:, None] << 32 | item_nums
+        pairs = np.arange(first_user, first_user + len(item_nums))[:, None] << 32 | item_nums
         return self._pairs[np.searchsorted(self._pairs, pairs).clip(max=len(self._pairs) - 1)] == pairs
 
     def ndcg(self, hits: np.ndarray, k: int) -> np.ndarray:
@@ -68,6 +85,8 @@ class RetrievalMetrics:
             values = _measures(truth, hits)
             for group, members in groups.items():
                 self._add((system, *group), _moments(values[members]))
+            for name, part in truth.by_novelty.items():
+                self._add((system, "by_novelty", name), _moments(_measures(part, part.hits(item_nums))[part.sizes > 0]))
             self._add((system, "lead"), _moments((model_ndcg - values[:, _NDCG])[scored, None]))
             found = hits[scored] / truth.sizes[scored, None]
             self._add((system, "curve"), np.array([found[:, :k].sum() for k in CUTOFFS]))
@@ -99,6 +118,7 @@ class RetrievalMetrics:
             "chosen_items": int(self._sums["chosen",].sum()),
             "chosen_cold_items": int(self._sums["chosen",][-1]),
             "baselines": baselines,
+            "best_baseline": min(baselines, key=lambda name: baselines[name]["lead"], default=None),
         }
 
     def _add(self, key: tuple[str, ...], sums: np.ndarray) -> None:
@@ -110,7 +130,10 @@ class RetrievalMetrics:
         result["recall_at"] = dict(
             zip(map(str, CUTOFFS), (self._sums[system, "curve"] / result["users"]).tolist(), strict=True)
         )
-        for slicing, names in (("by_user", ("warm", "cold")), ("by_activity", ACTIVITY_GROUPS)):
+        slicings: dict[str, tuple[str, ...]] = {"by_user": ("warm", "cold"), "by_activity": ACTIVITY_GROUPS}
+        if (system, "by_novelty", "new") in self._sums:
+            slicings["by_novelty"] = "repeats", "new"
+        for slicing, names in slicings.items():
             sums = {name: self._sums[system, slicing, name] for name in names}
             result[slicing] = {name: _summary(moments) for name, moments in sums.items() if moments[0, 0]}
         by_group = zip(

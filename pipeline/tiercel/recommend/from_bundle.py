@@ -9,14 +9,14 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import add_arrays
 from tiercel.progress import step
 from tiercel.recommend.pipeline import Encoded, ListMaker, ListOptions, Lists, Queries, Reranker, restrictions
-from tiercel.recommend.requested_users import RequestedUsers, encode_users, recent_pairs
+from tiercel.recommend.requested_users import RequestedUsers, encode_users, histories_of, recent_pairs
 from tiercel.recommend.scoring import blank, score_names
 
 USERS_AT_ONCE = 8_192
 RESULTS_AT_ONCE = 1 << 20
 # Past these, listing every user's top items would add minutes to an export; every request is then scanned.
 MAX_MULTIPLICATIONS = 2 * 10**12
-MAX_RERANKED_USERS = 200_000
+MAX_RESCORED_USERS = 200_000  # by a blend or a ranker
 
 
 def recommend_in_parts(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Iterator[tuple[int, Lists]]:
@@ -74,7 +74,7 @@ def store_ready_lists(bundle: Bundle) -> None:
     users = len(model.users)
     if users * model.item_vectors.size > MAX_MULTIPLICATIONS * model.personal.relative_speed:  # type: ignore[union-attr]
         return
-    if model.rerank_weight and users > MAX_RERANKED_USERS:
+    if (model.rerank_weight or model.blend) and users > MAX_RESCORED_USERS:
         return
     shape = users, min(layout.READY_K, len(model.items))
     item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
@@ -91,18 +91,21 @@ def _made(
 ) -> Lists:
     """`features` may be empty where the caller said nothing of the users."""
     model = bundle.retrieval
-    vectors = model.user_vectors[users.nums]
+    vectors, recent = model.user_vectors[users.nums], recent_pairs(bundle, users)
+    histories = histories_of(bundle, users.nums, recent) if model.blend else None
+    if histories:  # The signals may know an item that the towers do not.
+        described = described | ((users.nums < 0) & (histories.timelines.lengths > 0))
     if described.any():
         vectors[described] = bundle.query_tower({name: own[described] for name, own in features.items()})["vector"]
     include_seen = model.include_seen if options.include_seen is None else options.include_seen
-    seen = [] if include_seen else [model.users.seen(users.nums), recent_pairs(bundle, users)]
+    seen = [] if include_seen else [model.users.seen(users.nums), recent]
     personal = described | (users.nums >= 0)
     reranker = None
     if model.rerank_weight and personal.any():
         reranker = _reranker(bundle)
         features = features or encode_users(bundle, users)[0]
-    maker = ListMaker(len(model.items), model.personal, model.popular, reranker)
-    return maker.lists(Queries(vectors, personal, seen, features), options, [model.rerank_weight])[0]
+    maker = ListMaker(len(model.items), model.personal, model.popular, reranker, model.blend)
+    return maker.lists(Queries(vectors, personal, seen, features, histories), options, [model.rerank_weight])[0]
 
 
 def _reranker(bundle: Bundle) -> Reranker:

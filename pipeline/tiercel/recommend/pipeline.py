@@ -1,7 +1,6 @@
-"""From users' vectors to their lists: rules, candidates, reranking, top k.
+"""From what is known of users to their lists: rules, candidates, blend, reranking, top k.
 
-Validation, the test metrics, data frames, files and HTTP all get their lists here. The blend of signals is already in
-the vectors.
+Validation, the test metrics, data frames, files and HTTP all get their lists here.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,8 @@ from tiercel.errors import InputError
 from tiercel.search.exact import ExactSearch, Pairs, pairs_among
 from tiercel.search.faiss_index import IndexSearch
 from tiercel.search.popular import PopularSearch
+from tiercel.signals.blend import Blend
+from tiercel.signals.interface import Histories
 
 Encoded = dict[str, np.ndarray]
 
@@ -44,6 +45,7 @@ class Queries:
     personal: np.ndarray  # [users]; nothing is known of the others, who get popular items
     barred: Sequence[Pairs | None] = ()  # such as each user's seen items
     features: Encoded = field(default_factory=dict)  # for the ranker
+    histories: Histories | None = None  # for the blend
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class ListMaker:
     personal: ExactSearch | IndexSearch
     popular: PopularSearch
     reranker: Reranker | None = None
+    blend: Blend | None = None  # without one, `personal` alone makes the lists
 
     def lists(self, queries: Queries, options: ListOptions, rerank_weights: Sequence[float] = (0.0,)) -> list[Lists]:
         """The lists with each weight for the ranker. The search and the ranker run once for all the weights."""
@@ -113,12 +116,21 @@ class ListMaker:
         personal, users = queries.personal, len(queries.personal)
         barred, allowed = restrictions(options, queries.barred, users, self.items)
         if personal.all():
-            return self.personal.search(queries.vectors, depth, barred, allowed)
+            return self._personal(queries.vectors, queries.histories, depth, barred, allowed)
         nums, scores, others = np.empty((users, depth), np.int32), np.empty((users, depth), np.float32), ~personal
-        own = self.personal.search(queries.vectors[personal], depth, pairs_among(barred, personal), allowed)
+        histories = queries.histories.take(np.flatnonzero(personal)) if queries.histories else None
+        own = self._personal(queries.vectors[personal], histories, depth, pairs_among(barred, personal), allowed)
         nums[personal], scores[personal] = own
         nums[others], scores[others] = self.popular.search(others.sum(), depth, pairs_among(barred, others), allowed)
         return nums, scores
+
+    def _personal(
+        self, vectors: np.ndarray, histories: Histories | None, depth: int, barred: Pairs, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.blend is None:
+            return self.personal.search(vectors, depth, barred, allowed)
+        assert histories is not None
+        return self.blend.search(vectors, histories, depth, barred, allowed)
 
 
 def restrictions(

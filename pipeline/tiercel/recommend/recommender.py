@@ -117,7 +117,7 @@ class Recommender:
         return _embeddings(model.users, model.user_vectors, users, "user")
 
     def item_embeddings(self, items: Ids | None = None) -> pd.DataFrame:
-        """A row for each known item, or for each of `items`. Its dot product with a user's row is their score."""
+        """A row for each known item, or for each of `items`. Its product with a user's row is the towers' score."""
         model = self._bundle.retrieval
         return _embeddings(model.items, model.item_vectors, items, "item")
 

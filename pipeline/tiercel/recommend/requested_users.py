@@ -12,6 +12,8 @@ from tiercel.job.features import Feature
 from tiercel.recommend.pipeline import Encoded
 from tiercel.recommend.scoring import overwrite, stored
 from tiercel.search.exact import Pairs
+from tiercel.signals.interface import Histories
+from tiercel.store.timelines import LONGEST_TIMELINE
 
 RECENT_ITEMS = "recent_items"
 
@@ -47,6 +49,22 @@ def recent_pairs(bundle: Bundle, users: RequestedUsers) -> Pairs | None:
         return None
     lists = whole(users.details[RECENT_ITEMS])
     return np.arange(len(lists)).repeat(lengths_of(lists)), bundle.retrieval.items.nums_of(lists.flatten())
+
+
+def histories_of(bundle: Bundle, nums: np.ndarray, recent: Pairs | None) -> Histories:
+    """What the signals know of these users. Their `recent` items are taken for one more basket, after a usual wait."""
+    signals = bundle.retrieval.stored
+    assert signals is not None
+    histories = signals.histories.take(nums)
+    if recent is None or not (known := recent[1] >= 0).any():
+        return histories
+    repeats, sequence = signals.named("repeats"), signals.named("sequence")
+    wait = int(repeats.arrays["gap"][0]) if repeats else 1
+    timelines = histories.timelines.continued(recent[0][known], recent[1][known], wait).last(LONGEST_TIMELINE)
+    if sequence and histories.encoded is not None:
+        changed, items = np.unique(recent[0][known]), sequence.arrays["item_vectors"]
+        histories.encoded[changed] = bundle.sequence_encoder.user_vectors(timelines.take(changed), items)
+    return Histories(timelines, histories.encoded)
 
 
 def encode_users(bundle: Bundle, users: RequestedUsers) -> tuple[Encoded, np.ndarray]:

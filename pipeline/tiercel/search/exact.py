@@ -57,6 +57,12 @@ def pairs_among(pairs: Pairs, chosen: np.ndarray) -> Pairs:
     return (chosen.cumsum() - 1)[pairs[0][kept]], pairs[1][kept]
 
 
+def products_of(queries: np.ndarray, items: np.ndarray, item_nums: np.ndarray) -> np.ndarray:
+    """Each query's scores for its own `item_nums` [n, c], as a search gives them. That of a -1 means nothing."""
+    rows = np.arange(len(queries)).repeat(item_nums.shape[1])
+    return _rescore(np.asarray(queries, np.float32), items, (rows, item_nums.ravel())).reshape(item_nums.shape)
+
+
 class ExactSearch:
     """`top_k` for many calls on one catalogue. `for_requests` spends a second copy of it on faster single queries."""
 

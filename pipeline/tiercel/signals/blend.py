@@ -1,79 +1,99 @@
-"""What is added to a model's scores, and how validation chooses it.
+"""The blend: the towers and each signal bring candidates, and a weighted sum of all their features orders them."""
 
-Training sees all periods mixed, so it cannot know what is rising now; and the best top ten leans on popularity
-otherwise than the best likelihood does. Each term is part of the item vector, so retrieval stays one dot product.
-"""
-
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from tiercel.signals.popularity import HALF_LIVES, Popularity, shares
+from tiercel.search.exact import ExactSearch, Pairs, products_of
+from tiercel.search.faiss_index import IndexSearch
+from tiercel.signals.crowd import Popularity, Trend
+from tiercel.signals.interface import Histories, Signal
+from tiercel.signals.linear import ItemToItem, NextItem
+from tiercel.signals.repeats import Repeats
+from tiercel.signals.sequence import SequenceSignal
 
-CHOICES = {
-    "item_item": (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0),
-    "trend": (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 5.0),
-    "popularity": (-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 1.0, 2.0, 4.0),
-    "half_life": HALF_LIVES,
-    "untrained": (-6.0, -2.0, 0.0),
+# The costliest first, which is the order in which they are considered for dropping.
+SIGNALS: dict[str, type[Signal]] = {
+    kind.name: kind for kind in (SequenceSignal, NextItem, ItemToItem, Repeats, Trend, Popularity)
 }
-_QUERIES_AT_ONCE = 16
+TOWERS = "towers"  # Its features are the model's score and the item's added score.
+TOWER_CANDIDATES, SIGNAL_CANDIDATES = 100, 50
+USERS_AT_ONCE = 512
+
+Weights = Mapping[str, Sequence[float]]  # for the features of the towers and of each signal
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Some users' candidates."""
+
+    item_nums: np.ndarray  # [users, candidates], distinct and rising, after a -1 for each empty place
+    features: dict[str, np.ndarray]  # each [users, candidates, features]
+
+    def scores(self, weights: Weights) -> np.ndarray:
+        """[users, candidates]. Summed term by term, so that a user's do not depend on who else is there."""
+        total = np.zeros(self.item_nums.shape, np.float32)
+        for name, own in weights.items():
+            for position, weight in enumerate(own):
+                total += np.float32(weight) * self.features[name][:, :, position]
+        return np.where(self.item_nums >= 0, total, np.float32(-np.inf))
 
 
 @dataclass(frozen=True)
 class Blend:
-    """The weights of what is added to a model's scores."""
+    """Stands in for a search over `item_vectors` [items, dim], whose last column is the added score."""
 
-    item_item: float = 0.0  # the weight of the linear item-to-item model
-    trend: float = 0.0  # of the log of current over expected popularity
-    popularity: float = 0.0  # of the log of overall popularity
-    half_life: float = HALF_LIVES[0]  # the shortest that "recent" takes in, as a share of the events
-    untrained: float = 0.0  # added to items that had no training row
+    towers: ExactSearch | IndexSearch
+    item_vectors: np.ndarray
+    signals: Sequence[Signal]
+    weights: Weights
 
-    def item_scores(self, now: Popularity, trained_counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
-        """[items]. The trend is measured against the counts that the model's own scores already stand for."""
-        trend = np.log(now.current_shares(self.half_life) / shares(expected))
-        scores = self.trend * trend + self.popularity * np.log1p(now.counts) + self.untrained * (trained_counts == 0)
-        return scores.astype(np.float32)
+    def search(
+        self, vectors: np.ndarray, histories: Histories, k: int, barred: Pairs, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """item_nums and scores, [users, k] each, ending in -1 where a list is shorter."""
+        nums, scores = np.full((len(vectors), k), -1, np.int32), np.full((len(vectors), k), -np.inf, np.float32)
+        for rows, pool in self.pools(vectors, histories, barred, allowed):
+            blended = pool.scores(self.weights)
+            order = np.argsort(-blended, axis=1, kind="stable")[:, :k]
+            nums[rows, : order.shape[1]] = np.take_along_axis(pool.item_nums, order, axis=1)
+            scores[rows, : order.shape[1]] = np.take_along_axis(blended, order, axis=1)
+        if k > TOWER_CANDIDATES:
+            self._extend(nums, scores, *self.towers.search(vectors, k, barred, allowed))
+        return nums, scores
+
+    def pools(
+        self, vectors: np.ndarray, histories: Histories, barred: Pairs, allowed: np.ndarray | None
+    ) -> Iterator[tuple[slice, Pool]]:
+        """The candidates of a bounded number of users at a time. They are the same however long a list is wanted."""
+        from_towers = self.towers.search(vectors, min(TOWER_CANDIDATES, len(self.item_vectors)), barred, allowed)[0]
+        count = min(SIGNAL_CANDIDATES, len(self.item_vectors))
+        for start in range(0, len(vectors), USERS_AT_ONCE):
+            rows = slice(start, min(start + USERS_AT_ONCE, len(vectors)))
+            first, last = barred[0].searchsorted([rows.start, rows.stop])
+            own_barred = barred[0][first:last] - start, barred[1][first:last]
+            own = histories.take(np.arange(rows.start, rows.stop))
+            evidence = {signal.name: signal.evidence(own) for signal in self.signals}
+            found = [each.candidates(count, own_barred, allowed) for each in evidence.values()]
+            nums = _distinct(np.hstack([from_towers[rows], *found]))
+            added = self.item_vectors[nums, -1]
+            features = {TOWERS: np.stack([products_of(vectors[rows], self.item_vectors, nums) - added, added], axis=2)}
+            yield rows, Pool(nums, features | {name: each.features(nums) for name, each in evidence.items()})
+
+    @staticmethod
+    def _extend(nums: np.ndarray, scores: np.ndarray, further: np.ndarray, further_scores: np.ndarray) -> None:
+        """After its candidates, a long list goes on in the towers' order and with their gaps."""
+        for row in np.flatnonzero((nums[:, -1] < 0) & (further[:, TOWER_CANDIDATES] >= 0)):
+            filled = np.count_nonzero(nums[row] >= 0)
+            new = np.flatnonzero(~np.isin(further[row], nums[row]))[: nums.shape[1] - filled]
+            gaps = np.minimum(further_scores[row, new] - further_scores[row, TOWER_CANDIDATES - 1], 0)
+            nums[row, filled : filled + len(new)] = further[row, new]
+            scores[row, filled : filled + len(new)] = scores[row, filled - 1] + gaps
 
 
-def expected_counts(trained_counts: np.ndarray, queries: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """An item's training count or, if it has none, the count that its scores for some training rows' `queries` imply.
-
-    An untrained item scores as a typical one does, and not as one that nobody chose.
-    """
-    trained, chances = trained_counts > 0, np.zeros(len(items))
-    for start in range(0, len(queries), _QUERIES_AT_ONCE):
-        scores = queries[start : start + _QUERIES_AT_ONCE] @ items.T
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
-        chances += (odds / np.maximum(odds @ trained, 1e-12)[:, None]).sum(axis=0)
-    return np.where(trained, trained_counts, chances / len(queries) * trained_counts.sum())
-
-
-def starting_blends(has_times: bool) -> list[Blend]:
-    """A few that span the range. The first serves where there is no validation."""
-    return [Blend(trend=1.0), Blend(), Blend(trend=1.5, popularity=0.5)] if has_times else [Blend()]
-
-
-def best_blend(starts: Iterable[Blend], terms: Iterable[str], measure: Callable[[Blend], np.ndarray]) -> Blend:
-    """Climb from the best start, one term and one notch at a time. `measure` gives a figure for each user."""
-    measure = cache(measure)
-    best, names = max(starts, key=lambda blend: measure(blend).sum()), list(terms)
-    while True:
-        neighbours = [
-            replace(best, **{name: CHOICES[name][notch]})
-            for name in names
-            for notch in CHOICES[name].index(getattr(best, name)) + np.array([-1, 1])
-            if 0 <= notch < len(CHOICES[name]) and (name != "half_life" or best.trend)
-        ]
-        better = [blend for blend in neighbours if _stands_out(measure(blend) - measure(best))]
-        if not better:
-            return best
-        best = max(better, key=lambda blend: measure(blend).sum())
-
-
-def _stands_out(gains: np.ndarray) -> bool:
-    """A mean gain within two standard errors is taken for noise, since several neighbours are tried at once."""
-    return len(gains) > 0 and bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
+def _distinct(nums: np.ndarray) -> np.ndarray:
+    nums.sort(axis=1)
+    nums[:, 1:][nums[:, 1:] == nums[:, :-1]] = -1
+    nums.sort(axis=1)
+    return nums[:, -max((nums >= 0).sum(axis=1).max(), 1) :]

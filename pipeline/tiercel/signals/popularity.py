@@ -18,7 +18,7 @@ def shares(counts: np.ndarray) -> np.ndarray:
     return (counts + PRIOR_EVENTS) / (counts + PRIOR_EVENTS).sum()
 
 
-class Popularity:
+class Counts:
     """Counts over the first `splits` splits. Age is the share of those events that came later, so it has no unit."""
 
     def __init__(self, path: Path, items: int, splits: int, repeats_count: bool) -> None:
@@ -30,7 +30,7 @@ class Popularity:
         self._ages = (1 - np.cumsum(by_period) / max(by_period.sum(), 1))[periods]
         self.has_times = np.count_nonzero(by_period) > 1
         self.counts, self._overall = self._total(self._choices), self._total(self._events)
-        self._lately: dict[float, np.ndarray] = {}  # every blend asks again
+        self._lately: dict[float, np.ndarray] = {}  # every trial of the terms asks again
 
     def lately(self, half_life: float) -> np.ndarray:
         """Counts in which an event's weight halves with each `half_life` of age."""

@@ -77,8 +77,12 @@ class Timelines:
         events = (starts - bounds[:-1]).repeat(lengths) + np.arange(bounds[-1])
         return Timelines(bounds, self.item_nums[events], None if self.times is None else self.times[events])
 
-    def followed_by(self, later: "Timelines") -> "Timelines":
-        """Each user's events, and then those of the user at the same position in `later`."""
+    def continued(self, rows: np.ndarray, item_nums: np.ndarray, wait: int) -> "Timelines":
+        """With further events of the users at `rows`, which rise. They all come `wait` after their user's last."""
+        times = None
+        if self.times is not None:
+            times = np.append(self.times, 0)[np.where(self.lengths > 0, self.bounds[1:] - 1, -1)][rows] + wait
+        later = Timelines(_bounds(np.bincount(rows, minlength=len(self))), item_nums.astype(np.int32), times)
         order = np.concatenate([self.rows, later.rows]).argsort(kind="stable")
         both = Timelines.joined([self, later])
         times = None if both.times is None else both.times[order]

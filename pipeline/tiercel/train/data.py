@@ -116,7 +116,7 @@ class TrainingData:
             ).first_batch()
         return workers.broadcast(batch)
 
-    @property
+    @cached_property
     def has_timelines(self) -> bool:
         """The first release wrote none."""
         return EVENT_ITEMS in pq.read_schema(self.view.users).names

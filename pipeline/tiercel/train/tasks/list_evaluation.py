@@ -14,16 +14,21 @@ from tiercel import progress
 from tiercel.evaluate.ranking_metrics import merged
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
 from tiercel.loader.arrays import Batch, to_batch
-from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries, Reranker
-from tiercel.search.exact import pairs_of
+from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries, Reranker, restrictions
+from tiercel.search.exact import ExactSearch, pairs_of
 from tiercel.search.faiss_index import IndexSearch, build_index
 from tiercel.search.popular import PopularSearch
-from tiercel.signals.blend import Blend
-from tiercel.signals.popularity import Popularity
+from tiercel.signals.baselines import Baselines, linked_items
+from tiercel.signals.blend import Blend, Weights
+from tiercel.signals.item_terms import ItemTerms
+from tiercel.signals.learning import Choices
+from tiercel.signals.linear import ItemToItem
 from tiercel.store.processed import SEEN, SPLITS, TRUTH
+from tiercel.store.timelines import EVENT_ITEMS, LONGEST_TIMELINE, Timelines
 from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
 from tiercel.train.tasks.retriever import Retriever
+from tiercel.train.tasks.signal_fitting import SignalFitter
 
 # Settings are chosen on this many validation users at most; reported figures cover all.
 SAMPLE_USERS = 4_096
@@ -33,8 +38,9 @@ SAMPLE_USERS = 4_096
 class ListSettings:
     """What validation has settled about the lists."""
 
-    blend: Blend
+    terms: ItemTerms
     fallback: str = "popularity"  # the list that serves users of whom nothing is known
+    weights: Weights | None = None  # the blend's
     rerank_weight: float = 0.0
 
 
@@ -45,7 +51,8 @@ class HeldOutUsers:
         self.table = table
         seen = table[SEEN].combine_chunks()
         self.barred = None if include_seen else pairs_of(seen)
-        self.truth = Truth(table[TRUTH].combine_chunks(), None if include_seen else seen)
+        self.truth = Truth(table[TRUTH].combine_chunks(), seen, include_seen)
+        self.timelines = Timelines.of(table).last(LONGEST_TIMELINE) if EVENT_ITEMS in table.column_names else None
         self.activity = seen.value_lengths().to_numpy()
         self.personal = self.activity > 0
         for name, values in to_batch(table.select(list(nulls))).items():
@@ -60,41 +67,70 @@ class ListEvaluator:
         session: Session,
         data: TrainingData,
         retriever: Retriever,
+        fitter: SignalFitter,
         split: str,
         include_seen: bool,
-        sample: int = SAMPLE_USERS,
     ) -> None:
-        self._session, self._data, self._retriever, self._split = session, data, retriever, split
-        self._include_seen, self._sample_size = include_seen, sample
-        self._now = Popularity(data.view.popularity, len(retriever.counts), SPLITS.index(split), include_seen)
+        self._session, self._data, self._retriever, self._fitter = session, data, retriever, fitter
+        self._split, self._earlier_splits, self._include_seen = split, SPLITS.index(split), include_seen
+        self._now = fitter.counts(self._earlier_splits)
         self._users = pq.read_metadata(data.view.queries(split)).num_rows
         self._user_id = data.schema.select_by_tag(Tags.USER_ID).first.name
         # An item that only this split or a later one names was not in the catalogue yet.
         known = data.view.known_items(split)
         self._options = ListOptions(DEPTH, allow=None if known is None else np.arange(known))
-        self._baselines = {name: PopularSearch(scores) for name, scores in self._now.baselines().items()}
 
     def can_choose(self) -> bool:
         """Whether any sampled user chose something that a list could hold."""
         scored = sum(int((users.truth.sizes > 0).sum()) for users in self._sample)
         return sum(self._session.workers.gather(scored)) > 0
 
-    def blend_measure(self) -> Callable[[Blend], np.ndarray]:
-        """For the weights as they are now: each user's mean of NDCG@10 and NDCG@50, which is steadier than either."""
-        queries: dict[bool, list[Queries]] = {}
+    def terms_measure(self) -> Callable[[ItemTerms], np.ndarray]:
+        """For the towers as they are now: each user's mean of NDCG@10 and NDCG@50, which is steadier than either."""
+        queries = [self._queries(users, blended=False) for users in self._sample]
 
-        def measure(blend: Blend) -> np.ndarray:
-            if (linear := bool(blend.item_item)) not in queries:
-                queries[linear] = [self._queries(users, blend) for users in self._sample]
-            maker = self._maker(ListSettings(blend), None)
-            lists = [maker.lists(own, self._options)[0].item_nums for own in queries[linear]]
+        def measure(terms: ItemTerms) -> np.ndarray:
+            maker = self._maker(ListSettings(terms), None)
+            lists = [maker.lists(own, self._options)[0].item_nums for own in queries]
             return self._ndcg(lists, (K, DEPTH), lambda users: users.personal)
 
         return measure
 
-    def best_fallback(self, blend: Blend) -> str:
+    def signal_measure(self, lists_of: Callable[[Timelines, HeldOutUsers], np.ndarray]) -> float:
+        """The same figure for one signal's own lists, as a mean over the users who have events."""
+        lists = [lists_of(users.timelines, users) for users in self._sample if users.timelines is not None]
+        return mean_of(self._ndcg(lists, (K, DEPTH), lambda users: users.activity > 0))
+
+    def item_to_item_measure(self, signal: ItemToItem) -> float:
+        """As `signal_measure`."""
+        return self.signal_measure(lambda timelines, users: linked_items(signal, timelines, DEPTH, users.barred))
+
+    def sequence_measure(self) -> float:
+        """As `signal_measure`, for the sequence encoder as it is now."""
+        sequence = self._fitter.sequence
+        assert sequence is not None
+        search, allowed = self._session.framework.search(sequence.item_vectors()), self._options.allow
+        return self.signal_measure(
+            lambda timelines, users: search.search(sequence.user_vectors(timelines), DEPTH, users.barred, allowed)[0]
+        )
+
+    def choices(self, terms: ItemTerms) -> Choices | None:
+        """The sampled users' candidates from the towers and every signal, and what they chose. Only the leader's."""
+        blend, parts = self._maker(ListSettings(terms, weights={}), None).blend, []
+        assert blend is not None
+        for users in self._sample:
+            queries = self._queries(users, blended=True)
+            assert queries.histories is not None
+            limits = restrictions(self._options, queries.barred, len(users.table), len(blend.item_vectors))
+            for rows, pool in blend.pools(queries.vectors, queries.histories, *limits):
+                parts.append(Choices(pool, users.truth.gains(pool.item_nums, rows) * users.personal[rows, None]))
+                self._session.heartbeat.beat()
+        parts = [part for own in self._session.workers.gather(parts) for part in own]
+        return Choices.joined(parts) if self._session.workers.leads else None
+
+    def best_fallback(self, terms: ItemTerms) -> str:
         """The better list for users with no earlier events, or for all users if there are none such."""
-        fallbacks = self._now.fallbacks(blend.half_life)
+        fallbacks = self._now.fallbacks(terms.half_life)
 
         def measure(name: str) -> tuple[float, float]:
             search = PopularSearch(fallbacks[name])
@@ -103,10 +139,10 @@ class ListEvaluator:
 
         return max(fallbacks, key=measure)
 
-    def rerank_measures(self, settings: ListSettings, reranker: Reranker, weights: Sequence[float]) -> list[float]:
+    def measures(self, settings: ListSettings, reranker: Reranker | None, weights: Sequence[float]) -> list[float]:
         """NDCG@10 with each weight for the ranker."""
         maker = self._maker(settings, reranker)
-        by_part = [self._lists(maker, users, settings.blend, weights) for users in self._sample]
+        by_part = [self._lists(maker, users, weights) for users in self._sample]
         return [mean_of(self._ndcg([lists[n] for lists in by_part], (K,))) for n in range(len(weights))]
 
     def evaluate(
@@ -114,31 +150,39 @@ class ListEvaluator:
     ) -> list[dict[str, Any]]:
         """Every figure, over every user of the split, with each weight for the ranker."""
         title, workers = f"retrieval, evaluating on {self._split}", self._session.workers
-        self._session.heartbeat.enter(title, patient=with_index)
+        baselines = Baselines(
+            self._now.baselines(), self._fitter.item_to_item(self._earlier_splits), self._include_seen
+        )
         maker = self._maker(settings, reranker, with_index)
+        depth, allowed = min(DEPTH, maker.items), self._options.allow
+        self._session.heartbeat.enter(title)
         states = [RetrievalMetrics(self._now.baselines()["popularity"]) for _ in weights]
         with progress.step(title, len(workers.share(self._users)), "users") as advance:
             for users in self._first_users(self._users):
-                others = {name: self._popular(search, users) for name, search in self._baselines.items()}
+                others = baselines.lists(len(users.table), users.timelines, depth, users.barred, allowed)
                 cold = self._data.encoder.unknown(self._user_id, users.table[self._user_id].to_numpy())
-                for state, lists in zip(states, self._lists(maker, users, settings.blend, weights), strict=True):
+                for state, lists in zip(states, self._lists(maker, users, weights), strict=True):
                     state.add({MODEL: lists, **others}, users.truth, cold, users.activity)
                 advance(len(users.table))
         return [merged(own).result() for own in zip(*workers.gather(states), strict=True)]
 
     def _maker(self, settings: ListSettings, reranker: Reranker | None, with_index: bool = False) -> ListMaker:
-        items = self._retriever.item_vectors(settings.blend, self._now)
-        popular = self._baselines.get(settings.fallback)
-        popular = popular or PopularSearch(self._now.fallbacks(settings.blend.half_life)[settings.fallback])
+        items = self._retriever.item_vectors(settings.terms, self._now)
+        popular = PopularSearch(self._now.fallbacks(settings.terms.half_life)[settings.fallback])
         exact = self._session.framework.search(items)
-        maker = ListMaker(len(items), exact, popular, reranker)
-        if not with_index:
-            return maker
-        index = build_index(items, self._retriever.every_users_vector(settings.blend), self._session.seed)
-        return replace(maker, personal=IndexSearch.load(*index, exact))
+        search: ExactSearch | IndexSearch = exact
+        if with_index:
+            self._session.heartbeat.enter("retrieval, building the index", patient=True)
+            search = IndexSearch.load(
+                *build_index(items, self._retriever.every_users_vector(), self._session.seed), exact
+            )
+        blend = None
+        if settings.weights is not None:
+            blend = Blend(search, items, self._fitter.signals(self._earlier_splits), settings.weights)
+        return ListMaker(len(items), search, popular, reranker, blend)
 
-    def _lists(self, maker: ListMaker, users: HeldOutUsers, blend: Blend, weights: Sequence[float]) -> list[np.ndarray]:
-        queries = self._queries(users, blend)
+    def _lists(self, maker: ListMaker, users: HeldOutUsers, weights: Sequence[float]) -> list[np.ndarray]:
+        queries = self._queries(users, blended=maker.blend is not None)
         if maker.reranker and any(weights):
             names = self._data.schema.select_by_tag(Tags.USER).column_names
             queries = replace(queries, features=to_batch(users.table.select(names)))
@@ -148,12 +192,13 @@ class ListEvaluator:
         depth = min(DEPTH, len(self._retriever.counts))
         return search.search(len(users.table), depth, users.barred, self._options.allow)[0]
 
-    def _queries(self, users: HeldOutUsers, blend: Blend) -> Queries:
-        return Queries(self._retriever.user_vectors(users.table, blend), users.personal, [users.barred])
+    def _queries(self, users: HeldOutUsers, blended: bool) -> Queries:
+        histories = self._fitter.histories(users.timelines) if blended and users.timelines is not None else None
+        return Queries(self._retriever.user_vectors(users.table), users.personal, [users.barred], histories=histories)
 
     @cached_property
     def _sample(self) -> list[HeldOutUsers]:
-        return list(self._first_users(min(self._users, self._sample_size)))
+        return list(self._first_users(min(self._users, SAMPLE_USERS)))
 
     def _first_users(self, count: int) -> Iterator[HeldOutUsers]:
         """This worker's share of the first so many users, who are in a random order."""

@@ -1,0 +1,65 @@
+"""Scores for a few items of each user, among any number of items."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+
+from tiercel.search.exact import Pairs
+from tiercel.store.timelines import Timelines
+
+
+def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None = None) -> scipy.sparse.csr_matrix:
+    """[users, items]: the sum of `weights` [events] over each pair's events or, without them, 1 for each pair."""
+    values = np.ones(len(timelines.item_nums), np.float32) if weights is None else weights.astype(np.float32)
+    parts = values, timelines.item_nums.astype(np.int32), timelines.bounds.copy()
+    matrix = scipy.sparse.csr_matrix(parts, (len(timelines), items))
+    matrix.sum_duplicates()
+    if weights is None:
+        matrix.data[:] = 1
+    return matrix
+
+
+class SparseScores:
+    """User u has the entries `bounds[u]` to `bounds[u + 1]`: distinct item_nums in any order, with their scores."""
+
+    def __init__(self, bounds: np.ndarray, item_nums: np.ndarray, scores: np.ndarray, items: int) -> None:
+        self._bounds, self._item_nums, self.scores, self._items = bounds, item_nums, scores, items
+
+    def best(self, count: int, barred: Pairs, allowed: np.ndarray | None = None) -> np.ndarray:
+        """[users, count]: the item_nums with the highest positive scores, best first, and then -1."""
+        found = np.full((len(self._bounds) - 1, count), -1, np.int32)
+        # The spare place at the end is where a -1 goes.
+        closed = np.full(self._items + 1, allowed is not None)
+        if allowed is not None:
+            closed[allowed] = False
+        starts = barred[0].searchsorted(np.arange(len(self._bounds)))
+        for row, entries in self._rows():
+            own = barred[1][starts[row] : starts[row + 1]]
+            before, closed[own] = closed[own], True
+            nums = self._item_nums[entries]
+            scores = np.where(closed[nums], 0, self.scores[entries])
+            closed[own] = before
+            least = np.partition(scores, -count)[-count] if len(scores) > count else 0
+            top = np.flatnonzero(scores >= least if least > 0 else scores > 0)
+            top = top[np.lexsort([nums[top], -scores[top]])[:count]]
+            found[row, : len(top)] = nums[top]
+        return found
+
+    def entries_of(self, item_nums: np.ndarray) -> np.ndarray:
+        """The place among the entries of each of `item_nums` [users, candidates], or -1."""
+        found, places = np.full(item_nums.shape, -1), np.zeros(self._items + 1, np.int64)
+        for row, entries in self._rows():
+            places[self._item_nums[entries]] = np.arange(entries.start + 1, entries.stop + 1)
+            found[row] = places[item_nums[row]] - 1
+            places[self._item_nums[entries]] = 0
+        return found
+
+    def scores_of(self, item_nums: np.ndarray) -> np.ndarray:
+        """The score of each of `item_nums` [users, candidates], or 0."""
+        entries = self.entries_of(item_nums)
+        return self.scores[entries] * (entries >= 0) if len(self.scores) else np.zeros(entries.shape, np.float32)
+
+    def _rows(self) -> Iterator[tuple[int, slice]]:
+        bounds = self._bounds.tolist()
+        return ((row, slice(bounds[row], bounds[row + 1])) for row in np.flatnonzero(np.diff(self._bounds)).tolist())
