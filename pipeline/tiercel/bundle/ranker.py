@@ -1,7 +1,22 @@
 """A bundle's ranker."""
 
-from tiercel.bundle.network import Network
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tiercel.bundle.network import Arrays, Network
+from tiercel.tabular.stack import STACK_FILE, Stack
 
 
 class Ranker(Network):
-    """From encoded events to a prediction [rows] for each label."""
+    """The network, and then the stack if training fitted one."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._stack = Stack.load(folder) if (folder / STACK_FILE).exists() else None
+
+    def __call__(self, features: Mapping[str, np.ndarray]) -> Arrays:
+        """From at least one encoded event to a prediction [rows] for each label."""
+        predictions = super().__call__(features)
+        return self._stack(features, predictions) if self._stack else predictions

@@ -1,6 +1,6 @@
 """What metrics.json says, as verdicts and charts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tiercel.report.charts import Chart, Line, line_chart
@@ -109,6 +109,35 @@ def _retrieval_verdict(figures: Figures) -> Verdict:
 
 
 def _ranking_verdict(figures: Figures) -> Verdict:
+    """A ranker has to beat a constant guess first, and then the regression."""
+    verdict = _against_a_constant(figures)
+    for name, rival in figures.get("baselines", {}).items():
+        if "verdict" in rival:
+            second = _against_a_regression(figures, _spoken(name), rival)
+            deciding = second if verdict.tone == "good" else verdict
+            verdict = replace(deciding, detail=f"{verdict.detail} {second.detail}")
+    if not figures.get("held_out", True):
+        caveat = "These rows also calibrated the ranker, so the figures flatter it."
+        tone = "unclear" if verdict.tone == "good" else verdict.tone
+        verdict = Verdict(tone, verdict.headline, f"{verdict.detail} {caveat}")
+    return verdict
+
+
+def _against_a_regression(figures: Figures, name: str, rival: Figures) -> Verdict:
+    measure, (low, high) = "rmse" if "rmse" in figures else "auc", rival["lead_interval"]
+    detail = (
+        f"{name.capitalize()} has {rival[measure]:.4f}: the ranker's lead is {rival['lead']:+.4f}, "
+        f"with a 95% interval from {low:+.4f} to {high:+.4f}."
+    )
+    both = f"{measure.upper()} {figures[measure]:.3f} against {rival[measure]:.3f}"
+    if rival["verdict"] == "better":
+        return Verdict("good", f"The ranker beats {name}: {both}", detail)
+    if rival["verdict"] == "worse":
+        return Verdict("bad", f"The ranker loses to {name}: {both}", detail)
+    return Verdict("unclear", f"The ranker does not clearly beat {name}: {both}", detail)
+
+
+def _against_a_constant(figures: Figures) -> Verdict:
     if "rmse" in figures:
         own, constant = figures["rmse"], figures.get("baseline_rmse")
         if not constant:

@@ -58,20 +58,34 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
     data = TrainingData(session, processed, job.events.label)
     retrieval = RetrievalTask(session, data, job.retrieval, _facts_of(job)) if job.retrieval else None
     ranking = RankingTask(session, data, job.ranking) if job.ranking else None
-    results = _train_and_judge(session, data, retrieval, ranking, seconds)
+    results = _train(retrieval, ranking, seconds)
+    ranker = _ranker(session, data, retrieval, ranking)
+    if ranker:
+        # A joint model's label head has no training of its own to report, and no `ranking` in the job.
+        if not ranking:
+            results["ranking"] = {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
+        with _timed(seconds, "calibration"):
+            results["ranking"] |= ranker.fit(calibrate=job.ranking is None or job.ranking.calibrate)
+    with _timed(seconds, "evaluation"):
+        if ranker:
+            results["ranking"] |= {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
+        if retrieval:
+            results["retrieval"] |= retrieval.choose_and_evaluate(ranker)
     if job.refit:
         with _timed(seconds, "refit"):
             data = TrainingData(session, data.view.refit, job.events.label)
             for task in (retrieval, ranking):
                 if task:
                     task.refit(data)
+            if ranker:
+                ranker.refit(data)
 
     heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
     if workers.leads:
         metrics |= {"seconds": seconds, **results, "warnings": [*session.warnings, *shortfalls(results)]}
         with publish_folder(run.bundle) as bundle:
             export = retrieval.export(bundle) if retrieval else None
-            if ranker := _ranker(session, data, retrieval, ranking):
+            if ranker:
                 ranker.export(bundle)
             for section, task in (("retrieval", retrieval), ("ranking", ranking)):
                 if task:
@@ -86,26 +100,13 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
     workers.gather(None)
 
 
-def _train_and_judge(
-    session: Session,
-    data: TrainingData,
-    retrieval: RetrievalTask | None,
-    ranking: RankingTask | None,
-    seconds: dict[str, float],
-) -> dict[str, Any]:
-    """The `retrieval` and `ranking` sections of metrics.json."""
+def _train(retrieval: RetrievalTask | None, ranking: RankingTask | None, seconds: dict[str, float]) -> dict[str, Any]:
+    """How each model's learning went: the start of the `retrieval` and `ranking` sections of metrics.json."""
     results = {}
     for section, task in (("retrieval", retrieval), ("ranking", ranking)):
         if task:
             with _timed(seconds, section):
                 results[section] = task.train()
-    with _timed(seconds, "evaluation"):
-        if ranker := _ranker(session, data, retrieval, ranking):
-            if "ranking" not in results:  # a joint model's label head
-                results["ranking"] = {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
-            results["ranking"] |= {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
-        if retrieval:
-            results["retrieval"] |= retrieval.choose_and_evaluate(ranker)
     return results
 
 
@@ -114,7 +115,7 @@ def _ranker(
 ) -> LabelModel | None:
     """The job's ranker or, without one, a joint model's label head."""
     task = ranking or retrieval
-    return LabelModel(session, data, task.learner) if task and task.learner.problem.targets else None
+    return LabelModel(session, data, task) if task and task.learner.problem.targets else None
 
 
 def _facts_of(job: Job) -> EventFacts:

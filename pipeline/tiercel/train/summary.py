@@ -33,6 +33,11 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         yield f"Ranking on {split}, {result['rows']:,} rows:"
         for name, own in result.get("labels", {"": result}).items():
             yield f"  {name + ': ' if name else ''}{_label_line(own)}"
+            if "network" in own:
+                yield f"    the network alone: {_brief(own['network'])}"
+            for rival, figures in own["baselines"].items():
+                lead = f"; {_lead(figures)}: {figures['verdict']}" if "verdict" in figures else ""
+                yield f"    {_baseline_name(rival, figures, metrics)}: {_brief(figures)}{lead}"
         for name, own in result.get("by_user", {}).items():
             yield f"  {name} users, {own['rows']:,} of the rows: {_label_line(own)}"
 
@@ -56,6 +61,15 @@ def shortfalls(metrics: Results) -> Iterator[str]:
             yield f"Ranking does not beat a constant guess at {name} on {split}."
         if error == "log_loss" and own["auc"] is None:
             yield f"The {split} rows have one class of {name}, so there is no AUC."
+        for rival, figures in own["baselines"].items():
+            if figures.get("verdict", "better") != "better":
+                how = "is worse than" if figures["verdict"] == "worse" else "does not clearly beat"
+                yield f"Ranking {how} {rival.replace('_', ' ')} at {name} on {split}: {_lead(figures)}."
+        if not own["held_out"]:
+            yield (
+                f"The ranker was calibrated on the {split} rows, so their figures for {name} flatter it. "
+                "Set `split.test` above 0 to judge it on others."
+            )
 
 
 def _judged(metrics: Results, section: str) -> tuple[str, Results]:
@@ -72,6 +86,21 @@ def _label_line(result: Results) -> str:
         f"{auc}log loss {result['log_loss']:.4f} (a constant guess: {result['baseline_log_loss']:.4f}), "
         f"calibration error {result['calibration_error']:.4f}"
     )
+
+
+def _brief(figures: Results) -> str:
+    names = [name for name in ("auc", "log_loss", "rmse") if figures.get(name) is not None]
+    return ", ".join(f"{name.replace('_', ' ')} {figures[name]:.4f}" for name in names)
+
+
+def _baseline_name(name: str, figures: Results, metrics: Results) -> str:
+    is_sampled = figures["training_rows"] < metrics["rows"]["train"]
+    return name.replace("_", " ") + (f" on a sample of {figures['training_rows']:,} rows" if is_sampled else "")
+
+
+def _lead(baseline: Results) -> str:
+    measure, interval = "rmse" if "rmse" in baseline else "auc", _span(baseline["lead_interval"])
+    return f"the model's lead in {measure} is {baseline['lead']:+.4f} (95% interval {interval})"
 
 
 def _span(interval: list[float]) -> str:

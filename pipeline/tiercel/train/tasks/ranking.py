@@ -1,90 +1,97 @@
 """Training, judging and exporting a model that predicts labels."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from merlin.schema import Tags
+from threadpoolctl import threadpool_limits
 
 from tiercel import progress
 from tiercel.bundle import layout
-from tiercel.evaluate.ranking_metrics import LabelMetrics, merged, metrics_for
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import Ranking
 from tiercel.loader.arrays import Batch
 from tiercel.models.problems import RankingProblem
 from tiercel.models.settings import ranking_settings
 from tiercel.recommend.pipeline import Reranker
+from tiercel.tabular.stack import Stack
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
+from tiercel.train.tasks.ranking_evaluation import RankingEvaluator
+from tiercel.train.tasks.ranking_stack import Baseline, StackFitter, stack_results
+
+
+class HasLearner(Protocol):
+    """A ranking or a retrieval task."""
+
+    @property
+    def learner(self) -> Learner:
+        """The model as last trained."""
 
 
 class LabelModel:
-    """A ranker, or the label head of a joint model."""
+    """A trained ranker, or the label head of a joint model, with the stack that follows it. Call `fit` first."""
 
-    def __init__(self, session: Session, data: TrainingData, learner: Learner) -> None:
-        self._session, self._data, self.learner = session, data, learner
-        self.targets = data.targets
+    _stack: Stack
+    _baselines: dict[str, Baseline]
+
+    def __init__(self, session: Session, data: TrainingData, task: HasLearner) -> None:
+        # The task is held and not its learner, which a refit has to free.
+        self._session, self._data, self._task = session, data, task
+
+    @property
+    def learner(self) -> Learner:
+        """The network as last trained."""
+        return self._task.learner
+
+    def fit(self, calibrate: bool) -> dict[str, Any]:
+        """Fit the baselines and, if `calibrate`, the stack. Returns what validation chose, for metrics.json."""
+        progress.say(f"ranking: fitting the regression baseline{' and calibrating' if calibrate else ''}")
+        self._baselines, self._stack = self._on_the_leader(lambda fitter: fitter.fit(self._network, calibrate))
+        return {"stack": stack_results(self._stack)}
+
+    def refit(self, data: TrainingData) -> None:
+        """Follow the network, once that has been trained afresh on `data`."""
+        self._data = data
+        self._stack = self._on_the_leader(lambda fitter: fitter.refit(self._stack, self._baselines))
 
     def predict(self, features: Batch) -> Batch:
-        """Each label's probability or value, [rows]."""
-        return run_in_pieces(self._session, self.learner, "ranker", features)
+        """Each label's probability or value, [rows], as the bundle gives it."""
+        return self._stack(features, self._network(features))
 
     def reranker(self) -> Reranker:
         """Scores candidates by the first label."""
-        first, context = self.targets[0], self.learner.problem.features.excluding_by_tag([Tags.USER, Tags.ITEM])
+        problem = self.learner.problem
+        first, context = problem.targets[0], problem.features.excluding_by_tag([Tags.USER, Tags.ITEM])
         nulls = self._data.nulls(context.column_names)
         return Reranker(lambda rows: self.predict(rows)[first.name], first.kind, self._data.catalogue, nulls)
 
-    def validation_loss(self) -> float:
-        """The training loss's counterpart: log loss, or half the squared error in deviations, weighted over labels."""
-        results = self._results("valid", by_user=False)["all"]
-        return sum(
-            t.weight * (r["log_loss"] if t.kind == "binary" else (r["rmse"] / t.deviation) ** 2 / 2)
-            for t, r in zip(self.targets, results, strict=True)
-        )
-
     def evaluate(self, split: str) -> dict[str, Any]:
-        """The first label's figures over every row, with all labels' under `labels` if there are several."""
-        self._session.heartbeat.enter(f"ranking, evaluating on {split}")
-        groups = self._results(split, by_user=True)
-        everyone = groups.pop("all")
-        result = dict(everyone[0])
-        if groups:
-            result["by_user"] = {name: results[0] for name, results in groups.items() if results[0]["rows"]}
-        if len(self.targets) > 1:
-            result["labels"] = {target.name: own for target, own in zip(self.targets, everyone, strict=True)}
-        return result
+        """The split's section of metrics.json."""
+        evaluator = RankingEvaluator(self._session, self._data, self.learner.problem, self._network)
+        return evaluator.evaluate(split, self._stack, self._baselines)
 
     def export(self, bundle: Path) -> None:
-        """Save the network that the bundle scores with."""
+        """Save all that the bundle scores with."""
         self.learner.export("ranker", bundle / layout.RANKER_MODEL)
+        self._stack.save(bundle / layout.RANKER_MODEL)
 
-    def _results(self, split: str, by_user: bool) -> dict[str, list[dict[str, Any]]]:
-        data, workers = self._data, self._session.workers
-        user_id = data.id_of(Tags.USER_ID) if by_user else None
-        states: dict[str, list[LabelMetrics]] = {
-            group: [metrics_for(target.kind) for target in self.targets]
-            for group in (("all", "warm", "cold") if user_id else ("all",))
-        }
-        with progress.step(f"ranking, evaluating on {split}", len(workers.share(data.rows(split)))) as advance:
-            for batch in data.scan(split, self.learner.problem.inputs.column_names):
-                scores = self.predict(batch)
-                members: dict[str, Any] = {"all": slice(None)}
-                if user_id:
-                    cold = data.encoder.unknown(user_id, batch[user_id])
-                    members |= {"warm": ~cold, "cold": cold}
-                for group, rows in members.items():
-                    for target, state in zip(self.targets, states[group], strict=True):
-                        state.add(batch[target.name][rows], scores[target.name][rows])
-                advance(len(scores[self.targets[0].name]))
-        everyones = workers.gather(states)
-        return {
-            group: [merged(own[group][n] for own in everyones).result(t.mean) for n, t in enumerate(self.targets)]
-            for group in states
-        }
+    def _network(self, features: Batch) -> Batch:
+        return run_in_pieces(self._session, self.learner, "ranker", features)
+
+    def _on_the_leader(self, work: Callable[[StackFitter], Any]) -> Any:
+        """One worker with one thread fits for all, so that the result does not depend on how many there are."""
+        session, result = self._session, None
+        session.heartbeat.enter("ranking, fitting the baseline and the stack", patient=True)
+        if session.workers.leads:
+            with threadpool_limits(1, "blas"):
+                result = work(StackFitter(session, self._data, self.learner.problem))
+        return session.workers.broadcast(result)
 
 
 class RankingTask:
@@ -116,7 +123,8 @@ class RankingTask:
             counts = data.code_counts if self._has_prior else None
             problem = RankingProblem(data.schema, settings, data.targets, session.seed, counts)
             self.learner = build_learner(session, problem, ["ranker"])
-            measure = LabelModel(session, data, self.learner).validation_loss
+            network = partial(run_in_pieces, session, self.learner, "ranker")
+            measure = RankingEvaluator(session, data, problem, network).validation_loss
             monitor = Monitor("valid loss", measure, higher_is_better=False) if data.has("valid") else None
             state = fit(session, name, data, self.learner, monitor)
         return learning_results(state, settings, monitor)

@@ -1,0 +1,52 @@
+"""A label as these models learn it: an output is a logit or, for a regression, a value in deviations from the mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+# The float32 probabilities between which a logit is finite.
+_LEAST, _MOST = 1e-30, 1 - 2.0**-24
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Log loss for a `binary` label, and else half the squared error. `mean` and `deviation` are the training rows'.
+
+    Every array is [rows].
+    """
+
+    kind: str
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    @property
+    def constant(self) -> float:
+        """The output that predicts the mean."""
+        return float(logit(np.clip(self.mean, 1e-6, 1 - 1e-6))) if self.kind == "binary" else 0.0
+
+    def goals(self, labels: np.ndarray) -> np.ndarray:
+        """Labels as the loss takes them."""
+        return (labels > 0).astype(np.float64) if self.kind == "binary" else self.outputs(labels)
+
+    def outputs(self, predictions: np.ndarray) -> np.ndarray:
+        """The inverse of `predictions`."""
+        values = predictions.astype(np.float64)
+        return logit(values.clip(_LEAST, _MOST)) if self.kind == "binary" else (values - self.mean) / self.deviation
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """float32 probabilities, or values in the label's own unit."""
+        return (expit(outputs) if self.kind == "binary" else self.mean + self.deviation * outputs).astype(np.float32)
+
+    def total(self, goals: np.ndarray, outputs: np.ndarray) -> float:
+        """The loss, summed over the rows."""
+        if self.kind == "binary":
+            return float((np.logaddexp(0, outputs) - goals * outputs).sum())
+        return float(np.square(outputs - goals).sum() / 2)
+
+    def derivatives(self, goals: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's first and second derivative, by its output."""
+        if self.kind == "binary":
+            probabilities = expit(outputs)
+            return probabilities - goals, probabilities * (1 - probabilities)
+        return outputs - goals, np.ones(len(goals))
