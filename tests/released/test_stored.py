@@ -42,9 +42,12 @@ def test_a_finished_run_is_still_up_to_date(shop, tiercel):
 
 
 def test_a_checkpoint_within_an_epoch_resumes_to_the_same_model_and_metrics(shop, tiercel):
-    """The ranker has no checkpoint, so this also holds training from the first step to the release's result."""
+    """The ranker has no checkpoint, so this also holds training from the first step to the release's result.
+
+    That release did not calibrate.
+    """
     shutil.copytree(shop / "finished/processed", shop / "stopped/processed")
-    output = tiercel("train", shop / "job.yaml", "--run-dir", shop / "stopped").stderr
+    output = tiercel("train", shop / "job.yaml", "--run-dir", shop / "stopped", "--set=ranking.calibrate=false").stderr
     assert "retrieval: resuming at epoch 1, step 40" in output
     for section in ("retrieval", "ranking"):
         then, now = (np.load(shop / run / f"bundle/weights/{section}.npz") for run in ("finished", "stopped"))

@@ -108,6 +108,15 @@ def test_the_rankers_verdicts(run, figures, headline):
     assert headline in Page(run).text
 
 
+@pytest.mark.parametrize(
+    ("verdict", "words"), [("better", "beats"), ("unclear", "does not clearly beat"), ("worse", "loses to")]
+)
+def test_the_regression_decides_the_rankers_headline(run, verdict, words):
+    edit(run.metrics, lambda m: m["ranking"]["test"]["baselines"]["logistic_regression"].update(verdict=verdict))
+    write_report(run)
+    assert f"The ranker {words} logistic regression: AUC" in Page(run).text
+
+
 def test_a_run_with_nothing_held_out_says_so(run):
     def hold_nothing_out(metrics):
         for section in (metrics["retrieval"], metrics["ranking"]):

@@ -10,6 +10,8 @@ import pytest
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from tiercel import Recommender
+from tiercel.bundle.contents import Bundle
+from tiercel.loader.arrays import to_batch
 from tiercel.signals.blend import Blend
 from tiercel.signals.popularity import Popularity
 
@@ -75,7 +77,9 @@ def assert_learnt(metrics):
 def test_it_learns_the_planted_signal(run):
     assert_learnt(run.metrics)
     assert run.metrics["ranking"]["test"]["rows"] == run.metrics["rows"]["test"]
-    assert (run.metrics["framework"], run.metrics["device"], run.metrics["warnings"]) == (run.framework, "cpu", [])
+    assert (run.metrics["framework"], run.metrics["device"]) == (run.framework, "cpu")
+    verdict = run.metrics["ranking"]["test"]["baselines"]["logistic_regression"]["verdict"]
+    assert ["logistic regression" in text for text in run.metrics["warnings"]] == [True] * (verdict != "better")
     assert list(run.folder.tensorboard.glob("events.out.tfevents.*"))
     assert not [path for path in run.folder.bundle.rglob("*.*") if path.read_bytes().startswith(b"\x80\x04\x95")]
 
@@ -84,11 +88,19 @@ def test_the_bare_runtime_in_a_new_process_reproduces_the_reported_metrics(run, 
     start(sys.executable, "-c", BARE_RUNTIME, run.folder.root, tmp_path / "outputs.npz").succeeds()
     outputs, metrics = np.load(tmp_path / "outputs.npz"), run.metrics
     labels = pd.read_parquet(run.folder.processed / "test" / "part-00000.parquet")["rating"]
-    assert metrics["ranking"]["test"]["auc"] == pytest.approx(roc_auc_score(labels, outputs["ranker"]), abs=1e-5)
-    assert metrics["ranking"]["test"]["log_loss"] == pytest.approx(log_loss(labels, outputs["ranker"]), abs=1e-5)
+    network = metrics["ranking"]["test"]["network"]
+    assert network["auc"] == pytest.approx(roc_auc_score(labels, outputs["ranker"]), abs=1e-5)
+    assert network["log_loss"] == pytest.approx(log_loss(labels, outputs["ranker"]), abs=1e-5)
     if run.job.retrieval:
         expected = reference_ndcg(run, outputs["query"])
         assert metrics["retrieval"]["rerank"]["test_without"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_bundles_ranker_gives_what_was_judged(run):
+    rows = to_batch(pq.read_table(run.folder.processed / "test" / "part-00000.parquet"))
+    scores, judged = Bundle(run.folder.bundle).ranker(rows)["rating"], run.metrics["ranking"]["test"]
+    assert judged["auc"] == pytest.approx(roc_auc_score(rows["rating"], scores), abs=1e-5)
+    assert judged["log_loss"] == pytest.approx(log_loss(rows["rating"], scores), abs=1e-5)
 
 
 def reference_ndcg(run, queries):
@@ -154,7 +166,7 @@ def test_it_ships_the_weights_of_its_best_epoch(run):
         assert results["best_epoch"] == 1 + np.argmax([epoch["valid"] for epoch in results["epochs"]])
         return
     assert results["best_epoch"] < len(results["epochs"])
-    assert results["valid"]["log_loss"] == pytest.approx(min(epoch["valid"] for epoch in results["epochs"]))
+    assert results["valid"]["network"]["log_loss"] == pytest.approx(min(epoch["valid"] for epoch in results["epochs"]))
     assert json.loads((run.folder.bundle / "metrics.json").read_text())["ranking"] == results
 
 
