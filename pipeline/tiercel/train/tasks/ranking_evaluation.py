@@ -97,7 +97,7 @@ class _LabelState:
     def merge(self, other: "_LabelState") -> None:
         for system, state in self._metrics.items():
             state.merge(other._metrics[system])
-        self._comparison.merge(other._comparison)
+        merged([self._comparison, other._comparison])
 
     def result(self, baseline: Baseline) -> dict[str, Any]:
         result = self._metrics["model"].result(self._mean)
