@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from tiercel.cli.columns import aligned
 from tiercel.cli.options import JobFile, Overrides, RunDir, open_job
 
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     features += [
         (label.output, "events", f"{label.kind} label", _label_use(job, label.output)) for label in job.events.label
     ]
-    _print_table([("Table", "Format", "Files", "Path"), *files])
-    _print_table([("Column", "Table", "Kind", "Used by"), *features])
+    typer.echo(aligned([("Table", "Format", "Files", "Path"), *files]) + "\n")
+    typer.echo(aligned([("Column", "Table", "Kind", "Used by"), *features]) + "\n")
     typer.echo(f"The job is valid. Its events are split {_split(job)}.")
 
 
@@ -56,13 +57,8 @@ def _label_use(job: "Job", output: str) -> str:
 
 
 def _split(job: "Job") -> str:
+    from tiercel.job.periods import size_text
+
     if job.split_by == "given":
         return "already"
-    return f"by {job.split_by}, with {job.split.valid:.0%} to validate and {job.split.test:.0%} to test"
-
-
-def _print_table(rows: list[tuple[str, str, str, str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    typer.echo()
+    return f"by {job.split_by}, with {size_text(job.split.valid)} to validate and {size_text(job.split.test)} to test"

@@ -78,6 +78,22 @@ def read_document(path: Path) -> Document:
     return Document(path, values, parser.lines)
 
 
+def as_yaml(values: dict[str, Any]) -> str:
+    """Text that `read_document` reads back as these values."""
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the text that only YAML 1.2 would take for a number, such as `1e3`."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        needs_quotes = not isinstance(_plain_scalar(text), str) or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if needs_quotes else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 class _Parser:
     """Reads scalars as YAML 1.2 does, since 1.1 makes `007` a 7, `no` false and `1e-3` text."""
 

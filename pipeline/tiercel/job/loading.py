@@ -1,7 +1,6 @@
 """From a job file and its overrides to a checked `Job`."""
 
 import difflib
-import os
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from tiercel.errors import InputError
 from tiercel.job.document import Document, KeyPath, dotted, read_document
+from tiercel.job.paths import anchor_paths
 from tiercel.job.redaction import redact
 from tiercel.job.rules import broken_rules
 from tiercel.job.schema import Job
@@ -21,7 +21,7 @@ def load_job(path: Path, overrides: Iterable[str] = (), complete: Callable[[Job]
     document = read_document(path)
     for assignment in overrides:
         document.override(assignment)
-    _anchor_paths(document.values, path.absolute().parent)
+    anchor_paths(document.values, path.absolute().parent)
     try:
         job = Job.model_validate(document.values)
     except ValidationError as failure:
@@ -30,19 +30,6 @@ def load_job(path: Path, overrides: Iterable[str] = (), complete: Callable[[Job]
     for keys, problem in broken_rules(job):
         raise document.error(keys, problem)
     return job
-
-
-def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    def anchored(path: Any) -> Any:
-        if isinstance(path, dict):
-            return {split: anchored(part) for split, part in path.items()}
-        if not isinstance(path, str) or "://" in path:
-            return path
-        return os.path.normpath(folder.resolve() / Path(path).expanduser())
-
-    for section, key in (("events", "path"), ("users", "path"), ("items", "path"), ("training", "warm_start")):
-        if isinstance(values.get(section), dict) and key in values[section]:
-            values[section][key] = anchored(values[section][key])
 
 
 def _explain(failure: ValidationError, document: Document) -> InputError:

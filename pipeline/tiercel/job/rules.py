@@ -3,9 +3,11 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tiercel.job.document import KeyPath
 from tiercel.job.features import declared_features, features_of
+from tiercel.job.periods import is_date, start_of
 from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths
 
 Broken = Iterator[tuple[KeyPath, str]]
@@ -15,7 +17,9 @@ RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat"}
 
 def broken_rules(job: Job) -> Broken:
     """The place and the remedy of each rule that the job breaks."""
-    for rules in (_size, _models, _retrieval, _ranking, _labels, _split, _entities, _shapes, _features, _vocabularies):
+    on_models = _size, _models, _retrieval, _ranking
+    on_data = _labels, _split, _periods, _entities, _shapes, _features, _vocabularies
+    for rules in (*on_models, *on_data):
         yield from rules(job)
 
 
@@ -74,12 +78,27 @@ def _labels(job: Job) -> Broken:
 def _split(job: Job) -> Broken:
     if isinstance(job.events.path, SplitPaths) and job.split.model_fields_set:
         yield ("split",), "`split` is unused, as `events.path` is already split; remove one of them"
-    if job.split.valid + job.split.test >= 1:
+    if not job.split.by_calendar and float(job.split.valid) + float(job.split.test) >= 1:
         yield ("split",), "`valid` and `test` leave no rows to train on; lower them"
     if job.split_by in ("time", "user_time") and not job.events.time:
         yield ("split", "by"), f"a split by {job.split_by} needs `time: COLUMN` under `events`; add it, or use `random`"
     if job.split_by == "user_time" and not job.users:
         yield ("split", "by"), "a split by user_time needs `users: {id: COLUMN}`; add it, or use `time`"
+
+
+def _periods(job: Job) -> Broken:
+    sizes = {("events", "window"): job.events.window}
+    sizes |= {("split", key): getattr(job.split, key) for key in ("valid", "test")}
+    periods = {keys: size for keys, size in sizes.items() if isinstance(size, str)}
+    for keys, period in periods.items():
+        if not job.events.time or job.events.time.column == POSITION:
+            yield keys, f"`{keys[1]}: {period}` needs the events' times; add `time: COLUMN` under `events`"
+        if keys[0] == "split" and job.split_by != "time":
+            yield keys, f"`{keys[1]}: {period}` needs `by: time`; set that, or give a share such as 0.1"
+    dates = [(keys, period) for keys, period in periods.items() if is_date(period)]
+    for (earlier_keys, earlier), (keys, later) in pairwise(dates):
+        if start_of(earlier, 0) >= start_of(later, 0):
+            yield keys, f"`{keys[1]}` must start after `{earlier_keys[1]}`, which starts on {earlier}; give a later date"
 
 
 def _entities(job: Job) -> Broken:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
+from tiercel.job.periods import period, share_or_period
 from tiercel.job.shorthand import (
     as_list,
     column_options,
@@ -19,6 +20,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Layers = Annotated[list[PositiveInt], Field(min_length=1)]
 Scalar = bool | int | float | str
 Bound = Annotated[float | str, BeforeValidator(number_or_date)]
+Period = Annotated[str, BeforeValidator(period)]
+SplitSize = Annotated[float | str, BeforeValidator(share_or_period)]
 POSITION = "_position"  # as `events.time`: the place of an event in its unfolded list
 
 
@@ -162,6 +165,7 @@ class Events(Table):
     where: Annotated[list[Condition], BeforeValidator(as_list)] = []
     drop_repeats: bool = False
     unfold: Annotated[Unfold, BeforeValidator(column_shorthand)] | None = later_key()
+    window: Period | None = later_key()
 
 
 class Long(Section):
@@ -208,8 +212,13 @@ class Split(Section):
     """Which events are held out."""
 
     by: Literal["time", "user_time", "row_order", "random"] | None = None
-    valid: Share = 0.1
-    test: Share = 0.1
+    valid: SplitSize = 0.1
+    test: SplitSize = 0.1
+
+    @property
+    def by_calendar(self) -> bool:
+        """Whether either size is a duration or a date, and not a share."""
+        return isinstance(self.valid, str) or isinstance(self.test, str)
 
 
 class Parts(Section):

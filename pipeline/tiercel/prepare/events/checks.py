@@ -7,6 +7,7 @@ import numpy as np
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.job.features import Feature
+from tiercel.job.periods import moment_text
 from tiercel.job.schema import Categorical, Job, Split, SplitPaths
 from tiercel.prepare.events.event_index import TRAIN, EventIndex
 from tiercel.prepare.events.screening import binary_labels
@@ -15,6 +16,7 @@ from tiercel.store.processed import SPLITS
 # A split is reported if its size is off by more than this share of what was asked for.
 _SHARE_TOLERANCE = 0.2
 _MOSTLY_NEW_USERS = 0.9
+_LEAST_SHARE_OF_A_PERIOD = 0.001
 
 
 def check_vocabulary_limits(features: list[Feature]) -> None:
@@ -46,8 +48,8 @@ def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]
     sizes = dict(zip(SPLITS, index.count_by("split", len(SPLITS)).tolist(), strict=True))
     for name, size in sizes.items():
         if size == 0 and _is_wanted(job, name):
-            raise InputError(_empty_split(job, name, sum(sizes.values())))
-    notes = _share_notes(job.split_by, job.split, sizes)
+            raise InputError(_empty_split(job, name, index))
+    notes = _calendar_notes(index, sizes) if job.split.by_calendar else _share_notes(job.split_by, job.split, sizes)
     for column, label in binary_labels(job.events.label).items():
         counts = np.zeros(len(SPLITS), np.int64)
         for rows in index.kept():
@@ -87,11 +89,32 @@ def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
     return [f"{note} `split: {{by: {better}}}` judges each user by their other events."]
 
 
+def _calendar_notes(index: EventIndex, sizes: dict[str, int]) -> list[str]:
+    """When each split's events happened. One stray time in the future moves every duration, so that is said too."""
+    times, spans, start = index["sorted time"], [], 0
+    for name, size in sizes.items():
+        if size:
+            spans.append(f"{name} from {_span(times[start : start + size])}")
+        start += size
+    notes = [f"The splits' events run, in UTC: {'; '.join(spans)}."]
+    for name, size in sizes.items():
+        if 0 < size < _LEAST_SHARE_OF_A_PERIOD * len(times):
+            notes.append(
+                f"The {name} split has only {size:,} of {len(times):,} events. Make it longer or, if the newest "
+                "times are wrong, drop them with `events.where`."
+            )
+    return notes
+
+
+def _span(sorted_times: np.ndarray) -> str:
+    return f"{moment_text(sorted_times[0])} to {moment_text(sorted_times[-1])}"
+
+
 def _share_notes(split_by: str, shares: Split, sizes: dict[str, int]) -> list[str]:
     """Only ties in time, and the rule that a user's first events train, can keep a split from its share."""
     if split_by not in ("time", "user_time"):
         return []
-    rows, asked = sum(sizes.values()), {"valid": shares.valid, "test": shares.test}
+    rows, asked = sum(sizes.values()), {"valid": float(shares.valid), "test": float(shares.test)}
     if all(abs(sizes[name] - share * rows) <= max(_SHARE_TOLERANCE * share * rows, 1) for name, share in asked.items()):
         return []
     cause = "events at one time stay together"
@@ -111,13 +134,20 @@ def _source(path: str | SplitPaths, split: str) -> str:
     return getattr(path, split) if isinstance(path, SplitPaths) else path
 
 
-def _empty_split(job: Job, split: str, rows: int) -> str:
+def _empty_split(job: Job, split: str, index: EventIndex) -> str:
     problem = f"The {split} split of {_source(job.events.path, split)} is empty"
+    window = ", or widen `events.window`" if job.events.window else ""
     if job.split_by == "given":
-        return f"{problem}. Give `events.path.{split}` a file with usable rows."
+        return f"{problem}. Give `events.path.{split}` a file with usable rows{window}."
+    rows = sum(map(len, index.kept()))
+    if job.split.by_calendar:
+        return (
+            f"{problem}: its {rows:,} usable rows run from {_span(index['sorted time'])}, and the job has "
+            f"`valid: {job.split.valid}` and `test: {job.split.test}`. Give periods that fit those times{window}."
+        )
     cause = {
         "time": "at too few different times",
         "user_time": "from users who have too few events at different times",
     }.get(job.split_by, "too few")
     remedy = "Lower `split.valid` and `split.test`" if split == "train" else f"Raise `split.{split}` or set it to 0"
-    return f"{problem}: its {rows:,} usable rows are {cause}. {remedy}, split another way, or add data."
+    return f"{problem}: its {rows:,} usable rows are {cause}. {remedy}, split another way, or add data{window}."

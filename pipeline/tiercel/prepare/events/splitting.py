@@ -1,8 +1,11 @@
 """Giving each kept event its split. Events at one time stay together, so that none can see its own moment."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tiercel.encoding.hashing import mix
+from tiercel.job.periods import start_of
 from tiercel.job.schema import Split
 from tiercel.prepare.events.by_user import ByUser, UserBlock
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
@@ -11,6 +14,13 @@ from tiercel.store.processed import PERIODS
 # Rounding user by user is kept while each split is this close: as a share of its own size, and of all events.
 _CLOSE_TO_OWN_SIZE, _CLOSE_TO_ALL = 0.15, 0.03
 _LATENESS_STEPS = 2**52
+
+
+class Shares(NamedTuple):
+    """The held-out splits' sizes, where neither is a period."""
+
+    valid: float
+    test: float
 
 
 def sort_times(index: EventIndex) -> None:
@@ -25,8 +35,12 @@ def period_ends(index: EventIndex) -> np.ndarray:
     return times[events_by_end - 1]
 
 
-def assign_splits(split_by: str, shares: Split, index: EventIndex, by_user: ByUser | None, seed: int) -> None:
+def assign_splits(split_by: str, sizes: Split, index: EventIndex, by_user: ByUser | None, seed: int) -> None:
     """Write the column `split`. Events that came already split keep theirs."""
+    if sizes.by_calendar:
+        _cut(index, "time", _calendar_cuts(sizes, index["sorted time"]))
+        return
+    shares = Shares(float(sizes.valid), float(sizes.test))
     if split_by == "time":
         _cut(index, "time", _time_cuts(shares, index["sorted time"]))
     elif split_by == "user_time" and by_user:
@@ -37,20 +51,20 @@ def assign_splits(split_by: str, shares: Split, index: EventIndex, by_user: ByUs
         _at_random(shares, index, seed)
 
 
-def _exact_cuts(shares: Split, rows: int) -> tuple[int, int]:
+def _exact_cuts(shares: Shares, rows: int) -> tuple[int, int]:
     """Where validation and test start."""
     test_start = rows - round(rows * shares.test)
     return max(test_start - round(rows * shares.valid), 0), test_start
 
 
-def _by_row_order(shares: Split, index: EventIndex) -> None:
+def _by_row_order(shares: Shares, index: EventIndex) -> None:
     cuts, done = _exact_cuts(shares, sum(map(len, index.kept()))), 0
     for rows in index.kept():
         index["split"][rows] = np.searchsorted(cuts, done + np.arange(len(rows)), side="right")
         done += len(rows)
 
 
-def _at_random(shares: Split, index: EventIndex, seed: int) -> None:
+def _at_random(shares: Shares, index: EventIndex, seed: int) -> None:
     """Each chunk draws without replacement from what is left, so the totals are exact."""
     random = np.random.default_rng(seed)
     total = sum(map(len, index.kept()))
@@ -61,7 +75,7 @@ def _at_random(shares: Split, index: EventIndex, seed: int) -> None:
         left -= sizes
 
 
-def _time_cuts(shares: Split, times: np.ndarray) -> tuple[int, int]:
+def _time_cuts(shares: Shares, times: np.ndarray) -> tuple[int, int]:
     """Each cut moves to the nearest change of time. If that takes half of validation's share, they move as a pair."""
     valid_start, test_start = _exact_cuts(shares, len(times))
     valid_rows = test_start - valid_start
@@ -72,7 +86,22 @@ def _time_cuts(shares: Split, times: np.ndarray) -> tuple[int, int]:
     return _best_cuts(shares, times) or (valid_start, test_start)
 
 
-def _by_user_time(shares: Split, index: EventIndex, by_user: ByUser, seed: int) -> None:
+def _calendar_cuts(sizes: Split, times: np.ndarray) -> tuple[int, int]:
+    """The test ends with the newest event, and validation where the test starts. One of the two may be a share."""
+    cuts, end = [len(times)], int(times[-1]) + 1
+    for size in (sizes.test, sizes.valid):
+        cut = cuts[0]
+        if isinstance(size, str):
+            end = start_of(size, end)
+            cut = min(cut, int(np.searchsorted(times, end)))
+        elif size and cut:
+            cut = _nearest_gap(times[:cut], cut - round(size * len(times)))
+            end = int(times[cut]) if cut < len(times) else end
+        cuts.insert(0, cut)
+    return cuts[0], cuts[1]
+
+
+def _by_user_time(shares: Shares, index: EventIndex, by_user: ByUser, seed: int) -> None:
     """Each user gives the shares of their own events. Where too many cannot, the others make up for them."""
     sizes = np.zeros(3, np.int64)
     for block in by_user.blocks("Splitting"):
@@ -91,7 +120,7 @@ def _by_user_time(shares: Split, index: EventIndex, by_user: ByUser, seed: int) 
         _cut(index, "lateness", cuts)
 
 
-def _rounded_by_user(shares: Split, block: UserBlock, seed: int) -> np.ndarray:
+def _rounded_by_user(shares: Shares, block: UserBlock, seed: int) -> np.ndarray:
     """Each user's counts are rounded up or down by a seeded draw, so that users with few events do their share."""
     events, draws = np.diff(block.bounds), _draws(block, seed)
 
@@ -124,7 +153,7 @@ def _tie_sizes(block: UserBlock) -> np.ndarray:
     return np.bincount(block.tie_start)[block.tie_start]
 
 
-def _best_cuts(shares: Split, values: np.ndarray) -> tuple[int, int] | None:
+def _best_cuts(shares: Shares, values: np.ndarray) -> tuple[int, int] | None:
     """The cuts of sorted values that come nearest to the shares, part no equal values and leave no split empty.
 
     The lowest value always trains. If too few rows are left, validation and test both shrink in proportion.
@@ -167,6 +196,7 @@ def _sort(index: EventIndex, column: str) -> None:
 
 def _cut(index: EventIndex, column: str, cuts: tuple[int, int]) -> None:
     """`cuts` are the places in the sorted column at which validation and test start."""
-    last_values = index[f"sorted {column}"][[cut - 1 for cut in cuts]]
+    values = index[f"sorted {column}"]
+    last_values = np.array([values[cut - 1] if cut else values[0] - 1 for cut in cuts])
     for rows in index.kept():
         index["split"][rows] = np.searchsorted(last_values, index[column][rows])
