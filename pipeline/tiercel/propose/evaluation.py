@@ -5,7 +5,7 @@ import numpy as np
 from tiercel.job.schema import Split
 
 ENOUGH_KNOWN_USERS = 0.25  # of the held-out events
-_HELD_OUT = Split().valid + Split().test
+_HELD_OUT = float(Split().valid) + float(Split().test)
 
 
 def choose_split(times: np.ndarray | None, users: np.ndarray | None) -> tuple[str, str]:

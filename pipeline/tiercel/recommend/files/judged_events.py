@@ -1,7 +1,7 @@
 """Which rows of a file a bundle is judged on: the job's filters, applied as preprocessing applies them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
 from tiercel.progress import step
 from tiercel.recommend.caller_columns import row_columns
+from tiercel.recommend.files.batch import slices_of
 from tiercel.recommend.files.inputs import open_input
 from tiercel.values.columns import Column
 from tiercel.values.parsing import id_text
@@ -36,6 +37,17 @@ class JudgedEvents:
     kept: np.ndarray  # [rows]
     dropped: dict[str, int]  # by reason
     overlap: str | None  # says so, if the bundle has met some of these events
+
+    def kept_rows(self) -> Iterator[pa.Table]:
+        """The rows that passed the filters, in slices of bounded size."""
+        start = 0
+        with step("Reading events", self.table.rows) as advance:
+            for rows in slices_of(self.table):
+                kept = self.kept[start : start + rows.num_rows]
+                start += rows.num_rows
+                if kept.any():
+                    yield rows.filter(pa.array(kept))
+                advance(rows.num_rows)
 
 
 class Numbering:

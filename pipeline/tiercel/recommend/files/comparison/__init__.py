@@ -1,0 +1,1 @@
+"""`tiercel compare`: two bundles, judged on the same events."""

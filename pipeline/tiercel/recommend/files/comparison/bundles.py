@@ -1,0 +1,161 @@
+"""Reads the events as each bundle's job does, and judges both on the rows that both jobs keep."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiercel.bundle.contents import Bundle
+from tiercel.encoding.list_columns import whole
+from tiercel.errors import InputError
+from tiercel.evaluate.retrieval_metrics import K
+from tiercel.formats.tables.event_columns import label_values
+from tiercel.job.features import Owner
+from tiercel.job.redaction import redact
+from tiercel.job.schema import Label
+from tiercel.recommend.files.comparison.lists import compare_lists
+from tiercel.recommend.files.comparison.numbered_ids import SharedNumbering
+from tiercel.recommend.files.comparison.scores import compare_scores
+from tiercel.recommend.files.judged_events import JudgedEvents, select_judged_events
+from tiercel.recommend.id_spellings import spelling_warnings
+from tiercel.recommend.scoring import encode_rows, score_names
+from tiercel.values.columns import plain_name
+from tiercel.values.parsing import id_text
+
+Columns = dict[tuple[str, ...], np.ndarray]
+
+
+def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path) -> dict[str, Any]:
+    """Every figure, `warnings`, and the `verdict` on the new bundle: `better`, `worse` or `unclear`."""
+    bundles, labels = (old, new), _shared_labels(old, new)
+    both_recommend = old.can_recommend and new.can_recommend
+    if not (labels or both_recommend):
+        raise InputError(
+            f"{old.files.folder} and {new.files.folder} share no retrieval model and no label that a ranker predicts. "
+            "Compare two bundles of one job."
+        )
+    numberings = _numberings(old, new)
+    events = _select(bundles, path, scratch)
+    warnings = list(_differences(old, new, bool(labels)))
+    for own in events:
+        if own.overlap:
+            warnings.append(f"{own.overlap} That makes the comparison unfair. Give events that are newer than both.")
+    first = _read(old, events[0], [pair[0] for pair in labels], numberings, redact(path), warnings)
+    second = _read(new, events[1], [pair[1] for pair in labels], {}, redact(path), warnings)
+
+    result: dict[str, Any] = {"rows": int(events[0].kept.sum()), "rows_dropped": int((~events[0].kept).sum())}
+    deciding = []
+    if both_recommend:
+        pairs = (first["users",] << 32 | first["items",])[first["positive",] & second["positive",]]
+        lists = result["retrieval"] = compare_lists(bundles, numberings["users"], numberings["items"], pairs)
+        if lists["users"]:
+            deciding.append(lists[f"ndcg@{K}"]["verdict"])
+        else:
+            warnings.append("The lists were not judged: no user chose an item that is new to both bundles.")
+    if labels:
+        users = first.get(("users",))
+        cold = None if users is None else _are_cold(bundles, numberings["users"], users)
+        result["ranking"] = {}
+        for before, after in labels:
+            predictions = [first["score", before.output], second["score", after.output]]
+            truth = second["label", after.output]
+            result["ranking"][after.output] = compare_scores(after.kind, truth, predictions, users, cold)
+        main = next(iter(result["ranking"].values()))
+        deciding.append(main.get("log_loss", main.get("squared_error"))["verdict"])
+    verdict = next((each for each in ("worse", "better") if each in deciding), "unclear")
+    return result | {"verdict": verdict, "warnings": list(dict.fromkeys(warnings))}
+
+
+def _meaning(label: Label | None) -> tuple[object, ...] | None:
+    if label is None:
+        return None
+    return plain_name(label.column), label.model_dump(exclude={"column", "name", "weight"})
+
+
+def _shared_labels(old: Bundle, new: Bundle) -> list[tuple[Label, Label]]:
+    """Those that both rankers predict, as each job has them."""
+    if not (old.can_score and new.can_score):
+        return []
+    before, after = ([one for one in own.job.events.label if one.output in score_names(own)] for own in (old, new))
+    return [(earlier, label) for label in after for earlier in before if _meaning(earlier) == _meaning(label)]
+
+
+def _numberings(old: Bundle, new: Bundle) -> dict[Owner, SharedNumbering]:
+    owners = [owner for owner in old.entities if owner in new.entities]
+    for owner in owners:
+        before, after = (getattr(bundle.job, owner).id_in_events for bundle in (old, new))
+        if plain_name(before) != plain_name(after):
+            raise InputError(
+                f"{old.files.folder} takes its {owner} from the column {before}, and {new.files.folder} from {after}. "
+                "Compare two bundles of one log."
+            )
+    return {owner: SharedNumbering(old.entities[owner], new.entities[owner]) for owner in owners}
+
+
+def _select(bundles: Sequence[Bundle], path: str, scratch: Path) -> list[JudgedEvents]:
+    old, new = (select_judged_events(bundle, path, scratch) for bundle in bundles)
+    if len(old.kept) != len(new.kept):
+        raise InputError(
+            f"The two jobs read {len(old.kept):,} and {len(new.kept):,} events from {redact(path)}. "
+            "Give a file with a header and one event in each row."
+        )
+    kept = old.kept & new.kept
+    if not kept.any():
+        reasons = "".join(f"; {count:,}: {reason}" for reason, count in (old.dropped | new.dropped).items())
+        met = "".join(f" {events.overlap}" for events in (old, new) if events.overlap)
+        raise InputError(
+            f"{redact(path)} has no events that both jobs keep ({len(kept):,} rows{reasons}).{met} Give another file."
+        )
+    return [replace(events, kept=kept) for events in (old, new)]
+
+
+def _differences(old: Bundle, new: Bundle, share_a_label: bool) -> Iterator[str]:
+    """What the new bundle can no longer do, and where the two jobs ask different questions."""
+    if old.can_recommend > new.can_recommend:
+        yield f"{new.files.folder} has no retrieval model, which {old.files.folder} has."
+    if old.can_score and not share_a_label:
+        yield f"{new.files.folder} predicts none of the labels that {old.files.folder} does."
+    if old.job.retrieval and new.job.retrieval:
+        if old.job.retrieval.include_seen != new.job.retrieval.include_seen:
+            yield "The jobs differ in `retrieval.include_seen`. Only items that are new to their user were counted."
+        if _meaning(old.job.positive_label) != _meaning(new.job.positive_label):
+            yield "The jobs differ in which events are positive. Only those that are positive in both were counted."
+
+
+def _read(
+    bundle: Bundle,
+    events: JudgedEvents,
+    labels: list[Label],
+    numberings: dict[Owner, SharedNumbering],
+    name: str,
+    warnings: list[str],
+) -> Columns:
+    """For each kept row: its shared nums, whether it is positive, and each label with its score."""
+    parts: dict[tuple[str, ...], list[np.ndarray]] = defaultdict(list)
+    misspelt: list[str] = []
+    for rows in events.kept_rows():
+        misspelt = misspelt or spelling_warnings(bundle, rows, name)
+        truth = {label.output: label_values(label, whole(rows[label.output])) for label in bundle.job.events.label}
+        positive = bundle.job.positive_label
+        parts["positive",].append(truth[positive.output] == 1 if positive else np.ones(len(rows), bool))
+        for owner, numbering in numberings.items():
+            parts[owner,].append(numbering.nums_of(id_text(rows[bundle.ids[owner].name])))
+        predictions = bundle.ranker(encode_rows(bundle, rows)) if labels else {}
+        for output in {label.output for label in labels}:
+            parts["label", output].append(truth[output])
+            parts["score", output].append(predictions[output])
+    warnings += misspelt
+    return {key: np.concatenate(values) for key, values in parts.items()}
+
+
+def _are_cold(bundles: Sequence[Bundle], numbering: SharedNumbering, users: np.ndarray) -> np.ndarray:
+    """[rows]: whether neither bundle holds an event of the user. Without items, whether neither knows them."""
+    cold = np.ones(len(users), bool)
+    for side, bundle in enumerate(bundles):
+        nums = numbering.own(side, users)
+        active = bundle.entities["users"].activity()[nums] > 0 if bundle.can_recommend else True
+        cold &= ~((nums >= 0) & active)
+    return cold
