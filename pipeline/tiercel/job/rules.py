@@ -98,7 +98,10 @@ def _periods(job: Job) -> Broken:
     dates = [(keys, period) for keys, period in periods.items() if is_date(period)]
     for (earlier_keys, earlier), (keys, later) in pairwise(dates):
         if start_of(earlier, 0) >= start_of(later, 0):
-            yield keys, f"`{keys[1]}` must start after `{earlier_keys[1]}`, which starts on {earlier}; give a later date"
+            yield (
+                keys,
+                f"`{keys[1]}` must start after `{earlier_keys[1]}`, which starts on {earlier}; give a later date",
+            )
 
 
 def _entities(job: Job) -> Broken:

@@ -73,7 +73,12 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 def checksums(folder: Path) -> dict[str, str]:
     """The SHA-256 of every file but the manifest, by relative path."""
-    return {name: _digest(folder / name, hashlib.sha256()) for name in _files(folder)}
+    return {name: sha256_of(folder / name) for name in _files(folder)}
+
+
+def sha256_of(path: Path) -> str:
+    """A file's SHA-256, in hexadecimal."""
+    return _digest(path, hashlib.sha256())
 
 
 def fast_checksums(folder: Path) -> dict[str, str]:

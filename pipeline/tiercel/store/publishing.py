@@ -50,6 +50,13 @@ def publish_file(target: Path) -> Iterator[Path]:
         staging.replace(place)
 
 
+@contextmanager
+def scratch_file(beside: Path) -> Iterator[Path]:
+    """Yields a path to write, for a file whose name depends on its content. It goes when the block ends."""
+    with _staging(beside) as (staging, _):
+        yield staging
+
+
 def recover(target: Path) -> None:
     """Put back a folder that a kill left set aside, which can happen only where the swap takes two steps."""
     if not target.exists() and set_aside(target).exists():

@@ -2,16 +2,17 @@
 
 import fcntl
 import os
+import shutil
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tiercel.errors import InputError
 from tiercel.store import ownership
 from tiercel.store.publishing import recover, remove_leftovers, set_aside
 
-_MODEL_SECTIONS = ("retrieval", "ranking")
+_MODEL_SECTIONS = ("retrieval", "sequence", "ranking")
 
 
 class RunFolder:
@@ -26,6 +27,8 @@ class RunFolder:
         self.report = self.root / "report.html"
         self.tensorboard = self.root / "tensorboard"
         self.workers = self.root / "workers"
+        self.inputs = self.root / "inputs"
+        self.tuning = self.root / "tuning"
 
     @property
     def replaced_folders(self) -> tuple[Path, ...]:
@@ -63,6 +66,25 @@ class RunFolder:
                 remove_leftovers(folder.resolve(), folder.name)
             yield
 
+    def clear(self) -> None:
+        """Remove what runs wrote here, and the folder if that empties it. Does nothing if a user's file is among it."""
+        if not self.root.is_dir() or next(self._foreign_files(), None):
+            return
+        with self.lock():
+            for folder in (*self.replaced_folders, *self._checkpoint_folders()):
+                shutil.rmtree(folder, ignore_errors=True)
+            for path in (self.metrics, self.report, self.root / ".lock"):
+                path.unlink(missing_ok=True)
+        for folder in (*self._model_folders(), self.checkpoints, self.root):
+            with suppress(OSError):
+                folder.rmdir()
+
+    def _model_folders(self) -> list[Path]:
+        return [path for path in self.checkpoints.glob("*") if path.name.partition("-")[0] in _MODEL_SECTIONS]
+
+    def _checkpoint_folders(self) -> list[Path]:
+        return [path for model in self._model_folders() for path in model.glob("[0-9]*") if path.name.isdigit()]
+
     def _check_ownership(self) -> None:
         if foreign := next(self._foreign_files(), None):
             raise _not_ours(foreign)
@@ -78,12 +100,9 @@ class RunFolder:
         if self.report.exists() and not ownership.is_our_report(self.report):
             yield self.report
         # Training deletes only a model's numbered folders, so other files may stay in `checkpoints`.
-        models = [path for path in self.checkpoints.glob("*") if path.name.partition("-")[0] in _MODEL_SECTIONS]
-        yield from (path for path in (self.checkpoints, *models) if path.is_file())
-        for model in models:
-            for path in model.glob("[0-9]*"):
-                if path.name.isdigit():
-                    yield from ownership.foreign_files(path, "checkpoint")
+        yield from (path for path in (self.checkpoints, *self._model_folders()) if path.is_file())
+        for path in self._checkpoint_folders():
+            yield from ownership.foreign_files(path, "checkpoint")
 
 
 def _not_ours(path: Path) -> InputError:
