@@ -23,4 +23,4 @@ fi
 # shellcheck disable=SC2046
 "$UV" pip install --quiet --no-config --python "$environment/bin/python" --compile-bytecode \
     --overrides "$here/torch-overrides.txt" --constraints "$here/torch-lock.txt" \
-    --requirements "$here/../pyproject.toml" $(echo "torch,${EXTRAS:-serve}" | sed 's/^\|,/ --extra /g') "$@"
+    --requirements "$here/../pyproject.toml" $(echo "torch,${EXTRAS:-serve,tune}" | sed 's/^\|,/ --extra /g') "$@"

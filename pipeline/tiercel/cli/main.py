@@ -8,15 +8,18 @@ import typer
 
 from tiercel.cli.balance import balance
 from tiercel.cli.check import check
+from tiercel.cli.compare import compare
 from tiercel.cli.demo import demo
 from tiercel.cli.doctor import doctor
 from tiercel.cli.evaluate import evaluate
 from tiercel.cli.init import init
 from tiercel.cli.preprocess import preprocess
 from tiercel.cli.recommend import recommend
+from tiercel.cli.runs import runs
 from tiercel.cli.score import score
 from tiercel.cli.serve import serve
 from tiercel.cli.train import run, train
+from tiercel.cli.tune import tune
 from tiercel.errors import explain
 from tiercel.job.redaction import redact
 
@@ -37,10 +40,13 @@ def build_app() -> typer.Typer:
     app.command()(preprocess)
     app.command()(train)
     app.command()(run)
+    app.command()(tune)
+    app.command()(runs)
     app.command()(recommend)
     app.command()(score)
     app.command()(serve)
     app.command()(evaluate)
+    app.command()(compare)
     app.command()(balance)
     app.command()(doctor)
     return app

@@ -1,5 +1,6 @@
 """`tiercel preprocess`."""
 
+from tiercel.cli.light_install import require_training_packages
 from tiercel.cli.options import Device, DeviceOption, JobFile, Overrides, RunDir, Scheduler, open_job
 
 
@@ -12,6 +13,7 @@ def preprocess(
 ) -> None:
     """Turn raw files into encoded, balanced Parquet parts."""
     job, run = open_job(job_file, run_dir, overrides)
+    require_training_packages()
     from tiercel.prepare.process import dedicated_process
 
     with dedicated_process(), run.lock():

@@ -1,21 +1,21 @@
 """`tiercel train` and `tiercel run`."""
 
-import ctypes
 import gc
-import signal
 import subprocess
-import sys
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tiercel.child_process import end_with_parent, tiercel_command
+from tiercel.cli.light_install import require_training_packages
 from tiercel.cli.options import Device, DeviceOption, JobFile, Overrides, RunDir, Scheduler, open_job
 from tiercel.errors import InputError, TiercelError
 
-_SET_PARENT_DEATH_SIGNAL = 1
+if TYPE_CHECKING:
+    from tiercel.job.schema import Job
+    from tiercel.store.run_folder import RunFolder
 
 RayWorkers = Annotated[int | None, typer.Option("--ray-workers", min=1, metavar="N", help="Train on N Ray workers.")]
 RayAddress = Annotated[
@@ -33,6 +33,7 @@ def train(
 ) -> None:
     """Train, evaluate, and write the bundle and the report. Resumes if interrupted; runs under a launcher."""
     job, folder = open_job(job_file, run_dir, overrides)
+    require_training_packages()
     from tiercel.frameworks.starting import choose_framework
     from tiercel.models.registry import look_also_in
     from tiercel.train.launch.launchers import launched_workers
@@ -68,6 +69,20 @@ def run(
 ) -> None:
     """Preprocess and train, skipping what is up to date."""
     job, folder = open_job(job_file, run_dir, overrides)
+    preprocess_for_training(job, job_file, folder, overrides, device, scheduler, trains_elsewhere=bool(ray_address))
+    train(job_file, run_dir, overrides, device, ray_workers, ray_address)
+
+
+def preprocess_for_training(
+    job: "Job",
+    job_file: Path,
+    folder: "RunFolder",
+    overrides: list[str] | None,
+    device: Device,
+    scheduler: str | None = None,
+    trains_elsewhere: bool = False,
+) -> None:
+    """Refuse what would stop the training, and then bring `processed/` up to date."""
     from tiercel.frameworks.starting import NO_CARD, choose_framework
     from tiercel.hardware import visible_cards
     from tiercel.train.launch.launchers import launched_workers
@@ -76,8 +91,9 @@ def run(
         raise InputError(
             "Under a launcher, every rank would preprocess. Use `tiercel preprocess`, then `tiercel train`."
         )
+    require_training_packages()
     choose_framework(job.training.framework)  # A missing framework is reported before the long part.
-    if device == Device.gpu and not ray_address and not visible_cards():
+    if device == Device.gpu and not trains_elsewhere and not visible_cards():
         raise InputError(NO_CARD)
     # Preprocessing on a card needs cuDF, which training does not.
     preprocess_on = Device.auto if device == Device.gpu and not find_spec("cudf") else device
@@ -88,15 +104,9 @@ def run(
         *(f"--set={each}" for each in overrides or ()),
     ]
     options += [f"--scheduler={scheduler}"] if scheduler else []
-    status = _run_child([sys.executable, "-m", "tiercel", "preprocess", *options, "--", str(job_file)])
+    command = tiercel_command("preprocess", *options, "--", str(job_file))
+    status = subprocess.run(command, preexec_fn=end_with_parent(), check=False).returncode
     if status < 0:
         raise TiercelError(f"Preprocessing was killed by signal {-status}. If that was not you, memory ran out.")
     if status:
         raise typer.Exit(status)
-    train(job_file, run_dir, overrides, device, ray_workers, ray_address)
-
-
-def _run_child(command: list[str]) -> int:
-    """The child is ended with this process, so that it never goes on holding the run folder."""
-    end_with_parent = partial(ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    return subprocess.run(command, preexec_fn=end_with_parent, check=False).returncode

@@ -37,7 +37,9 @@ EXTRAS = {
     "torch": ("torch", "training.framework: torch"),
     "ray": ("ray.train", "--ray-workers"),
     "faiss": ("faiss", "approximate search"),
+    "tune": ("optuna", "tiercel tune"),
 }
+SERVING = {name: name for name in ("numpy", "scipy", "pandas", "pyarrow", "pydantic", "fastapi", "onnxruntime")}
 HOROVOD = "horovod.tensorflow"
 # Python 3.12 has no TensorFlow 2.12. There, PyTorch is what trains.
 if sys.version_info >= (3, 12):
@@ -61,6 +63,14 @@ def check_software(probes: Mapping[str, Probe]) -> Iterator[Finding]:
         yield check_extra(extra, purpose, probes[module])
     if "tensorflow" in REQUIRED:
         yield check_horovod(probes[HOROVOD])
+
+
+def check_serving(probes: Mapping[str, Probe]) -> Iterator[Finding]:
+    """Findings on the light install, which only answers from bundles."""
+    yield Finding("ok", "tiercel", f"{VERSION} on Python {platform.python_version()}")
+    for name, module in SERVING.items():
+        yield check_required(name, probes[module], SpecifierSet())
+    yield Finding("absent", "merlin", "only needed to preprocess and train", _REINSTALL)
 
 
 def check_required(name: str, probe: Probe, bounds: SpecifierSet) -> Finding:
