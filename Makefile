@@ -16,7 +16,7 @@ BIN := $(VENV)/bin
 UV := .tools/bin/uv
 LOCK := requirements/lock.txt
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraints $(LOCK)
-EXTRAS := delta faiss ray s3 serve torch
+EXTRAS := delta faiss ray s3 serve torch tune
 WORKFLOW_DATA := $(if $(filter $(abspath workflows/sample.yaml),$(abspath $(WORKFLOW))),data/sample/sample.yaml)
 RANKS := $(filter-out 1,$(NP))
 HAS_CARD ?= $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -o ^GPU)
@@ -44,7 +44,7 @@ endif
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: help setup setup-torch setup-horovod setup-extras setup-all lock preprocess train movielens test test-all \
-	test-gpu lint bench bench-gpu docker docker-torch docker-run docker-test-gpu docker-cpu docker-cpu-run
+	test-gpu lint bench bench-gpu docker docker-torch docker-run docker-test-gpu docker-cpu docker-cpu-run docker-server docker-serve
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -74,7 +74,7 @@ $(BIN)/python: | $(UV)
 
 $(VENV)/.has-base: pyproject.toml $(LOCK) | $(BIN)/python $(UV)
 	@echo "Installing into $(VENV) (about 3 GB the first time)"
-	@$(INSTALL) --editable '.[serve]' --group test
+	@$(INSTALL) --editable '.[serve,tune]' --group test
 	@touch $@
 
 $(TORCH_VENV)/.has-torch: pyproject.toml $(wildcard requirements/torch-*.txt) | $(UV)
@@ -156,6 +156,8 @@ bench-gpu: setup-torch ## Measure PyTorch on a card, beside stock Merlin and pla
 # Containers. The checkout is mounted at /workspace, and what a run writes there belongs to the caller.
 
 GPUS ?= all
+RUN_DIR ?= runs/sample
+PORT ?= 8000
 DOCKER_RUN = docker run --rm --init --ipc=host --ulimit memlock=-1 --user "$$(id -u):$$(id -g)" \
 	--volume /etc/passwd:/etc/passwd:ro --volume "$(CURDIR):/workspace" --workdir /workspace --env HOME=/tmp $(DOCKER_ARGS)
 DOCKER_SAMPLE = $(if $(filter-out $(wildcard $(WORKFLOW_DATA)),$(WORKFLOW_DATA)),$(DOCKER_RUN) $(1) tiercel demo data/sample)
@@ -181,3 +183,11 @@ docker-cpu: ## Build the slim CPU image
 docker-cpu-run: ## Run WORKFLOW in the CPU image
 	$(call DOCKER_SAMPLE,$(IMAGE):cpu)
 	$(DOCKER_RUN) $(IMAGE):cpu tiercel run "$(WORKFLOW)" $(ARGS)
+
+docker-server: ## Build the light image, which only answers from a bundle
+	docker build --file docker/Dockerfile.server --tag $(IMAGE):server .
+
+# The bundle's parent is mounted, because a new bundle is swapped in by a rename.
+docker-serve: ## Serve RUN_DIR/bundle from the light image, on PORT of this machine alone
+	docker run --rm --init --user "$$(id -u):$$(id -g)" --publish 127.0.0.1:$(PORT):8000 --env TIERCEL_TOKEN \
+		--volume "$(abspath $(RUN_DIR)):/models:ro" $(DOCKER_ARGS) $(IMAGE):server

@@ -95,3 +95,10 @@ def test_the_gpu_container_gets_its_cards_shared_memory_and_the_callers_id():
     assert train.endswith("tiercel:gpu horovodrun -np 2 tiercel train job.yaml")
     for flag in ("--gpus all", "--ipc=host", "--user $(id -u):$(id -g)", f"--volume {ROOT}:/workspace"):
         assert flag in preprocess and flag in train
+
+
+@pytest.mark.parametrize(("lock", "python"), [("lock.txt", "3.10"), ("lock.txt", "3.11"), ("torch-lock.txt", "3.12")])
+def test_the_light_server_takes_only_locked_versions(lock, python):
+    locked = pins(lock, {"python_version": python, "python_full_version": f"{python}.0", "platform_machine": "x86_64"})
+    lines = (ROOT / "requirements/server.txt").read_text().splitlines()
+    assert {line for line in lines if not line.startswith("#")} <= set(locked)
