@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tiercel.bundle.network import Network
-from tiercel.frameworks.interface import HistoryTerm
 from tiercel.frameworks.starting import framework_class
 
 CASES = {
@@ -56,9 +55,9 @@ def test_the_sequence_encoders_losses_and_updates_agree(problem_for, take_steps,
 
 
 def test_the_exported_user_vectors_agree(problem_for, rows, tmp_path):
-    history, vectors = HistoryTerm("history", np.random.default_rng(0).normal(size=(33, 5)).astype("f")), []
+    vectors = []
     for framework, learner in twins(problem_for("two_tower", embedding_dim=8)):
-        learner.export("query", tmp_path / framework.name, history)
+        learner.export("query", tmp_path / framework.name)
         vectors.append(Network(tmp_path / framework.name)(rows(5))["vector"])
-    assert vectors[0].shape == (5, 8 + 5 + 1)
+    assert vectors[0].shape == (5, 8 + 1)
     np.testing.assert_allclose(*vectors, atol=1e-4)

@@ -1,69 +1,45 @@
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from scipy.special import softmax
-from scipy.stats import entropy
 
-from tiercel.signals.blend import Blend, best_blend, expected_counts
-from tiercel.signals.popularity import HALF_LIVES, Popularity
-from tiercel.store.processed import PERIODS
+from tiercel.search.exact import ExactSearch
+from tiercel.signals.blend import TOWERS, Blend, Pool
+from tiercel.signals.crowd import Popularity
+from tiercel.signals.interface import Histories
+from tiercel.signals.learning import Choices, best_weights, helpful_signals
 
 
 @pytest.fixture
-def popularity(tmp_path):
-    """Item 0 is an old hit, item 1 is rising, and item 2 is chosen only in the test split."""
-    events = [980, 20, 500]
-    columns = {
-        "split": [0, 0, 2],
-        "period": [0, 300, 399],
-        "item_num": [0, 1, 2],
-        "events": events,
-        "first_events": events,
-    }
-    pq.write_table(pa.table(columns), tmp_path / "popularity.parquet")
-    return lambda splits: Popularity(tmp_path / "popularity.parquet", 3, splits, repeats_count=False)
-
-
-def test_later_splits_are_not_counted(popularity):
-    assert popularity(2).counts.tolist() == [980, 20, 0]
-    assert popularity(2).lately(0.02).tolist() == pytest.approx([490, 20, 0])
-    assert popularity(3).baselines()["recent_popularity"].argmax() == 2
-
-
-def test_the_trend_lifts_what_has_risen_since_training(popularity):
-    counts = popularity(1).counts
-    scores = Blend(trend=1.0).item_scores(popularity(3), counts, counts)
-    assert scores[2] > 0 > scores[0]
-
-
-def test_an_untrained_item_is_expected_as_often_as_a_trained_one_that_scores_alike():
+def choices():
+    """Users choose by the towers' score and twice the trend. The other features are noise."""
     rng = np.random.default_rng(0)
-    queries, items = rng.normal(size=(40, 4)), rng.normal(size=(9, 4))
-    counts = 1000 * softmax(queries @ items.T, axis=1).mean(axis=0)
-    found = expected_counts(np.r_[counts, 0, 0], queries, items[[*range(9), 2, 7]])
-    assert found == pytest.approx([*counts, counts[2], counts[7]])
+    features = {name: rng.normal(size=(1500, 30, 2)).astype("f") for name in (TOWERS, "trend", "next_item")}
+    utility = features[TOWERS][:, :, 0] + 2 * features["trend"][:, :, 1] + rng.gumbel(size=(1500, 30))
+    gains = (utility == utility.max(axis=1, keepdims=True)).astype("f")
+    return Choices(Pool(np.tile(np.arange(30), (1500, 1)), features), gains)
 
 
-def test_current_shares_follow_a_new_hit_and_are_nearer_the_true_rates_than_any_one_window(tmp_path):
-    rng, items = np.random.default_rng(0), 500
-    rates = np.tile(60 / np.arange(1, items + 1), (PERIODS, 1))
-    rates[:-4, -1], rates[-4:, -1] = 0, 120
-    events = rng.poisson(rates)
-    periods, nums = events.nonzero()
-    counts = dict.fromkeys(["events", "first_events"], events[periods, nums])
-    pq.write_table(pa.table({"split": 0 * nums, "period": periods, "item_num": nums, **counts}), tmp_path / "counts")
-    now = Popularity(tmp_path / "counts", items, 1, repeats_count=False)
-    found = now.current_shares(HALF_LIVES[0])
-    assert found.argmax() == now.fallbacks(HALF_LIVES[0])["current_popularity"].argmax() == items - 1
-    assert now.baselines()["recent_popularity"].argmax() == 0
-    assert entropy(rates[-1], found) < min(entropy(rates[-1], now.lately(span)) for span in HALF_LIVES)
+def test_a_signal_that_is_noise_is_dropped(choices):
+    assert helpful_signals(choices) == ["trend"]
 
 
-def test_the_search_climbs_to_the_best_blend_and_ignores_a_gain_within_the_noise():
-    luck = np.tile([-1, 1], 50)
+def test_the_weights_are_in_the_proportions_that_users_choose_by(choices):
+    weights = best_weights(choices)
+    found = np.concatenate(list(weights.values())) / weights[TOWERS][0]
+    assert found == pytest.approx([1, 0, 0, 2, 0, 0], abs=0.25)
 
-    def measure(blend):
-        return 100 - abs(blend.trend - 2) - abs(blend.popularity + 0.5) - (0.15 + luck) * blend.untrained
 
-    assert best_blend([Blend()], ["trend", "popularity", "untrained"], measure) == Blend(trend=2.0, popularity=-0.5)
+def test_a_signal_brings_its_own_candidates_and_a_long_list_is_full_and_begins_as_a_short_one(timelines_of):
+    rng = np.random.default_rng(0)
+    items, users = rng.normal(size=(400, 5)).astype("f"), rng.normal(size=(3, 5)).astype("f")
+    users[:, -1], worst = 1, (users[0] @ items.T).argmin()
+    lift = 100.0 * (np.arange(400) == worst)
+    signal = Popularity({"features": lift[:, None].astype("f"), "scores": lift.astype("f")})
+    blend = Blend(ExactSearch(items), items, [signal], {TOWERS: [1, 1], "popularity": [1]})
+    histories, barred = Histories(timelines_of([[]] * 3)), (np.array([1]), np.array([worst]))
+    short, scores = blend.search(users, histories, 10, barred, None)
+    expected = users @ items.T + lift * [[1], [-1], [1]]
+    assert np.array_equal(short, np.argsort(-expected)[:, :10])
+    np.testing.assert_allclose(scores, -np.sort(-expected)[:, :10], rtol=1e-5)
+    long, scores = blend.search(users, histories, 300, barred, None)
+    assert np.array_equal(long[:, :10], short) and [len(set(row) - {-1}) for row in long] == [300] * 3
+    assert (np.diff(scores) <= 0).all()

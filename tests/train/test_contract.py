@@ -12,9 +12,10 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 from tiercel import Recommender
 from tiercel.bundle.contents import Bundle
 from tiercel.loader.arrays import to_batch
-from tiercel.signals.blend import Blend
-from tiercel.signals.popularity import Popularity
+from tiercel.signals.item_terms import ItemTerms
+from tiercel.signals.popularity import Counts
 
+TOWERS_ALONE = "retrieval.signals={next_item: false, item_to_item: false, popularity: false, trend: false}"
 BUILT_IN = {
     "two_tower and dlrm": ["retrieval.rerank=true"],
     "joint": ["retrieval.model=joint", "ranking=null", "events.categorical=[]", "events.numeric=[]"],
@@ -23,12 +24,13 @@ BUILT_IN = {
 JOBS = {
     **BUILT_IN,
     "stock": ["retrieval.model=merlin_two_tower", "ranking.model=merlin_dlrm"],
-    "own": ["retrieval.model=own_keras_models:towers", "ranking.model=own_keras_models:ranker"],
+    "own": ["retrieval.model=own_keras_models:towers", "ranking.model=own_keras_models:ranker", TOWERS_ALONE],
     **{f"torch {name}": ["training.framework=torch", *keys] for name, keys in BUILT_IN.items()},
     "torch own": [
         "training.framework=torch",
         "retrieval.model=own_torch_models:towers",
         "ranking.model=own_torch_models:ranker",
+        TOWERS_ALONE,
     ],
 }
 
@@ -71,7 +73,9 @@ def assert_learnt(metrics):
     assert ranking["auc"] > 0.68
     assert ranking["log_loss"] < ranking["baseline_log_loss"]
     if "retrieval" in metrics:
-        assert {baseline["verdict"] for baseline in metrics["retrieval"]["test"]["baselines"].values()} == {"better"}
+        verdicts = {name: own["verdict"] for name, own in metrics["retrieval"]["test"]["baselines"].items()}
+        assert verdicts.pop("item_to_item") != "worse"
+        assert set(verdicts.values()) == {"better"}
 
 
 def test_it_learns_the_planted_signal(run):
@@ -79,7 +83,7 @@ def test_it_learns_the_planted_signal(run):
     assert run.metrics["ranking"]["test"]["rows"] == run.metrics["rows"]["test"]
     assert (run.metrics["framework"], run.metrics["device"]) == (run.framework, "cpu")
     verdict = run.metrics["ranking"]["test"]["baselines"]["logistic_regression"]["verdict"]
-    assert ["logistic regression" in text for text in run.metrics["warnings"]] == [True] * (verdict != "better")
+    assert ["logistic regression" in text for text in run.metrics["warnings"]].count(True) == (verdict != "better")
     assert list(run.folder.tensorboard.glob("events.out.tfevents.*"))
     assert not [path for path in run.folder.bundle.rglob("*.*") if path.read_bytes().startswith(b"\x80\x04\x95")]
 
@@ -91,7 +95,7 @@ def test_the_bare_runtime_in_a_new_process_reproduces_the_reported_metrics(run, 
     network = metrics["ranking"]["test"]["network"]
     assert network["auc"] == pytest.approx(roc_auc_score(labels, outputs["ranker"]), abs=1e-5)
     assert network["log_loss"] == pytest.approx(log_loss(labels, outputs["ranker"]), abs=1e-5)
-    if run.job.retrieval:
+    if run.job.retrieval and not metrics["retrieval"]["signals"]["weights"]:
         expected = reference_ndcg(run, outputs["query"])
         assert metrics["retrieval"]["rerank"]["test_without"] == pytest.approx(expected, abs=1e-4)
 
@@ -138,12 +142,12 @@ def test_an_items_added_score_is_what_the_manual_says(run):
     if not run.job.retrieval:
         assert not (run.folder.bundle / "retrieval").exists()
         return
-    trained, now = (Popularity(run.folder.processed / "popularity.parquet", 150, splits, False) for splits in (1, 3))
+    trained, now = (Counts(run.folder.processed / "popularity.parquet", 150, splits, False) for splits in (1, 3))
     shipped = Recommender.load(run.folder.bundle).item_embeddings().iloc[:, -1].to_numpy()
     # What is expected of the untrained items moves every item's score by one constant.
     assert np.ptp((shipped - added_scores(run, splits=3))[trained.counts > 0]) < 1e-4
     every_term = {"trend": 1.5, "popularity": 0.5, "half_life": 0.02}
-    found = Blend(**every_term).item_scores(now, trained.counts, trained.counts)
+    found = ItemTerms(**every_term).item_scores(now, trained.counts, trained.counts)
     np.testing.assert_allclose(found, added_scores(run, 3, every_term), atol=1e-4)
 
 

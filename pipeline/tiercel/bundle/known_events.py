@@ -1,6 +1,7 @@
 """Whether some events are ones that a bundle has already met, so that it would be judged on its own answers."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +31,14 @@ def bundle_samples(bundle: Bundle) -> Samples:
     return digests.load_samples(io.BytesIO(bundle.files.content(digests.FILE_NAME)))
 
 
-def record_events(folder: Path, processed: Processed, refit: bool, earlier: Bundle | None) -> None:
-    """Note in a new bundle which events it trained on, with those of the `earlier` bundle that it started from."""
+def record_events(folder: Path, processed: Processed, also_trained: Sequence[int], earlier: Bundle | None) -> None:
+    """Note in a new bundle which events it trained on, with those of the `earlier` bundle that it started from.
+
+    `also_trained` are the held-out splits that it learnt from once they had been judged.
+    """
     own = processed_samples(processed)
-    if refit:
-        for sample in own.values():
-            sample.splits[np.isin(sample.splits, HELD_OUT)] = TRAINED
+    for sample in own.values():
+        sample.splits[np.isin(sample.splits, also_trained)] = TRAINED
     inherited = digests.in_splits(bundle_samples(earlier), TRAINED) if earlier else {}
     for name in inherited.keys() & own.keys():
         trained = own[name].where(own[name].splits == TRAINED)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -53,14 +52,6 @@ class EmbeddingRows(NamedTuple):
     stop: int
 
 
-@dataclass(frozen=True)
-class HistoryTerm:
-    """Further columns of a user's vector: the sum of `by_code` [codes, width] over a list column, at length 1."""
-
-    column: str
-    by_code: np.ndarray
-
-
 class Learner(ABC):
     """A model with its loss.
 
@@ -78,10 +69,10 @@ class Learner(ABC):
         """The network's outputs for encoded rows, as at serving."""
 
     @abstractmethod
-    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+    def export(self, network: NetworkName, folder: Path) -> None:
         """Save the network so that it runs without Tiercel, Merlin or a user's module.
 
-        The saved `query` gives the whole of a user's vector: [tower / temperature, history term if any, 1].
+        The saved `query` gives the whole of a user's vector: [tower / temperature, 1].
         """
 
     def inputs_of(self, network: NetworkName) -> Schema:

@@ -92,7 +92,7 @@ def _made(
     """`features` may be empty where the caller said nothing of the users."""
     model = bundle.retrieval
     vectors, recent = model.user_vectors[users.nums], recent_pairs(bundle, users)
-    histories = histories_of(bundle, users.nums, recent) if model.blend else None
+    histories = histories_of(bundle, users.nums, recent)
     if histories:  # The signals may know an item that the towers do not.
         described = described | ((users.nums < 0) & (histories.timelines.lengths > 0))
     if described.any():

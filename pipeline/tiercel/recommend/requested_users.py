@@ -51,10 +51,11 @@ def recent_pairs(bundle: Bundle, users: RequestedUsers) -> Pairs | None:
     return np.arange(len(lists)).repeat(lengths_of(lists)), bundle.retrieval.items.nums_of(lists.flatten())
 
 
-def histories_of(bundle: Bundle, nums: np.ndarray, recent: Pairs | None) -> Histories:
+def histories_of(bundle: Bundle, nums: np.ndarray, recent: Pairs | None) -> Histories | None:
     """What the signals know of these users. Their `recent` items are taken for one more basket, after a usual wait."""
     signals = bundle.retrieval.stored
-    assert signals is not None
+    if signals is None or bundle.retrieval.blend is None:
+        return None
     histories = signals.histories.take(nums)
     if recent is None or not (known := recent[1] >= 0).any():
         return histories

@@ -32,7 +32,7 @@ class Judged:
         """The model and each baseline: name, style and figures."""
         systems = [("model", "model", self.figures)]
         for number, (name, figures) in enumerate(self.figures.get("baselines", {}).items()):
-            systems.append((_spoken(name), f"baseline-{number % 2}", figures))
+            systems.append((_spoken(name), f"baseline-{number % 4}", figures))
         return systems
 
 

@@ -14,7 +14,7 @@ from tiercel.recommend.caller_columns import detail_columns, misspelt_row_column
 from tiercel.recommend.from_bundle import ready_lists, recommend, similar
 from tiercel.recommend.id_spellings import known_nums, spelling_warnings
 from tiercel.recommend.pipeline import ListOptions, Lists
-from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers
+from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers, histories_of
 from tiercel.recommend.results import SOURCES, list_options
 from tiercel.recommend.scoring import blank, score_names, score_rows, stored
 from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
@@ -44,7 +44,7 @@ class Answers:
             model = self.bundle.retrieval
             self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
             self._item_ids = model.items.ids.to_numpy(False)
-            self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not model.rerank_weight
+            self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not (model.rerank_weight or model.blend)
 
     def warm_up(self, models: bool) -> None:
         """Do now what the first requests would wait for. Without `models`, only what every request needs."""
@@ -54,6 +54,7 @@ class Answers:
                 recommend(bundle, RequestedUsers(np.zeros(1, int)), ListOptions(READY_K + 1))
             if models:
                 bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
+                histories_of(bundle, np.full(1, -1), (np.zeros(1, int), np.zeros(1, int)))
         if bundle.can_score and (models or not bundle.can_recommend):
             bundle.ranker(blank(bundle, bundle.features, 1))
 

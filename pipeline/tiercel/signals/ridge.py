@@ -5,12 +5,13 @@ from the inputs that it meets most, and only each input's largest weights are ke
 """
 
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-Matrix = scipy.sparse.csr_matrix
+Matrix: TypeAlias = scipy.sparse.csr_matrix
 
 MOST_EXACT_ITEMS = 4_000
 MOST_OUTPUT_ITEMS = 200_000

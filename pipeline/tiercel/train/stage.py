@@ -9,10 +9,9 @@ from typing import Any
 
 from tiercel import progress
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.known_events import record_events
+from tiercel.bundle.known_events import HELD_OUT, VALIDATED, record_events
 from tiercel.bundle.writing import write_bundle
 from tiercel.frameworks.interface import Framework
-from tiercel.job.features import features_of
 from tiercel.job.schema import Job
 from tiercel.recommend.from_bundle import store_ready_lists
 from tiercel.report.page import write_report
@@ -90,7 +89,8 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
             for section, task in (("retrieval", retrieval), ("ranking", ranking)):
                 if task:
                     save_weights(bundle, section, task.learner)
-            record_events(bundle, processed, job.refit, earlier.bundle if earlier else None)
+            also_trained = HELD_OUT if job.refit else VALIDATED if retrieval and retrieval.has_caught_up else ()
+            record_events(bundle, processed, also_trained, earlier.bundle if earlier else None)
             heartbeat.beat()
             write_bundle(bundle, job=job, view=data.view.root, key=plan.bundle_key, metrics=metrics, retrieval=export)
             if export:
@@ -119,8 +119,7 @@ def _ranker(
 
 
 def _facts_of(job: Job) -> EventFacts:
-    history = next((feature.name for feature in features_of(job) if feature.role == "history"), None)
-    return EventFacts(job.events.time is not None, history, job.positive_label.output if job.positive_label else None)
+    return EventFacts(job.events.time is not None, job.positive_label.output if job.positive_label else None)
 
 
 def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:

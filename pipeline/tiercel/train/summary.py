@@ -6,6 +6,7 @@ from typing import Any
 from tiercel.evaluate.retrieval_metrics import K
 
 Results = Mapping[str, Any]
+_NOVELTY = {"repeats": "repeats", "new": "new items"}
 
 
 def summary_lines(metrics: Results) -> Iterator[str]:
@@ -21,9 +22,19 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         yield "  " + "; ".join(
             f"{own['users']:,} {name} users: ndcg {own[names[0]]:.4f}" for name, own in result["by_user"].items()
         )
+        for name, own in result.get("by_novelty", {}).items():
+            rivals = {rival: figures["by_novelty"][name][names[0]] for rival, figures in result["baselines"].items()}
+            best = max(rivals, key=rivals.__getitem__)
+            yield (
+                f"  {_NOVELTY[name]} alone, {own['users']:,} users: ndcg {own[names[0]]:.4f}; "
+                f"{best.replace('_', ' ')} {rivals[best]:.4f}"
+            )
         yield f"  {result['chosen_cold_items']:,} of {result['chosen_items']:,} chosen items had no earlier event"
         if result["users_with_nothing_new"]:
             yield f"  {result['users_with_nothing_new']:,} more users chose only items that they had seen"
+        if signals := metrics["retrieval"].get("signals"):
+            dropped = f"; no help from {', '.join(signals['dropped'])}" if signals["dropped"] else ""
+            yield f"  lists come from {', '.join(signals['weights'] or ['towers'])}{dropped}".replace("_", " ")
         if rerank := metrics["retrieval"].get("rerank"):
             outcome = "on" if rerank["weight"] else "off"
             figures = f"valid ndcg {rerank['valid_with']:.4f} with, {rerank['valid_without']:.4f} without"

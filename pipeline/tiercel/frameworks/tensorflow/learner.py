@@ -12,7 +12,7 @@ from merlin.schema import Schema
 
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
-from tiercel.frameworks.interface import EmbeddingRows, HistoryTerm, Learner, NetworkName, Weight
+from tiercel.frameworks.interface import EmbeddingRows, Learner, NetworkName, Weight
 from tiercel.frameworks.tensorflow.export import export_model
 from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable
 from tiercel.frameworks.tensorflow.layers.sums import added
@@ -72,10 +72,10 @@ class KerasLearner(Learner):
         outputs = self._graphs[network]({name: features[name] for name in specs})
         return {name: values.numpy() for name, values in outputs.items()}
 
-    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+    def export(self, network: NetworkName, folder: Path) -> None:
         function = self._network(network)
         if network == "query":
-            function = _whole_vector(function, self.problem.settings.temperature, history)  # type: ignore[attr-defined]
+            function = _whole_vector(function, self.problem.settings.temperature)  # type: ignore[attr-defined]
         export_model(
             folder, function, signature(self.inputs_of(network)), self.outputs_of(network), self.model.variables
         )
@@ -169,16 +169,10 @@ def signature(schema: Schema, code_type: tf.DType = tf.int32) -> dict[str, tf.Te
     }
 
 
-def _whole_vector(
-    tower: Callable[[Tensors], Tensors], temperature: float, history: HistoryTerm | None
-) -> Callable[[Tensors], Tensors]:
+def _whole_vector(tower: Callable[[Tensors], Tensors], temperature: float) -> Callable[[Tensors], Tensors]:
     def query(features: Tensors) -> Tensors:
-        parts = [tower(features)["vector"] / temperature]
-        if history:
-            parts.append(
-                tf.math.l2_normalize(tf.reduce_sum(tf.gather(history.by_code, features[history.column]), 1), 1)
-            )
-        return {"vector": tf.concat([*parts, tf.ones_like(parts[0][:, :1])], 1)}
+        scaled = tower(features)["vector"] / temperature
+        return {"vector": tf.concat([scaled, tf.ones_like(scaled[:, :1])], 1)}
 
     return query
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tiercel.frameworks.interface import HistoryTerm, NetworkName
+from tiercel.frameworks.interface import NetworkName
 from tiercel.frameworks.tensorflow.export import export_model
 from tiercel.frameworks.tensorflow.layers.transformer import visible
 from tiercel.frameworks.tensorflow.learner import Concat, KerasLearner, Tensors, signature
@@ -53,7 +53,7 @@ class SequenceLearner(KerasLearner):
         losses = next_item_loss(queries, wanted, others, tf.gather(self._log_q, negatives), pairs)
         return tf.reduce_sum(losses * tf.cast(tf.reshape(counts, [-1]) > 0, tf.float32)) * problem.loss_scale
 
-    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+    def export(self, network: NetworkName, folder: Path) -> None:
         problem, function = self.problem, self._network(network)
 
         def from_source_codes(features: Tensors) -> Tensors:

@@ -14,10 +14,10 @@ from torch import nn
 
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
-from tiercel.frameworks.interface import EmbeddingRows, HistoryTerm, Learner, NetworkName, Weight
+from tiercel.frameworks.interface import EmbeddingRows, Learner, NetworkName, Weight
 from tiercel.frameworks.torch.exchange import LookUps
 from tiercel.frameworks.torch.export import export_model
-from tiercel.frameworks.torch.layers.dense import precision_kind, unit_length
+from tiercel.frameworks.torch.layers.dense import precision_kind
 from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable
 from tiercel.frameworks.torch.losses import label_losses, predictions
 from tiercel.frameworks.torch.randomness import RandomSource
@@ -98,10 +98,10 @@ class TorchLearner(Learner):
             outputs = self._network(network)({name: torch.tensor(features[name], device=self.device) for name in names})
         return {name: values.cpu().numpy() for name, values in outputs.items()}
 
-    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+    def export(self, network: NetworkName, folder: Path) -> None:
         function = self._network(network)
         if network == "query":
-            function = _whole_vector(function, self.problem.settings.temperature, history)  # type: ignore[attr-defined]
+            function = _whole_vector(function, self.problem.settings.temperature)  # type: ignore[attr-defined]
         self._set_training(False)
         try:
             export_model(
@@ -202,15 +202,9 @@ def _as_look_ups(gradient: torch.Tensor) -> LookUps:
     return [(gradient._indices()[0], gradient._values())]
 
 
-def _whole_vector(
-    tower: Callable[[Tensors], Tensors], temperature: float, history: HistoryTerm | None
-) -> Callable[[Tensors], Tensors]:
-    by_code = torch.from_numpy(history.by_code) if history else None
-
+def _whole_vector(tower: Callable[[Tensors], Tensors], temperature: float) -> Callable[[Tensors], Tensors]:
     def query(features: Tensors) -> Tensors:
-        parts = [tower(features)["vector"] / temperature]
-        if history and by_code is not None:
-            parts.append(unit_length(nn.functional.embedding(features[history.column], by_code).sum(1)))
-        return {"vector": torch.cat([*parts, torch.ones_like(parts[0][:, :1])], 1)}
+        scaled = tower(features)["vector"] / temperature
+        return {"vector": torch.cat([scaled, torch.ones_like(scaled[:, :1])], 1)}
 
     return query

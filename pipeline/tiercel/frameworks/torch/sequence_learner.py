@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tiercel.frameworks.interface import HistoryTerm, NetworkName
+from tiercel.frameworks.interface import NetworkName
 from tiercel.frameworks.torch.export import export_function, export_model
 from tiercel.frameworks.torch.layers.dense import in_float32
 from tiercel.frameworks.torch.layers.transformer import visible
@@ -61,7 +61,7 @@ class SequenceLearner(TorchLearner):
             outputs = self._network(network)({n: torch.tensor(v, device=self.device) for n, v in features.items()})
         return {name: values.cpu().numpy() for name, values in outputs.items()}
 
-    def export(self, network: NetworkName, folder: Path, history: HistoryTerm | None = None) -> None:
+    def export(self, network: NetworkName, folder: Path) -> None:
         problem, function, own_codes = self.problem, self._network(network), torch.from_numpy(self.problem.own_codes)
 
         def from_source_codes(features: Tensors) -> Tensors:

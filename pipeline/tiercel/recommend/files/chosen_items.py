@@ -1,5 +1,6 @@
 """What users chose after a bundle was made, against what it and the baselines would have recommended."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from tiercel.recommend.files.judged_events import Numbering
 from tiercel.recommend.from_bundle import USERS_AT_ONCE, recommend
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.search.popular import PopularSearch
+from tiercel.signals.baselines import Baselines
+from tiercel.signals.linear import ITEM_TO_ITEM_PENALTIES, ItemToItem
 from tiercel.values.parsing import id_text
 
 
@@ -24,7 +26,6 @@ class ChosenItems:
         self._bundle, self._model = bundle, bundle.retrieval
         self._users, self._items = Numbering(self._model.users), Numbering(self._model.items)
         self._pairs = [np.empty(0, np.int64)]
-        self._baselines = {name: PopularSearch(scores) for name, scores in self._model.baselines.items()}
 
     def add(self, positives: pa.Table) -> None:
         """Note the user and the item of each positive event."""
@@ -52,8 +53,19 @@ class ChosenItems:
     def _judge_some(self, metrics: RetrievalMetrics, nums: np.ndarray, chosen: pa.ListArray) -> None:
         rows, items = self._model.users.seen(nums)
         activity = np.bincount(rows, minlength=len(nums))
-        seen = None if self._model.include_seen else as_lists(items, activity)
         lists = {MODEL: recommend(self._bundle, RequestedUsers(nums), ListOptions(DEPTH)).item_nums}
-        for name, search in self._baselines.items():
-            lists[name] = search.search(len(nums), lists[MODEL].shape[1], None if seen is None else (rows, items))[0]
-        metrics.add(lists, Truth(chosen, seen), activity == 0, activity)
+        include_seen, stored = self._model.include_seen, self._model.stored
+        timelines = stored.histories.timelines.take(nums) if stored else None
+        barred = None if include_seen else (rows, items)
+        lists |= self._baselines.lists(len(nums), timelines, lists[MODEL].shape[1], barred, None)
+        metrics.add(lists, Truth(chosen, as_lists(items, activity), include_seen), activity == 0, activity)
+
+    @cached_property
+    def _baselines(self) -> Baselines:
+        """Item to item is fitted here, on the bundle's timelines, if the blend has dropped it."""
+        model, item_to_item = self._model, None
+        if model.stored and not isinstance(item_to_item := model.stored.named(ItemToItem.name), ItemToItem):
+            with step("Fitting the item to item baseline", len(model.items), "items") as advance:
+                timelines = model.stored.histories.timelines
+                item_to_item = ItemToItem.fit(timelines, len(model.items), ITEM_TO_ITEM_PENALTIES[0], advance)
+        return Baselines(model.baselines, item_to_item, model.include_seen)

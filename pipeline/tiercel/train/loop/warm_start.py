@@ -91,14 +91,14 @@ class EarlierModel:
                     f"{self._folder} has {old.shape[1]} dimensions, and this job {new.shape[1]}. "
                     f"Set `{section}.embedding_dim: {old.shape[1]}`, or remove `training.warm_start`."
                 )
-            kept += _copy_by_id(rows.vocabulary, old, earlier, new, encoder)
+            kept += copy_by_id(rows.vocabulary, old, earlier, new, encoder)
         for position, table in tables.items():
             learner.weights[position].assign(table)
         return kept
 
 
-def _copy_by_id(name: str, old: np.ndarray, earlier: Encoder, new: np.ndarray, encoder: Encoder) -> int:
-    """Returns how many ids both vocabularies have."""
+def copy_by_id(name: str, old: np.ndarray, earlier: Encoder, new: np.ndarray, encoder: Encoder) -> int:
+    """Fill the `new` embeddings from the `old`. Returns how many ids both vocabularies have."""
     if not (encoder.rules[name].vocabulary and earlier.rules[name].vocabulary):
         if encoder.rules[name].kind == earlier.rules[name].kind and old.shape == new.shape:
             new[:] = old  # Quantile buckets have no ids, only an order.

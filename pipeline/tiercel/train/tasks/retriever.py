@@ -26,7 +26,6 @@ class EventFacts:
     """What retrieval needs to know of a job's events."""
 
     has_times: bool
-    history: str | None  # the column of the history that preprocessing built
     positive_label: str | None
 
 

@@ -6,7 +6,7 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.frameworks.interface import Learner
 from tiercel.models.sequence import FIRST_CODE, LEARNT_ITEMS, SequenceProblem
-from tiercel.train.loop.warm_start import _copy_by_id
+from tiercel.train.loop.warm_start import copy_by_id
 
 
 def carry_weights(earlier: Learner, earlier_encoder: Encoder, later: Learner, encoder: Encoder) -> None:
@@ -19,7 +19,7 @@ def carry_weights(earlier: Learner, earlier_encoder: Encoder, later: Learner, en
             new[:] = old[_earlier_codes(earlier, later)]
         else:
             new[:] = old[UNKNOWN]
-            _copy_by_id(rows.vocabulary, old, earlier_encoder, new, encoder)
+            copy_by_id(rows.vocabulary, old, earlier_encoder, new, encoder)
     later.weights[0].assign(table)
     for weight, old_weight in zip(later.weights[1:], earlier.weights[1:], strict=True):
         weight.assign(old_weight.read())

@@ -14,6 +14,7 @@ from tiercel.signals.interface import Histories, Signal
 from tiercel.signals.linear import ITEM_TO_ITEM_PENALTIES, ItemToItem, NextItem
 from tiercel.signals.popularity import Counts
 from tiercel.signals.repeats import Repeats
+from tiercel.signals.ridge import MOST_OUTPUT_ITEMS
 from tiercel.signals.sequence import SequenceSignal
 from tiercel.store.processed import SPLITS
 from tiercel.store.timelines import LONGEST_TIMELINE, Timelines
@@ -116,7 +117,8 @@ class SignalFitter:
         timelines = self._data.timelines(splits, MOST_EVENTS)
         if name == "repeats":
             return Repeats.fit(timelines, self._items).arrays
-        with progress.step(f"retrieval, fitting {name.replace('_', ' ')}", self._items, "items") as advance:
+        chosen = min(len(np.unique(timelines.item_nums)), MOST_OUTPUT_ITEMS)
+        with progress.step(f"retrieval, fitting {name.replace('_', ' ')}", chosen, "items") as advance:
             if name == "next_item":
                 return NextItem.fit(timelines, self._items, advance).arrays
             return ItemToItem.fit(timelines, self._items, self.penalty, advance).arrays
