@@ -16,8 +16,8 @@ BIN := $(VENV)/bin
 UV := .tools/bin/uv
 LOCK := requirements/lock.txt
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraints $(LOCK)
-EXTRAS := delta faiss ray s3 serve torch tune
-WORKFLOW_DATA := $(if $(filter $(abspath workflows/sample.yaml),$(abspath $(WORKFLOW))),data/sample/sample.yaml)
+EXTRAS := delta faiss ray s3 serve text torch tune
+WORKFLOW_DATA := $(patsubst $(CURDIR)/workflows/%,data/sample/%,$(filter $(abspath workflows/sample.yaml workflows/shop.yaml),$(abspath $(WORKFLOW))))
 RANKS := $(filter-out 1,$(NP))
 HAS_CARD ?= $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -o ^GPU)
 
@@ -122,7 +122,7 @@ preprocess: $(JOB_SETUP) $(WORKFLOW_DATA) ## Preprocess WORKFLOW (default: the b
 train: $(JOB_SETUP) $(WORKFLOW_DATA) $(if $(RANKS),$(LAUNCH_SETUP) preprocess) ## Train WORKFLOW, preprocessing first if needed; NP=4 uses 4 ranks, FRAMEWORK=torch PyTorch
 	$(if $(RANKS),$(LAUNCH) train,$(TIERCEL) run) "$(WORKFLOW)" $(JOB_ARGS) $(ARGS)
 
-data/sample/sample.yaml: | $(JOB_SETUP)
+data/sample/sample.yaml data/sample/shop.yaml: | $(JOB_SETUP)
 	@$(TIERCEL) demo $(@D) >/dev/null
 
 movielens: ## Download MovieLens into data/movielens; MOVIELENS=ml-25m gets the large one

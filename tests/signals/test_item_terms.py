@@ -22,7 +22,7 @@ def popularity(tmp_path):
         "first_events": events,
     }
     pq.write_table(pa.table(columns), tmp_path / "popularity.parquet")
-    return lambda splits: Counts(tmp_path / "popularity.parquet", 3, splits, repeats_count=False)
+    return lambda splits: Counts.read(tmp_path / "popularity.parquet", 3, splits, repeats_count=False)
 
 
 def test_later_splits_are_not_counted(popularity):
@@ -53,7 +53,7 @@ def test_current_shares_follow_a_new_hit_and_are_nearer_the_true_rates_than_any_
     periods, nums = events.nonzero()
     counts = dict.fromkeys(["events", "first_events"], events[periods, nums])
     pq.write_table(pa.table({"split": 0 * nums, "period": periods, "item_num": nums, **counts}), tmp_path / "counts")
-    now = Counts(tmp_path / "counts", items, 1, repeats_count=False)
+    now = Counts.read(tmp_path / "counts", items, 1, repeats_count=False)
     found = now.current_shares(HALF_LIVES[0])
     assert found.argmax() == now.fallbacks(HALF_LIVES[0])["current_popularity"].argmax() == items - 1
     assert now.baselines()["recent_popularity"].argmax() == 0

@@ -65,6 +65,6 @@ def test_a_catalogue_of_a_million_items_costs_only_what_its_events_do(walks, tim
 
 
 def test_own_favourites_go_by_count_then_by_popularity_and_are_filled_up_with_popular_items(timelines_of):
-    baselines = Baselines({"popularity": np.array([1.0, 2, 3, 4, 5])}, None, include_seen=True)
+    baselines = Baselines({"popularity": np.array([1.0, 2, 3, 4, 5])}, {}, include_seen=True)
     lists = baselines.lists(2, timelines_of([[1, 0, 0, 2], []]), 5, None, None)
     assert lists["own_favourites"].tolist() == [[0, 2, 1, 4, 3], [4, 3, 2, 1, 0]]

@@ -142,7 +142,7 @@ def test_an_items_added_score_is_what_the_manual_says(run):
     if not run.job.retrieval:
         assert not (run.folder.bundle / "retrieval").exists()
         return
-    trained, now = (Counts(run.folder.processed / "popularity.parquet", 150, splits, False) for splits in (1, 3))
+    trained, now = (Counts.read(run.folder.processed / "popularity.parquet", 150, splits, False) for splits in (1, 3))
     shipped = Recommender.load(run.folder.bundle).item_embeddings().iloc[:, -1].to_numpy()
     # What is expected of the untrained items moves every item's score by one constant.
     assert np.ptp((shipped - added_scores(run, splits=3))[trained.counts > 0]) < 1e-4

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from tiercel.bundle import layout
+from tiercel.bundle.attributes import Attributes
+from tiercel.bundle.candidate_ranking import CandidateRanking
 from tiercel.bundle.entities import Entities
 from tiercel.bundle.files import BundleFiles
 from tiercel.bundle.network import Network
 from tiercel.bundle.ranker import Ranker
 from tiercel.bundle.sequence import SequenceNetwork
-from tiercel.bundle.stored_signals import StoredSignals
+from tiercel.bundle.stored_signals import StoredSignals, WeightedSignals
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
 from tiercel.job.features import Feature, Owner, features_of
@@ -38,21 +40,27 @@ class StoredRetrieval:
     include_seen: bool
     baselines: dict[str, np.ndarray]
     index_record: dict[str, Any] | None
-    personal: ExactSearch | IndexSearch
     popular: PopularSearch
     ready: tuple[np.ndarray, np.ndarray] | None  # each user's top item_nums and their scores, if they are stored
     stored: StoredSignals | None  # The first release had none.
-    blend: Blend | None
+    blend: Blend
+    basket_blend: Blend | None  # for a job with sessions
+    attributes: Attributes
+    candidate_ranking: CandidateRanking | None  # for a ranker without a label
 
 
 class Bundle:
     """A verified bundle. `search` builds the exact search over its item vectors; by default that runs on the CPU."""
 
     def __init__(
-        self, folder: Path, in_memory: bool = False, search: Callable[[np.ndarray], ExactSearch] | None = None
+        self,
+        folder: Path,
+        in_memory: bool = False,
+        search: Callable[[np.ndarray], ExactSearch] | None = None,
+        whole: bool = False,
     ) -> None:
         self._search = search or partial(ExactSearch, for_requests=True)
-        self.files = BundleFiles(folder, in_memory)
+        self.files = BundleFiles(folder, in_memory, whole)
         self.job = Job.model_validate(self.files.json(layout.JOB))
         self.features = features_of(self.job)
         folders: dict[Owner, str] = {"users": layout.USERS, "items": layout.ITEMS}
@@ -68,20 +76,24 @@ class Bundle:
     @cached_property
     def retrieval(self) -> StoredRetrieval:
         """Raises InputError if the job had no retrieval model."""
-        if not self.can_recommend or self.job.retrieval is None:
+        if not self.can_recommend or self.job.retrieval is None or self.job.items is None:
             raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
         settings, array = self.files.json(layout.RETRIEVAL), self.files.array
         item_vectors = array(layout.ITEM_VECTORS)
         exact = self._search(item_vectors)
         index = settings["index"] and IndexSearch.load(self.files.content(layout.INDEX), settings["index"], exact)
         ready = (array(layout.READY_ITEMS), array(layout.READY_SCORES)) if self.files.has(layout.READY_ITEMS) else None
-        stored, blend = None, None
-        if record := settings.get("signals"):
-            stored = StoredSignals.read(self.files, record, None if index else self._search)
-            blend = Blend(index or exact, item_vectors, stored.signals, stored.weights) if stored.signals else None
+        record, items = settings.get("signals"), self.entities["items"]
+        stored = StoredSignals.read(self.files, record, None if index else self._search) if record else None
+
+        def blend_of(own: WeightedSignals) -> Blend:
+            return Blend(index or exact, item_vectors, own.signals, own.weights)
+
+        attributes = self.files.table(layout.ATTRIBUTES) if self.files.has(layout.ATTRIBUTES) else None
+        candidate_ranking = settings.get("candidate_ranking")
         return StoredRetrieval(
             users=self.entities["users"],
-            items=self.entities["items"],
+            items=items,
             user_vectors=array(layout.USER_VECTORS),
             item_vectors=item_vectors,
             embedding_dim=settings["embedding_dim"],
@@ -89,11 +101,13 @@ class Bundle:
             include_seen=self.job.retrieval.include_seen,
             baselines=dict(zip(settings["baselines"], array(layout.BASELINES), strict=True)),
             index_record=settings["index"],
-            personal=index or exact,
             popular=PopularSearch(array(layout.POPULARITY)),
             ready=ready,
             stored=stored,
-            blend=blend,
+            blend=blend_of(stored.for_users if stored else WeightedSignals()),
+            basket_blend=blend_of(stored.for_baskets) if stored and stored.for_baskets else None,
+            attributes=Attributes(attributes, len(items), self.job.items),
+            candidate_ranking=candidate_ranking and CandidateRanking(**candidate_ranking),
         )
 
     @cached_property

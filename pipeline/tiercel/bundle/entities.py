@@ -72,7 +72,7 @@ class Entities:
     """A bundle's users or its items. Row n of `ids`, `titles` and each of `features` describes num n."""
 
     def __init__(self, files: BundleFiles, folder: str) -> None:
-        names = pq.ParquetFile(pa.BufferReader(pa.py_buffer(files.content(f"{folder}/{_NAMES}")))).read()
+        names = files.table(f"{folder}/{_NAMES}")
         self.ids: pa.Array = names[ID].cast(pa.string()).combine_chunks()
         self.titles: pa.ChunkedArray | None = names[TITLE] if TITLE in names.column_names else None
         self.features = {

@@ -16,6 +16,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tiercel.bundle import layout
 from tiercel.errors import InputError
@@ -30,14 +32,17 @@ Content = bytes | mmap.mmap
 class BundleFiles:
     """A bundle's files by relative path. `fingerprint` is a short digest of them all."""
 
-    def __init__(self, folder: Path, in_memory: bool = False) -> None:
-        """Large files are mapped, unless `in_memory`, which also withstands their being overwritten in place."""
+    def __init__(self, folder: Path, in_memory: bool = False, whole: bool = False) -> None:
+        """Large files are mapped, unless `in_memory`, which also withstands their being overwritten in place.
+
+        Unless `whole`, the files that serving does not need are verified but not held.
+        """
         self.folder = folder
         checksums = self._read_checksums()
         self.fingerprint = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
         self._contents: dict[str, Content] = {}
         for name, checksum in checksums.items():
-            needed = not name.startswith(layout.NOT_FOR_SERVING)
+            needed = whole or not name.startswith(layout.NOT_FOR_SERVING)
             content = self._read(name, in_memory and needed)
             if hashlib.sha256(content).hexdigest() != checksum:
                 raise self._damaged(f"{name} does not match its checksum")
@@ -54,9 +59,26 @@ class BundleFiles:
             raise self._damaged(f"{MANIFEST} has no checksum for {name}")
         return self._contents[name]
 
+    def copy(self, name: str, folder: Path) -> None:
+        """Write one file or folder of the bundle to its place under `folder`."""
+        for held, content in self._contents.items():
+            if f"{held}/".startswith(f"{name}/"):
+                (folder / held).parent.mkdir(parents=True, exist_ok=True)
+                (folder / held).write_bytes(content)
+
+    def copy_all(self, folder: Path) -> None:
+        """Write the same bundle there. The files must have been opened `whole`."""
+        for name in {PurePosixPath(held).parts[0] for held in self._contents}:
+            self.copy(name, folder)
+        (folder / MANIFEST).write_text(json.dumps(self._manifest, indent=1) + "\n")
+
     def json(self, name: str) -> Any:
         """A JSON file's value."""
         return json.loads(self.content(name)[:])
+
+    def table(self, name: str) -> pa.Table:
+        """A Parquet file's rows."""
+        return pq.ParquetFile(pa.BufferReader(pa.py_buffer(self.content(name)))).read()
 
     def array(self, name: str) -> np.ndarray:
         """A read-only view of a .npy file."""
@@ -70,10 +92,7 @@ class BundleFiles:
     def unpacked(self, name: str) -> Iterator[Path]:
         """A temporary copy of one folder, for libraries that read only from a path."""
         with tempfile.TemporaryDirectory(prefix="tiercel-bundle-") as root:
-            for held, content in self._contents.items():
-                if held.startswith(f"{name}/"):
-                    Path(root, held).parent.mkdir(parents=True, exist_ok=True)
-                    Path(root, held).write_bytes(content)
+            self.copy(name, Path(root))
             yield Path(root, name)
 
     def _read_checksums(self) -> dict[str, str]:
@@ -87,6 +106,7 @@ class BundleFiles:
         checksums = manifest.get("checksums")
         if not isinstance(checksums, dict):
             raise self._damaged(f"{MANIFEST} has no checksums")
+        self._manifest = manifest
         return checksums
 
     def _read(self, name: str, in_memory: bool) -> Content:

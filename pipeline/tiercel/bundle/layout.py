@@ -9,6 +9,7 @@ METRICS = "metrics.json"
 ENCODING = "encoding"
 USERS = "users"
 ITEMS = "items"
+ATTRIBUTES = "items/attributes.parquet"
 
 RETRIEVAL = "retrieval/settings.json"
 USER_VECTORS = "retrieval/user_vectors.npy"
@@ -27,4 +28,6 @@ QUERY_MODEL = "models/query"
 ITEM_MODEL = "models/item"
 RANKER_MODEL = "models/ranker"
 SEQUENCE_MODEL = "models/sequence"
-NOT_FOR_SERVING = ("models/item/", "models/sequence_item/", "weights/")
+SEQUENCE_ITEM_MODEL = "models/sequence_item"
+UPDATE = "update"  # what only `tiercel update` needs
+NOT_FOR_SERVING = (f"{ITEM_MODEL}/", f"{SEQUENCE_ITEM_MODEL}/", f"{UPDATE}/", "weights/")

@@ -10,8 +10,6 @@ from tiercel.bundle.network import Arrays, Network
 from tiercel.store.timelines import Timelines
 
 SETTINGS_FILE = "settings.json"
-# Beside the encoder in a bundle: from an item's encoded features to its vector.
-ITEM_MODEL = "models/sequence_item"
 EVENTS_AT_ONCE = 4_096
 
 

@@ -1,7 +1,7 @@
 """A bundle's blend and its users' timelines, as arrays beside the towers' vectors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,53 +11,71 @@ from tiercel.bundle import layout
 from tiercel.bundle.files import BundleFiles
 from tiercel.errors import TiercelError
 from tiercel.search.exact import ExactSearch
-from tiercel.signals.blend import SIGNALS, Weights
+from tiercel.signals.blend import SIGNALS, TOWERS, TOWERS_ALONE, Weights
 from tiercel.signals.interface import Histories, Signal
 from tiercel.signals.sequence import SequenceSignal
 from tiercel.store.timelines import Timelines
 
-_USERS = "timeline"
+_USERS, _ITEMS, _BASKETS = "timeline", "added", "basket_"
+
+
+@dataclass(frozen=True)
+class WeightedSignals:
+    """Some signals, with the weights of their features and of the towers'."""
+
+    signals: Sequence[Signal] = ()
+    weights: Weights = field(default_factory=lambda: TOWERS_ALONE)
+
+    def named(self, name: str) -> Signal | None:
+        """The signal of this name, if there is one."""
+        return next((signal for signal in self.signals if signal.name == name), None)
 
 
 @dataclass(frozen=True)
 class StoredSignals:
-    """`histories` has a row for each user_num. Without `signals`, lists come from the towers alone."""
+    """`histories` has a row for each user_num. `trend` [items] is the trend's part of the towers' added score."""
 
     histories: Histories
-    signals: Sequence[Signal]
-    weights: Weights
+    trend: np.ndarray
+    for_users: WeightedSignals
+    for_baskets: WeightedSignals | None = None
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Returns the record that `read` needs."""
-        timelines = self.histories.timelines
-        users = {"bounds": timelines.bounds, "item_nums": timelines.item_nums}
-        optional = {"times": timelines.times, "encoded": self.histories.encoded}
-        groups = {signal.name: signal.arrays for signal in self.signals}
-        groups[_USERS] = users | {name: array for name, array in optional.items() if array is not None}
+        timelines, encoded, baskets = self.histories.timelines, self.histories.encoded, self.for_baskets
+        groups = {signal.name: signal.arrays for signal in self.for_users.signals}
+        groups |= {_BASKETS + signal.name: signal.arrays for signal in (baskets.signals if baskets else ())}
+        groups[_USERS] = {"bounds": timelines.bounds, **timelines.columns}
+        groups[_USERS] |= {} if encoded is None else {"encoded": encoded}
+        groups[_ITEMS] = {"trend": self.trend.astype(np.float32)}
         for group, arrays in groups.items():
             for name, array in arrays.items():
                 if not np.isfinite(array.sum(dtype=np.float64)):
                     raise TiercelError(f"The {group} signal holds NaN or infinity, so no bundle was written.")
                 np.save(folder / layout.SIGNAL_ARRAY.format(group, name), np.ascontiguousarray(array))
-        return {"weights": dict(self.weights), "arrays": {group: list(arrays) for group, arrays in groups.items()}}
+        return {
+            "weights": dict(self.for_users.weights),
+            "basket_weights": baskets and dict(baskets.weights),
+            "arrays": {group: list(arrays) for group, arrays in groups.items()},
+        }
 
     @classmethod
     def read(
         cls, files: BundleFiles, record: dict[str, Any], search: Callable[[np.ndarray], ExactSearch] | None
     ) -> "StoredSignals":
         """`search` builds the sequence encoder's own search, if it is to have one."""
-        groups = {
-            group: {name: files.array(layout.SIGNAL_ARRAY.format(group, name)) for name in names}
-            for group, names in record["arrays"].items()
-        }
-        users = groups.pop(_USERS)
-        signals = [SIGNALS[name](arrays) for name, arrays in groups.items()]
-        for signal in signals:
-            if search and isinstance(signal, SequenceSignal):
-                signal.search = search(signal.arrays["item_vectors"])
-        timelines = Timelines(users["bounds"], users["item_nums"], users.get("times"))
-        return cls(Histories(timelines, users.get("encoded")), signals, record["weights"])
 
-    def named(self, name: str) -> Signal | None:
-        """The signal of this name, if the blend has it."""
-        return next((signal for signal in self.signals if signal.name == name), None)
+        def arrays(group: str) -> dict[str, np.ndarray]:
+            return {name: files.array(layout.SIGNAL_ARRAY.format(group, name)) for name in record["arrays"][group]}
+
+        def weighted(weights: Weights, prefix: str) -> WeightedSignals:
+            return WeightedSignals(
+                [SIGNALS[name](arrays(prefix + name)) for name in weights if name != TOWERS], weights
+            )
+
+        for_users, users = weighted(record["weights"], ""), arrays(_USERS)
+        if search and isinstance(sequence := for_users.named(SequenceSignal.name), SequenceSignal):
+            sequence.search = search(sequence.arrays["item_vectors"])
+        encoded = users.pop("encoded", None)
+        for_baskets = record["basket_weights"] and weighted(record["basket_weights"], _BASKETS)
+        return cls(Histories(Timelines(**users), encoded), arrays(_ITEMS)["trend"], for_users, for_baskets)

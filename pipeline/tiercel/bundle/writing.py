@@ -4,15 +4,17 @@ import hashlib
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tiercel.bundle import layout
+from tiercel.bundle.candidate_ranking import CandidateRanking
 from tiercel.bundle.entities import write_entities
 from tiercel.bundle.stored_signals import StoredSignals
+from tiercel.bundle.update_state import UpdateState
 from tiercel.errors import TiercelError
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
@@ -34,6 +36,8 @@ class RetrievalExport:
     rerank_weight: float = 0.0
     baselines: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [items]
     signals: StoredSignals | None = None
+    update_state: UpdateState | None = None
+    candidate_ranking: CandidateRanking | None = None
 
 
 def write_bundle(
@@ -44,6 +48,8 @@ def write_bundle(
     shutil.copytree(processed.encoding, folder / layout.ENCODING)
     tables = {layout.USERS: processed.users, layout.ITEMS: processed.items}
     counts = {name: write_entities(source, folder / name) for name, source in tables.items() if source.exists()}
+    if processed.attributes.exists():
+        shutil.copyfile(processed.attributes, folder / layout.ATTRIBUTES)
     _write_json(folder / layout.JOB, public_job(job))
     _write_json(folder / layout.METRICS, metrics)
     if retrieval is not None:
@@ -91,7 +97,10 @@ def _write_retrieval(
         "baselines": list(export.baselines),
         "index": index,
         "signals": export.signals and export.signals.write(folder),
+        "candidate_ranking": export.candidate_ranking and asdict(export.candidate_ranking),
     }
+    if export.update_state:
+        export.update_state.write(folder)
     _write_json(folder / layout.RETRIEVAL, settings)
 
 

@@ -1,5 +1,6 @@
 """What the commands that read a bundle share."""
 
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from tiercel.errors import InputError
 
 BundleFolder = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="A bundle, such as runs/NAME/bundle.", show_default=False)
@@ -16,6 +19,14 @@ OutputFile = Annotated[
 ]
 ExactIds = Annotated[
     bool, typer.Option("--exact-ids", help="In CSV, put no apostrophe before an id that a spreadsheet would run.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option("--where", metavar="RULE", help="Only items such as category=shoes or 'price<50'; may be repeated."),
+]
+AtMost = Annotated[
+    list[str] | None,
+    typer.Option("--at-most", metavar="COLUMN=N", help="The most items with one value of a column; may be repeated."),
 ]
 IncludeSeen = Annotated[
     bool | None,
@@ -30,3 +41,14 @@ def scratch_folder() -> Iterator[Path]:
     """Where input that is not Parquet is converted."""
     with tempfile.TemporaryDirectory(prefix="tiercel-input-") as folder:
         yield Path(folder)
+
+
+def named_values(option: str, pairs: list[str] | None) -> dict[str, str | int]:
+    """An option's `COLUMN=VALUE` pairs. A whole number is given as one."""
+    values: dict[str, str | int] = {}
+    for pair in pairs or ():
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (name and equals):
+            raise InputError(f"{option} takes COLUMN=VALUE, got {pair!r:.60}.")
+        values[name] = int(value) if re.fullmatch(r"0|[1-9][0-9]{0,17}", value) else value
+    return values

@@ -38,7 +38,7 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
 
 
 def _kind(feature: "Feature") -> str:
-    kind = feature.kind if feature.role == "feature" else feature.role
+    kind = "text" if feature.text else feature.kind if feature.role == "feature" else feature.role
     return kind if feature.vocabulary in (None, feature.name) else f"{kind}, shares {feature.vocabulary}"
 
 
@@ -51,7 +51,7 @@ def _readers(job: "Job", feature: "Feature") -> list[str]:
 
 def _label_use(job: "Job", output: str) -> str:
     uses = []
-    if job.retrieval and job.positive_label and job.positive_label.output == output:
+    if job.retrieval and job.liking_label and job.liking_label.output == output:
         uses.append("retrieval (target)" if job.retrieval.model == "joint" else "retrieval (picks the positive events)")
     return ", ".join([*uses, "ranking (target)"] if job.ranking else uses) or "nothing"
 

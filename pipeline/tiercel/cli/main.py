@@ -18,8 +18,10 @@ from tiercel.cli.recommend import recommend
 from tiercel.cli.runs import runs
 from tiercel.cli.score import score
 from tiercel.cli.serve import serve
+from tiercel.cli.together import together
 from tiercel.cli.train import run, train
 from tiercel.cli.tune import tune
+from tiercel.cli.update import update
 from tiercel.errors import explain
 from tiercel.job.redaction import redact
 
@@ -43,10 +45,12 @@ def build_app() -> typer.Typer:
     app.command()(tune)
     app.command()(runs)
     app.command()(recommend)
+    app.command()(together)
     app.command()(score)
     app.command()(serve)
     app.command()(evaluate)
     app.command()(compare)
+    app.command()(update)
     app.command()(balance)
     app.command()(doctor)
     return app

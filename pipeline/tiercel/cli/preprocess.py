@@ -14,9 +14,11 @@ def preprocess(
     """Turn raw files into encoded, balanced Parquet parts."""
     job, run = open_job(job_file, run_dir, overrides)
     require_training_packages()
+    from tiercel.job.features import features_of
     from tiercel.prepare.process import dedicated_process
 
-    with dedicated_process(), run.lock():
+    encodes_text = any(feature.text and feature.text.encoder for feature in features_of(job))
+    with dedicated_process(needs_torch=encodes_text), run.lock():
         from tiercel.prepare import preprocessing
 
         preprocessing.preprocess(job, run, scheduler=scheduler, device=device.value)

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from tiercel.cli.bundles import BundleFolder, ExactIds, IncludeSeen, OutputFile, scratch_folder
+from tiercel.cli.bundles import (
+    AtMost,
+    BundleFolder,
+    ExactIds,
+    IncludeSeen,
+    OutputFile,
+    Where,
+    named_values,
+    scratch_folder,
+)
 from tiercel.cli.options import Device, DeviceOption
 
 
@@ -18,13 +27,21 @@ def recommend(
     include_seen: IncludeSeen = None,
     exclude: Annotated[str | None, typer.Option(metavar="FILE", help="Items that are never recommended.")] = None,
     allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only items that are recommended.")] = None,
+    where: Where = None,
+    at_most: AtMost = None,
+    context: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="A feature of the moment; may be repeated.")
+    ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the column `because`.")] = False,
     device: DeviceOption = Device.cpu,
     exact_ids: ExactIds = False,
 ) -> None:
     """Write each user's top items. An unknown user gets popular items, marked as such."""
     from tiercel.bundle.contents import Bundle
     from tiercel.frameworks.starting import search_on
+    from tiercel.recommend.call_options import with_context, with_rules
     from tiercel.recommend.files.batch import read_item_nums, recommend_to_file
+    from tiercel.recommend.files.inputs import warn
     from tiercel.recommend.files.outputs import Output, check_output
     from tiercel.recommend.pipeline import ListOptions
 
@@ -32,5 +49,7 @@ def recommend(
     bundle = Bundle(folder, search=search_on(device.value))
     with scratch_folder() as scratch:
         excluded, allowed = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
-        options = ListOptions(k, include_seen, excluded, allowed)
+        options = ListOptions(k, include_seen, excluded, allowed, explain=explain)
+        options = with_rules(bundle, options, where, named_values("--at-most", at_most), warn)
+        options = with_context(bundle, options, named_values("--context", context), warn)
         recommend_to_file(bundle, users, options, Output(output, exact_ids), scratch)

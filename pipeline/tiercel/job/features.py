@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tiercel.job.schema import Categorical, Job, MultiHot, Numeric, Table, Vector
+from tiercel.job.schema import POSITION, Categorical, Job, MultiHot, Numeric, Table, Text, Vector
 
 Kind = Literal["categorical", "numeric", "multi_hot", "vector"]
 Owner = Literal["events", "users", "items"]
@@ -13,6 +13,7 @@ DEFAULT_HISTORY = 50
 # A streak says how a user's last so many events went: their labels as +1 and -1, averaged.
 STREAK_SPANS = (2, 8, 40)
 STREAK_TAG = "streak"
+HOUR, WEEKDAY = CLOCK = "hour", "weekday"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class Feature:
     table: Owner
     kind: Kind
     options: Categorical | Numeric | MultiHot | Vector
-    role: Literal["feature", "id", "history", "streak"] = "feature"
+    role: Literal["feature", "id", "history", "streak", "clock"] = "feature"
+    text: Text | None = None  # how a column of free text becomes this list or vector
 
     @property
     def vocabulary(self) -> str | None:
@@ -45,9 +47,14 @@ def declared_features(job: Job) -> list[Feature]:
     features = []
     for owner, table in tables_of(job).items():
         if id_column := getattr(table, "id", None):
-            features.append(Feature(id_column, id_column, owner, "categorical", Categorical(), "id"))
+            # A session never comes back, so its id is worth no embedding of its own.
+            coding = Categorical(hash_buckets=1) if owner == "users" and job.sessions_are_users else Categorical()
+            features.append(Feature(id_column, id_column, owner, "categorical", coding, "id"))
         for kind in KINDS:
             features += [Feature(name, name, owner, kind, options) for name, options in getattr(table, kind).items()]
+        for name, text in getattr(table, "text", {}).items():
+            as_vector = Feature(name, name, owner, "vector", Vector(), text=text)
+            features.append(as_vector if text.encoder else replace(as_vector, kind="multi_hot", options=MultiHot()))
     return features
 
 
@@ -66,6 +73,8 @@ def features_of(job: Job) -> list[Feature]:
         if job.ranking and job.events.time and job.positive_label:
             name = f"{job.positive_label.output}_streak"
             features.append(Feature(name, name, "users", "vector", Vector(), "streak"))
+    if job.ranks_candidates and job.events.time and job.events.time.column != POSITION:
+        features += [Feature(n, n, "events", "categorical", Categorical(), "clock") for n in CLOCK if n not in uses]
     return features
 
 

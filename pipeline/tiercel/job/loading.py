@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from tiercel.errors import InputError
 from tiercel.job.document import Document, KeyPath, dotted, read_document
+from tiercel.job.implied import with_implied_keys
 from tiercel.job.paths import anchor_paths
 from tiercel.job.redaction import redact
 from tiercel.job.rules import broken_rules
@@ -26,7 +27,7 @@ def load_job(path: Path, overrides: Iterable[str] = (), complete: Callable[[Job]
         job = Job.model_validate(document.values)
     except ValidationError as failure:
         raise _explain(failure, document) from None
-    job = complete(job) if complete else job
+    job = with_implied_keys(complete(job) if complete else job)
     for keys, problem in broken_rules(job):
         raise document.error(keys, problem)
     return job

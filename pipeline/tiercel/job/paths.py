@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 _PATH_KEYS = ("events", "path"), ("users", "path"), ("items", "path"), ("training", "warm_start")
+_FOLDER_STARTS = ("./", "../", "~", "/")  # Any other `encoder` is a model's name on the hub.
 
 
 def path_places(values: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
@@ -17,6 +18,12 @@ def path_places(values: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], s
             yield from ((f"{name}.{key}.{split}", path, split) for split in path if isinstance(path[split], str))
         elif isinstance(path, str):
             yield f"{name}.{key}", values[name], key
+    for name in ("users", "items"):
+        section = values.get(name)
+        texts = section.get("text") if isinstance(section, dict) else None
+        for column, options in texts.items() if isinstance(texts, dict) else ():
+            if isinstance(options, dict) and str(options.get("encoder")).startswith(_FOLDER_STARTS):
+                yield f"{name}.text.{column}.encoder", options, "encoder"
 
 
 def anchor_paths(values: dict[str, Any], folder: Path) -> None:

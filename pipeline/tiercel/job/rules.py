@@ -8,17 +8,17 @@ from itertools import pairwise
 from tiercel.job.document import KeyPath
 from tiercel.job.features import declared_features, features_of
 from tiercel.job.periods import is_date, start_of
-from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths
+from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths, plain_kind
 
 Broken = Iterator[tuple[KeyPath, str]]
 MAX_FEATURES = 1_000  # Merlin's time to build a workflow grows with the square of their number
-RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat"}
+RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat", "_weight", "_pair_weight", "_liked", "_chosen"}
 
 
 def broken_rules(job: Job) -> Broken:
     """The place and the remedy of each rule that the job breaks."""
     on_models = _size, _models, _retrieval, _ranking
-    on_data = _labels, _split, _periods, _entities, _shapes, _features, _vocabularies
+    on_data = _labels, _kinds, _sessions, _conditions, _split, _periods, _entities, _shapes, _features, _vocabularies
     for rules in (*on_models, *on_data):
         yield from rules(job)
 
@@ -33,9 +33,12 @@ def _models(job: Job) -> Broken:
     if not (job.retrieval or job.ranking):
         yield (), "the job trains nothing; add `retrieval: {model: two_tower}`, `ranking: {model: dlrm}` or both"
     if job.retrieval and not (job.users and job.items):
-        yield ("retrieval",), "retrieval needs `users: {id: COLUMN}` and `items: {id: COLUMN}`; add them"
-    if job.ranking and not job.events.label:
-        yield ("ranking",), "ranking needs a label; add `label: COLUMN` under `events`, or remove `ranking`"
+        yield (
+            ("retrieval",),
+            "retrieval needs `users: {id: COLUMN}`, or `events.session`, and `items: {id: COLUMN}`; add them",
+        )
+    if job.ranks_candidates and not job.retrieval:
+        yield ("ranking",), "ranking needs a label; add `label: COLUMN` under `events`, or `retrieval` for candidates"
     if job.ranking and not declared_features(job):
         yield ("ranking",), "ranking needs a feature; add `users`, `items`, or `categorical` columns under `events`"
 
@@ -70,9 +73,43 @@ def _labels(job: Job) -> Broken:
             yield ("events", "label"), f"two labels are called {label.output}; give each its own `name`"
         if label.kind == "regression" and label.at_least is not None:
             yield ("events", "label"), "`at_least` makes a binary label; remove it or `kind: regression`"
-    for position, condition in enumerate(job.events.where):
-        if len(condition.model_dump(exclude_none=True)) == 1:
-            yield ("events", "where", position), f"the condition on {condition.column} needs a test, such as `above: 0`"
+        if label.one_of and (label.kind == "regression" or label.at_least is not None):
+            yield ("events", "label"), "`one_of` makes a binary label from text; remove `at_least` and `kind`"
+
+
+def _kinds(job: Job) -> Broken:
+    if job.events.weight and not job.retrieval:
+        yield ("events", "weight"), "`weight` is unused, as only retrieval is weighted; remove it, or add `retrieval`"
+    kinds = job.events.type
+    if not (kinds and kinds.weights):
+        return
+    weights = {plain_kind(kind): weight for kind, weight in kinds.weights.items()}
+    if len(weights) < len(kinds.weights):
+        yield ("events", "type", "weights"), "two kinds differ only in case, which is ignored; keep one"
+    if not any(weights.values()):
+        yield ("events", "type", "weights"), "every weight is 0, so no event teaches anything; raise one"
+    for kind in kinds.target or ():
+        if plain_kind(kind) not in weights:
+            nearest = difflib.get_close_matches(kind, list(kinds.weights), n=1, cutoff=0)[0]
+            yield ("events", "type", "target"), f"the target {kind} is not among `weights`. Did you mean `{nearest}`?"
+        elif not weights[plain_kind(kind)]:
+            yield ("events", "type", "target"), f"the target {kind} has the weight 0, which means not wanted; raise it"
+
+
+def _sessions(job: Job) -> Broken:
+    if job.events.session and not job.items:
+        yield ("events", "session"), "`session` needs `items: {id: COLUMN}`; add it, or remove `session`"
+
+
+def _conditions(job: Job) -> Broken:
+    available = job.items.available if job.items else []
+    for keys, conditions in {("events", "where"): job.events.where, ("items", "available"): available}.items():
+        for position, condition in enumerate(conditions):
+            if len(condition.model_dump(exclude_none=True)) == 1:
+                yield (*keys, position), f"the condition on {condition.column} needs a test, such as `above: 0`"
+    for key in ("attributes", "available"):
+        if job.items and getattr(job.items, key) and not job.retrieval:
+            yield ("items", key), f"`{key}` is unused, as only lists have rules; remove it, or add `retrieval`"
 
 
 def _split(job: Job) -> Broken:
@@ -137,7 +174,8 @@ def _features(job: Job) -> Broken:
     labels = {label.column for label in job.events.label}
     declared: set[tuple[str, str]] = set()
     for feature in declared_features(job):
-        keys = (feature.table, "id") if feature.role == "id" else (feature.table, feature.kind, feature.column)
+        key = "text" if feature.text else feature.kind
+        keys = (feature.table, "id") if feature.role == "id" else (feature.table, key, feature.column)
         entity = None if feature.table == "events" else getattr(job, feature.table)
         in_events = entity is None or not entity.path or feature.role == "id"
         column = entity.id_in_events if entity and feature.role == "id" else feature.column

@@ -30,6 +30,11 @@ def later_key(default: Any = None, **constraints: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default, **constraints)
 
 
+def plain_kind(kind: str) -> str:
+    """`Purchase` and ` purchase` are one kind of event."""
+    return kind.strip().casefold()
+
+
 def _model_among(*names: str) -> Any:
     """Checks a `model`: one of `names`, or the place of a user's function."""
 
@@ -78,6 +83,12 @@ class Vector(Section):
     """A list of numbers of one length, such as a pretrained embedding."""
 
     separator: Annotated[str, Field(min_length=1)] | None = None
+
+
+class Text(Section):
+    """Free text. Its words are learnt or, with an `encoder`, a pretrained model turns it into a vector."""
+
+    encoder: Annotated[str, Field(min_length=1)] | None = None
 
 
 class Csv(Section):
@@ -130,6 +141,7 @@ class Label(Section):
     kind: Literal["binary", "regression"] = "binary"
     name: str | None = None
     weight: PositiveFloat = 1.0
+    one_of: Annotated[list[Scalar], BeforeValidator(as_list), Field(min_length=1)] | None = later_key()
 
     @property
     def output(self) -> str:
@@ -156,6 +168,26 @@ class Unfold(Section):
     separator: Annotated[str, Field(min_length=1)] | None = None
 
 
+class Kinds(Section):
+    """The column that says what happened, how much each kind of event teaches, and which kinds are judged."""
+
+    column: str
+    weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e9)]], Field(min_length=1)] | None = None
+    target: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)] | None = None
+
+    @property
+    def targets(self) -> list[str] | None:
+        """None if every kind is one."""
+        return self.target or (self.weights and [kind for kind, weight in self.weights.items() if weight]) or None
+
+
+class Weight(Section):
+    """A column that says how much each event teaches."""
+
+    column: str
+    transform: Literal["none", "log"] = "none"
+
+
 class Events(Table):
     """The log."""
 
@@ -166,6 +198,14 @@ class Events(Table):
     drop_repeats: bool = False
     unfold: Annotated[Unfold, BeforeValidator(column_shorthand)] | None = later_key()
     window: Period | None = later_key()
+    type: Annotated[Kinds, BeforeValidator(column_shorthand)] | None = later_key()
+    weight: Annotated[Weight, BeforeValidator(column_shorthand)] | None = later_key()
+    session: str | None = later_key()
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether some events teach more than others."""
+        return bool(self.type or self.weight)
 
 
 class Long(Section):
@@ -183,6 +223,7 @@ class Entity(Table):
     path: str | None = None
     min_events: PositiveInt = 1
     long: Long | None = later_key()
+    text: Annotated[dict[str, Text], BeforeValidator(column_options)] = later_key({})
 
     @property
     def id_in_events(self) -> str:
@@ -206,6 +247,8 @@ class Items(Entity):
     """The items' id, table and features."""
 
     title: str | None = None
+    attributes: Annotated[list[str], BeforeValidator(expand_names)] = later_key([])
+    available: Annotated[list[Condition], BeforeValidator(as_list)] = later_key([])
 
 
 class Split(Section):
@@ -334,6 +377,22 @@ class Job(Section):
     def positive_label(self) -> Label | None:
         """The first binary label. It says which events are positive; without one, all are."""
         return next((label for label in self.events.label if label.kind == "binary"), None)
+
+    @property
+    def liking_label(self) -> Label | None:
+        """The label that an event needs in order to teach retrieval. One made from kinds yields to their weights."""
+        label, kinds = self.positive_label, self.events.type
+        return None if label and kinds and label.column == kinds.column else label
+
+    @property
+    def sessions_are_users(self) -> bool:
+        """Whether nothing links one session to another."""
+        return self.users is not None and self.users.id_in_events == self.events.session
+
+    @property
+    def ranks_candidates(self) -> bool:
+        """Whether the ranker, for want of a label, learns from retrieved items that were not chosen."""
+        return self.ranking is not None and not self.events.label
 
     def data_settings(self) -> dict[str, Any]:
         """All that preprocessing depends on, so that a new learning rate reuses its output."""

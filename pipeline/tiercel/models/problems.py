@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from merlin.schema import Schema, Tags
+from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.errors import InputError
 from tiercel.job.features import STREAK_TAG
@@ -79,7 +79,8 @@ class RankingProblem(Problem):
 class RetrievalProblem(Problem):
     """`catalogue` holds every item's features, and `counts` [items] its positive training rows.
 
-    With `targets` the model is joint: it sees all rows, and retrieval learns from the positive ones.
+    With `targets` the model is joint: it sees all rows, and retrieval learns from those where `liked` is above 0.
+    `weight` names a column by which each row's retrieval loss is multiplied.
     """
 
     settings: RetrievalSettings
@@ -93,6 +94,7 @@ class RetrievalProblem(Problem):
         counts: np.ndarray,
         seed: int,
         targets: Sequence[Target] = (),
+        weight: str | None = None,
     ) -> None:
         super().__init__(schema, targets, seed)
         self.settings = settings
@@ -102,14 +104,16 @@ class RetrievalProblem(Problem):
         item_id = self.item_features.select_by_tag(Tags.ITEM_ID)
         self.item_id = item_id.first.name
         self.inputs = self.features + self.labels if targets else self.user_features + item_id
-        self.positive = next((target for target in targets if target.kind == "binary"), None)
+        self.inputs += Schema([ColumnSchema(weight, dtype=np.float32)] if weight else [])
+        positive = next((target for target in targets if target.kind == "binary"), None)
+        self.weight, self.liked = weight, positive and (weight or positive.name)
         self.unknown_rates = self._unknown_rates(vocabulary_of(item_id.first))
 
         self.catalogue = {name: catalogue[name] for name in self.item_features.column_names}
         self.nums_by_code = np.zeros(item_id.first.int_domain.max + 1, np.int32)
         self.nums_by_code[catalogue[self.item_id]] = np.arange(len(counts))
         self.trained_items = np.flatnonzero(counts).astype(np.int32)
-        positives = settings.batch_size * (self.positive.mean if self.positive else 1)
+        positives = settings.batch_size * (positive.mean if positive and not weight else 1)
         self.log_q = log_inclusion(counts / counts.sum(), min(positives, counts.sum()), settings.negatives)
 
     def first_table(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from tiercel.encoding.list_columns import as_lists, lengths_of
 from tiercel.encoding.numeric import as_floats, is_present
 from tiercel.errors import InputError
 from tiercel.formats.tables.event_columns import label_values
-from tiercel.job.schema import Label
+from tiercel.job.schema import Label, Scalar, Text
 from tiercel.ops.frames import ids_to_arrow, with_columns
 from tiercel.values.columns import Column, Kind
 from tiercel.values.parsing import PLAIN_TYPES, convert
@@ -26,11 +26,13 @@ _KEEP_LISTS = {"dataframe.convert-string": False}
 class RawColumn:
     """Where one input of the graph is found in a raw row, and how it is read."""
 
-    name: str | None  # None for the lists that preprocessing builds from earlier events
+    name: str | None  # None for what preprocessing builds from the time or from earlier events
     kind: Kind
     separator: str | None = None
     is_label: bool = False
     at_least: float | None = None
+    one_of: list[Scalar] | None = None
+    text: Text | None = None
 
 
 class RawRowsWorkflow(nvt.Workflow):
@@ -70,17 +72,17 @@ def _inputs(raw: pd.DataFrame, columns: Mapping[str, RawColumn]) -> pd.DataFrame
     for name, column in columns.items():
         source = name if name in raw.columns else column.name
         if source is None:
-            made[name] = pa.array([[]] * len(raw), PLAIN_TYPES[column.kind])
+            made[name] = pa.array([None if column.kind == "id" else []] * len(raw), PLAIN_TYPES[column.kind])
             continue
         if source not in raw.columns:
             raise InputError(f"The rows have no column {source!r}. Join it from its table, or add it as nulls.")
         found[name] = raw[source]
-        wanted = Column(source, column.kind, column.separator)
+        wanted = Column(source, column.kind, column.separator, text=column.text)
         values = convert(ids_to_arrow(raw[source]), wanted, "The rows given to the workflow")
         if not column.is_label:
             made[name] = in_plain_form(values, column.kind)
         elif source == column.name:
-            made[name] = label_values(Label(column=source, at_least=column.at_least), values)
+            made[name] = label_values(Label(column=source, at_least=column.at_least, one_of=column.one_of), values)
     return with_columns(type(raw)(found, index=raw.index), made)
 
 

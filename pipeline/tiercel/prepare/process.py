@@ -13,12 +13,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
-def dedicated_process() -> Iterator[None]:
+def dedicated_process(needs_torch: bool = False) -> Iterator[None]:
     """Tune memory and imports for speed. Some of this lasts until the process ends."""
     _reuse_freed_memory()
     gc.set_threshold(100_000)  # importing Merlin makes so many objects that collecting them is slow
     # Merlin imports these if it can, which takes seconds, and does without them otherwise.
-    hidden = [name for name in ("tensorflow", "torch") if name not in sys.modules]
+    unused = ["tensorflow"] if needs_torch else ["tensorflow", "torch"]
+    hidden = [name for name in unused if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         with warnings.catch_warnings():

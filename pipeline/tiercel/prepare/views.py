@@ -14,8 +14,9 @@ from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.selection import select_events
 from tiercel.prepare.executors import gpu
 from tiercel.prepare.executors.scheduling import Threads, open_scheduler
+from tiercel.prepare.histories.baskets import write_baskets
 from tiercel.prepare.histories.user_tables import write_users
-from tiercel.prepare.parts.catalogue import write_items, write_popularity
+from tiercel.prepare.parts.catalogue import write_attributes, write_items, write_popularity
 from tiercel.prepare.parts.digests import write_digests
 from tiercel.prepare.parts.splits import write_splits
 from tiercel.prepare.workflow import passthrough
@@ -41,6 +42,8 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
         write_digests(rows, output)
         if job.retrieval:
             write_popularity(rows, view.popularity)
+        if job.retrieval and job.events.session and by_user:
+            write_baskets(rows.index, by_user, view.baskets, job.seed)
         if job.refit:
             for kept in rows.index.kept():
                 rows.index["split"][kept] = TRAIN
@@ -57,6 +60,7 @@ def _write_view(
     fitted.save(view, raw_columns(rows.job))
     if rows.job.items:
         write_items(rows, fitted.encoder, view.items, scratch)
+        write_attributes(rows, view.attributes)
     truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0
     if scheduler.remote:
         rows.index.flush()

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
-from tiercel.formats.tables.event_columns import column_of
+from tiercel.formats.tables.event_columns import TIME, column_of
 from tiercel.job.features import Feature, Owner
 from tiercel.recommend.requested_users import RECENT_ITEMS, item_lists
 from tiercel.values.columns import NAMES_SHOWN, Column, find_name
@@ -39,13 +39,27 @@ def row_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, C
     matches = {feature.name: _find(feature, spellings(bundle, feature), names, where) for feature in features}
     found = {name: column for name, column in matches.items() if column}
     required = list(bundle.ids.values())
-    context = bundle.features_in("events")
+    context = [feature for feature in features if feature.table == "events"]
     if not required or any(feature.name in found for feature in context):
         required += context
     for feature in required:
         if feature.name not in found:
             raise _missing(spellings(bundle, feature)[0], names, where, may_be_null=feature.role != "id")
-    return found
+    return found | _clock_columns(bundle, names, where)
+
+
+def context_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    """The features of the event itself that are among `names`, and the time if any come from it."""
+    context = [feature for feature in bundle.features_in("events") if feature.role == "feature"]
+    matches = {feature.name: _find(feature, spellings(bundle, feature), names, where) for feature in context}
+    return {name: column for name, column in matches.items() if column} | _clock_columns(bundle, names, where)
+
+
+def _clock_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    clock, time = [feature for feature in bundle.features if feature.role == "clock"], bundle.job.events.time
+    if clock and time and (name := find_name(time.column, names, where)):
+        return {TIME: Column(name, "time", time=time)}
+    return {feature.name: column for feature in clock if (column := _find(feature, [feature.name], names, where))}
 
 
 def id_column(bundle: Bundle, owner: Owner, names: Sequence[str], where: str) -> Column:

@@ -1,16 +1,21 @@
 """A bundle's lists, by item_num: looked up where they are stored, and else made by the pipeline."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import add_arrays
+from tiercel.encoding.list_columns import as_lists
 from tiercel.progress import step
+from tiercel.recommend.caps import Ranked, within_caps
 from tiercel.recommend.pipeline import Encoded, ListMaker, ListOptions, Lists, Queries, Reranker, restrictions
-from tiercel.recommend.requested_users import RequestedUsers, encode_users, histories_of, recent_pairs
+from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers, encode_users, histories_of, recent_pairs
 from tiercel.recommend.scoring import blank, score_names
+from tiercel.store.timelines import Timelines
 
 USERS_AT_ONCE = 8_192
 RESULTS_AT_ONCE = 1 << 20
@@ -30,6 +35,7 @@ def ready_lists(bundle: Bundle, user_nums: np.ndarray, options: ListOptions) -> 
     """The stored lists of known users, if they are what `options` asks for."""
     model = bundle.retrieval
     restricted = options.allow is not None or (options.exclude is not None and len(options.exclude) > 0)
+    restricted = restricted or bool(options.caps) or options.context is not None
     as_trained = options.include_seen in (None, model.include_seen)
     if model.ready is None or restricted or options.k > layout.READY_K or not as_trained:
         return None
@@ -59,11 +65,43 @@ def recommend(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Li
 
 def similar(bundle: Bundle, item_nums: np.ndarray, options: ListOptions) -> tuple[np.ndarray, np.ndarray]:
     """Each item's nearest others, by the cosine of their learnt embeddings."""
+    model, options = bundle.retrieval, among_available(bundle, options)
+
+    def ranked(rows: np.ndarray, depth: int) -> Ranked:
+        themselves = np.arange(len(rows)), item_nums[rows]
+        barred, allowed = restrictions(options, [themselves], len(rows), len(model.items))
+        queries = model.item_vectors[item_nums[rows], : model.embedding_dim]
+        return bundle.similarity.search(queries, depth, barred, allowed)
+
+    k = min(options.k, len(model.items))
+    if options.caps:
+        return within_caps(ranked, len(item_nums), k, options.caps, options.allow)
+    return ranked(np.arange(len(item_nums)), k)
+
+
+def together(bundle: Bundle, item_nums: np.ndarray, options: ListOptions) -> Lists:
+    """What completes one basket. Without sessions in the job, that is the list of a new user who chose its items."""
     model = bundle.retrieval
-    themselves = np.arange(len(item_nums)), item_nums
-    barred, allowed = restrictions(options, [themselves], len(item_nums), len(model.items))
-    queries = model.item_vectors[item_nums, : model.embedding_dim]
-    return bundle.similarity.search(queries, min(options.k, len(model.items)), barred, allowed)
+    if model.basket_blend is None:
+        details = pa.table({RECENT_ITEMS: as_lists(model.items.ids.take(item_nums), np.array([len(item_nums)]))})
+        return recommend(bundle, RequestedUsers(np.full(1, -1), details), replace(options, include_seen=False))
+    queries = Queries.of_baskets(Timelines(np.array([0, len(item_nums)]), item_nums), model.item_vectors)
+    return ListMaker(model.basket_blend, model.popular).top(queries, among_available(bundle, options))
+
+
+def among_available(bundle: Bundle, options: ListOptions) -> ListOptions:
+    """No list holds an item that fails `items.available`, whatever else a call allows."""
+    available = bundle.retrieval.attributes.available
+    if available is None:
+        return options
+    allowed = np.flatnonzero(available) if options.allow is None else options.allow[available[options.allow]]
+    return replace(options, allow=allowed)
+
+
+def rerank_weight(bundle: Bundle, has_context: bool) -> float:
+    """A ranker without a label may have won on validation with a context, and not without one."""
+    model = bundle.retrieval
+    return model.candidate_ranking.context_weight if has_context and model.candidate_ranking else model.rerank_weight
 
 
 def store_ready_lists(bundle: Bundle) -> None:
@@ -72,9 +110,9 @@ def store_ready_lists(bundle: Bundle) -> None:
     if model.index_record:  # An index's shorter list need not begin as its longer one does.
         return
     users = len(model.users)
-    if users * model.item_vectors.size > MAX_MULTIPLICATIONS * model.personal.relative_speed:  # type: ignore[union-attr]
+    if users * model.item_vectors.size > MAX_MULTIPLICATIONS * model.blend.towers.relative_speed:  # type: ignore[union-attr]
         return
-    if (model.rerank_weight or model.blend) and users > MAX_RESCORED_USERS:
+    if (model.rerank_weight or model.blend.signals) and users > MAX_RESCORED_USERS:
         return
     shape = users, min(layout.READY_K, len(model.items))
     item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
@@ -86,10 +124,8 @@ def store_ready_lists(bundle: Bundle) -> None:
     add_arrays(bundle.files.folder, {layout.READY_ITEMS: item_nums, layout.READY_SCORES: scores})
 
 
-def _made(
-    bundle: Bundle, users: RequestedUsers, features: Encoded, described: np.ndarray, options: ListOptions
-) -> Lists:
-    """`features` may be empty where the caller said nothing of the users."""
+def queries_of(bundle: Bundle, users: RequestedUsers, features: Encoded, described: np.ndarray) -> Queries:
+    """From what `encode_users` gives, with the seen items barred. `features` may be empty if nobody is `described`."""
     model = bundle.retrieval
     vectors, recent = model.user_vectors[users.nums], recent_pairs(bundle, users)
     histories = histories_of(bundle, users.nums, recent)
@@ -97,20 +133,26 @@ def _made(
         described = described | ((users.nums < 0) & (histories.timelines.lengths > 0))
     if described.any():
         vectors[described] = bundle.query_tower({name: own[described] for name, own in features.items()})["vector"]
-    include_seen = model.include_seen if options.include_seen is None else options.include_seen
-    seen = [] if include_seen else [model.users.seen(users.nums), recent]
-    personal = described | (users.nums >= 0)
-    reranker = None
-    if model.rerank_weight and personal.any():
-        reranker = _reranker(bundle)
-        features = features or encode_users(bundle, users)[0]
-    maker = ListMaker(len(model.items), model.personal, model.popular, reranker, model.blend)
-    return maker.lists(Queries(vectors, personal, seen, features, histories), options, [model.rerank_weight])[0]
+    return Queries(vectors, described | (users.nums >= 0), [model.users.seen(users.nums), recent], features, histories)
 
 
-def _reranker(bundle: Bundle) -> Reranker:
-    label = next(label for label in bundle.job.events.label if label.output in score_names(bundle))
-    context = blank(bundle, bundle.features_in("events"), 1)
+def _made(
+    bundle: Bundle, users: RequestedUsers, features: Encoded, described: np.ndarray, options: ListOptions
+) -> Lists:
+    model, queries = bundle.retrieval, queries_of(bundle, users, features, described)
+    if model.include_seen if options.include_seen is None else options.include_seen:
+        queries = replace(queries, barred=())
+    reranker, weight = None, rerank_weight(bundle, options.context is not None)
+    if weight and queries.personal.any():
+        reranker = _reranker(bundle, options.context)
+        queries = replace(queries, features=features or encode_users(bundle, users)[0])
+    return ListMaker(model.blend, model.popular, reranker).top(queries, among_available(bundle, options), weight)
+
+
+def _reranker(bundle: Bundle, context: Encoded | None) -> Reranker:
+    model, output = bundle.retrieval, next(iter(score_names(bundle)))
+    kind = next((label.kind for label in bundle.job.events.label if label.output == output), "binary")
+    context = blank(bundle, bundle.features_in("events"), 1) | (context or {})
     return Reranker(
-        lambda rows: bundle.ranker(rows)[label.output], label.kind, bundle.retrieval.items.features, context
+        lambda rows: bundle.ranker(rows)[output], kind, model.items.features, context, model.candidate_ranking
     )

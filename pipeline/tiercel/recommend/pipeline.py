@@ -4,16 +4,18 @@ Validation, the test metrics, data frames, files and HTTP all get their lists he
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tiercel.bundle.candidate_ranking import SIGNAL_SCORES, CandidateRanking
 from tiercel.errors import InputError
-from tiercel.search.exact import ExactSearch, Pairs, pairs_among
-from tiercel.search.faiss_index import IndexSearch
+from tiercel.recommend.caps import Cap, Ranked, within_caps
+from tiercel.search.exact import Pairs, pairs_among
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.blend import Blend
 from tiercel.signals.interface import Histories
+from tiercel.store.timelines import Timelines
 
 Encoded = dict[str, np.ndarray]
 
@@ -21,6 +23,7 @@ CANDIDATES = 50  # that the ranker reorders
 RERANKED_USERS_AT_ONCE = 256
 # Up to here, barring items user by user is cheaper than copying the rest of the catalogue.
 FEW_EXCLUDED = 256
+_BASKET_VECTOR_LENGTH = 5.0  # about that of a user's
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class ListOptions:
     include_seen: bool | None = None
     exclude: np.ndarray | None = None
     allow: np.ndarray | None = None
+    caps: Sequence[Cap] = ()
+    context: Encoded | None = None  # one row of the features of an event
+    explain: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.k, bool) or not isinstance(self.k, int | np.integer) or self.k < 1:
@@ -46,6 +52,23 @@ class Queries:
     barred: Sequence[Pairs | None] = ()  # such as each user's seen items
     features: Encoded = field(default_factory=dict)  # for the ranker
     histories: Histories | None = None  # for the blend
+
+    @classmethod
+    def of_baskets(cls, baskets: Timelines, item_vectors: np.ndarray) -> "Queries":
+        """A basket's vector points to the middle of its items' embeddings. Its own items are barred."""
+        sums = np.zeros((len(baskets), item_vectors.shape[1]), np.float32)
+        np.add.at(sums, baskets.rows, item_vectors[baskets.item_nums])
+        sums *= _BASKET_VECTOR_LENGTH / np.maximum(np.linalg.norm(sums[:, :-1], axis=1, keepdims=True), 1e-6)
+        sums[:, -1] = 1
+        return cls(sums, baskets.lengths > 0, [(baskets.rows, baskets.item_nums)], histories=Histories(baskets))
+
+    def take(self, rows: np.ndarray) -> "Queries":
+        """The users at these rising positions."""
+        chosen = np.bincount(rows, minlength=len(self.personal)) > 0
+        barred = [pairs_among(pairs, chosen) for pairs in self.barred if pairs]
+        features = {name: values[rows] for name, values in self.features.items()}
+        histories = self.histories and self.histories.take(rows)
+        return Queries(self.vectors[rows], self.personal[rows], barred, features, histories)
 
 
 @dataclass(frozen=True)
@@ -64,9 +87,10 @@ class Reranker:
     predict: Callable[[Encoded], np.ndarray]  # the first label's probability or value, [rows]
     label_kind: str
     items: Mapping[str, np.ndarray]  # every item's features
-    context: Encoded  # one row of the features of an event, all null
+    context: Encoded  # one row of the features of an event, for users who bring none
+    of_candidates: CandidateRanking | None = None  # for a ranker without a label, which reads the blend's parts
 
-    def bonuses(self, users: Encoded, item_nums: np.ndarray) -> np.ndarray:
+    def bonuses(self, users: Encoded, item_nums: np.ndarray, parts: np.ndarray | None = None) -> np.ndarray:
         """[users, candidates]: what is added to the retrieval scores, before its weight.
 
         The retrieval score is a log-probability of meeting the item, so adding the log-probability of liking it gives
@@ -76,25 +100,42 @@ class Reranker:
         for start in range(0, len(item_nums), RERANKED_USERS_AT_ONCE):
             rows, places = (item_nums[start : start + RERANKED_USERS_AT_ONCE] >= 0).nonzero()
             rows += start
-            features = {name: values[rows] for name, values in users.items()}
+            features = {name: values.repeat(len(rows), axis=0) for name, values in self.context.items()}
+            features |= {name: values[rows] for name, values in users.items()}
             features |= {name: values[item_nums[rows, places]] for name, values in self.items.items()}
-            features |= {name: values.repeat(len(rows), axis=0) for name, values in self.context.items()}
+            if self.of_candidates and parts is not None:
+                features[SIGNAL_SCORES] = self.of_candidates.signal_scores(parts[rows, places])
             predicted[rows, places] = self.predict(features)
         return np.log(np.maximum(predicted, 1e-7)) if self.label_kind == "binary" else predicted
 
 
 @dataclass(frozen=True)
 class ListMaker:
-    """Makes one model's lists. `items` is the size of its catalogue."""
+    """Makes one model's lists."""
 
-    items: int
-    personal: ExactSearch | IndexSearch
+    blend: Blend
     popular: PopularSearch
     reranker: Reranker | None = None
-    blend: Blend | None = None  # without one, `personal` alone makes the lists
+
+    @property
+    def items(self) -> int:
+        """The size of the catalogue."""
+        return len(self.blend.item_vectors)
+
+    def top(self, queries: Queries, options: ListOptions, rerank_weight: float = 0.0) -> Lists:
+        """The lists under all of the options' rules."""
+        if not options.caps:
+            return self.lists(queries, options, [rerank_weight])[0]
+
+        def ranked(rows: np.ndarray, depth: int) -> Ranked:
+            (lists,) = self.lists(queries.take(rows), replace(options, k=depth), [rerank_weight])
+            return lists.item_nums, lists.scores
+
+        found = within_caps(ranked, len(queries.personal), min(options.k, self.items), options.caps, options.allow)
+        return Lists(*found, queries.personal)
 
     def lists(self, queries: Queries, options: ListOptions, rerank_weights: Sequence[float] = (0.0,)) -> list[Lists]:
-        """The lists with each weight for the ranker. The search and the ranker run once for all the weights."""
+        """The lists, before any caps, with each weight for the ranker. The search and the ranker run only once."""
         k, personal = min(options.k, self.items), queries.personal
         reranker = self.reranker if any(rerank_weights) else None
         nums, scores = self._candidates(queries, options, max(k, CANDIDATES) if reranker else k)
@@ -102,8 +143,9 @@ class ListMaker:
         if reranker is None:
             return [plain] * len(rerank_weights)
         rows = np.flatnonzero(personal & (nums[:, 0] >= 0))
-        features = {name: values[rows] for name, values in queries.features.items()}
-        bonuses = reranker.bonuses(features, nums[rows, :CANDIDATES])
+        own, heads = queries.take(rows), nums[rows, :CANDIDATES]
+        parts = self.blend.parts(own.vectors, own.histories, heads) if reranker.of_candidates else None
+        bonuses = reranker.bonuses(own.features, heads, parts)
 
         def reranked(weight: float) -> Lists:
             new_nums, new_scores = nums.copy(), scores.copy()
@@ -116,21 +158,13 @@ class ListMaker:
         personal, users = queries.personal, len(queries.personal)
         barred, allowed = restrictions(options, queries.barred, users, self.items)
         if personal.all():
-            return self._personal(queries.vectors, queries.histories, depth, barred, allowed)
+            return self.blend.search(queries.vectors, queries.histories, depth, barred, allowed)
         nums, scores, others = np.empty((users, depth), np.int32), np.empty((users, depth), np.float32), ~personal
         histories = queries.histories.take(np.flatnonzero(personal)) if queries.histories else None
-        own = self._personal(queries.vectors[personal], histories, depth, pairs_among(barred, personal), allowed)
+        own = self.blend.search(queries.vectors[personal], histories, depth, pairs_among(barred, personal), allowed)
         nums[personal], scores[personal] = own
         nums[others], scores[others] = self.popular.search(others.sum(), depth, pairs_among(barred, others), allowed)
         return nums, scores
-
-    def _personal(
-        self, vectors: np.ndarray, histories: Histories | None, depth: int, barred: Pairs, allowed: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if self.blend is None:
-            return self.personal.search(vectors, depth, barred, allowed)
-        assert histories is not None
-        return self.blend.search(vectors, histories, depth, barred, allowed)
 
 
 def restrictions(

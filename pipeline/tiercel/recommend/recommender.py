@@ -1,9 +1,11 @@
 """A trained bundle, with data frames in and out."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import pyarrow as pa
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.errors import InputError
+from tiercel.recommend.call_options import list_options, with_context, with_rules
 from tiercel.recommend.caller_columns import (
     misspelt_row_columns,
     row_columns,
@@ -23,10 +26,10 @@ from tiercel.recommend.caller_columns import (
 from tiercel.recommend.from_bundle import similar
 from tiercel.recommend.id_spellings import known_nums, spelling_warnings
 from tiercel.recommend.results import (
-    RECOMMENDATIONS,
+    basket_table,
     first_rows,
-    list_options,
     ranked,
+    recommendation_schema,
     recommendation_tables,
     score_table,
     users_in,
@@ -35,6 +38,8 @@ from tiercel.values.parsing import id_text
 
 Id = str | int
 Ids = Id | Iterable[Id]
+Rule = str | Mapping[str, Any]
+Where = Rule | Sequence[Rule]
 
 _FRAME = "The data frame"
 
@@ -58,6 +63,10 @@ class Recommender:
         include_seen: bool | None = None,
         exclude: Ids | None = None,
         allow: Ids | None = None,
+        where: Where | None = None,
+        at_most: Mapping[str, int] | None = None,
+        context: Mapping[str, Any] | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """The top `k` items for each user, as `user_id`, `item_id`, `rank` (from 1), `score` and `source`.
 
@@ -67,10 +76,16 @@ class Recommender:
 
         `include_seen` defaults to the job's `retrieval.include_seen`. Items in `exclude` never come back; with
         `allow`, only those items do. Columns that the model does not know, and misspelt ids, give a warning.
+
+        `where` holds conditions on item columns, such as `{"column": "price", "below": 50}` or "price<50", and
+        `at_most={"brand": 2}` limits the items with one value of a column. `context` gives the ranker features of the
+        moment, such as `{"hour": 18}`. `explain` adds the column `because`.
         """
         bundle, model = self._bundle, self._bundle.retrieval
         notices: list[str] = []
         options = list_options(bundle, k, include_seen, exclude, allow, notices.append)
+        options = with_rules(bundle, replace(options, explain=explain), where, at_most, notices.append)
+        options = with_context(bundle, options, context, notices.append)
         id_name = bundle.ids["users"].name
         if isinstance(users, pd.DataFrame):
             columns = user_columns(bundle, _names(users), _FRAME)
@@ -83,7 +98,7 @@ class Recommender:
             notices += spelling_warnings(bundle, table, "`users`")
         _warn(notices)
         parts = [part for _, part in recommendation_tables(bundle, *users_in(bundle, table), options)]
-        return pa.concat_tables([RECOMMENDATIONS.empty_table(), *parts]).to_pandas()
+        return pa.concat_tables([recommendation_schema(options).empty_table(), *parts]).to_pandas()
 
     def score(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The ranker's `score` for each row of raw events, after `user_id` and `item_id`, under the same index.
@@ -100,16 +115,42 @@ class Recommender:
         return score_table(self._bundle, table).to_pandas().set_index(rows.index)
 
     def similar_items(
-        self, items: Ids, k: int = 10, *, exclude: Ids | None = None, allow: Ids | None = None
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        exclude: Ids | None = None,
+        allow: Ids | None = None,
+        where: Where | None = None,
+        at_most: Mapping[str, int] | None = None,
     ) -> pd.DataFrame:
         """Each item's `k` nearest others, as `item_id`, `similar_item_id`, `rank` and `score` (the cosine)."""
         notices: list[str] = []
         options = list_options(self._bundle, k, None, exclude, allow, notices.append)
+        options = with_rules(self._bundle, options, where, at_most, notices.append)
         _warn(notices)
         ids = typed_ids(items, "items").unique()
         nums = known_nums(self._bundle.retrieval.items, ids, "item")
         rows, columns = ranked(self._bundle, *similar(self._bundle, nums, options))
         return pa.table([ids.take(rows), *columns], ["item_id", "similar_item_id", "rank", "score"]).to_pandas()
+
+    def together(
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        exclude: Ids | None = None,
+        allow: Ids | None = None,
+        where: Where | None = None,
+        at_most: Mapping[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """The `k` items that complete one basket, as `item_id`, `rank` and `score`. Unknown ids are passed over."""
+        notices: list[str] = []
+        options = list_options(self._bundle, k, None, exclude, allow, notices.append)
+        options = with_rules(self._bundle, options, where, at_most, notices.append)
+        table = basket_table(self._bundle, items, options, notices.append)
+        _warn(notices)
+        return table.to_pandas()
 
     def user_embeddings(self, users: Ids | None = None) -> pd.DataFrame:
         """A row for each known user, or for each of `users`, indexed by `user_id`."""

@@ -54,12 +54,12 @@ def recent_pairs(bundle: Bundle, users: RequestedUsers) -> Pairs | None:
 def histories_of(bundle: Bundle, nums: np.ndarray, recent: Pairs | None) -> Histories | None:
     """What the signals know of these users. Their `recent` items are taken for one more basket, after a usual wait."""
     signals = bundle.retrieval.stored
-    if signals is None or bundle.retrieval.blend is None:
+    if signals is None or not signals.for_users.signals:
         return None
     histories = signals.histories.take(nums)
     if recent is None or not (known := recent[1] >= 0).any():
         return histories
-    repeats, sequence = signals.named("repeats"), signals.named("sequence")
+    repeats, sequence = signals.for_users.named("repeats"), signals.for_users.named("sequence")
     wait = int(repeats.arrays["gap"][0]) if repeats else 1
     timelines = histories.timelines.continued(recent[0][known], recent[1][known], wait).last(LONGEST_TIMELINE)
     if sequence and histories.encoded is not None:
@@ -81,13 +81,13 @@ def encode_users(bundle: Bundle, users: RequestedUsers) -> tuple[Encoded, np.nda
         if encoded[name].ndim == 1:
             described |= given & (users.nums < 0)  # a value may happen to be encoded as a null is
     if RECENT_ITEMS in details.column_names:
-        _add_recent_items(bundle, encoded, whole(details[RECENT_ITEMS]))
+        add_recent_items(bundle, encoded, whole(details[RECENT_ITEMS]))
     for name, values in encoded.items():
         described |= (values != before[name]).reshape(len(values), -1).any(axis=1)
     return encoded, described
 
 
-def _add_recent_items(bundle: Bundle, encoded: Encoded, lists: pa.Array) -> None:
+def add_recent_items(bundle: Bundle, encoded: Encoded, lists: pa.Array) -> None:
     """Items that training never met are left out: they would only blur the history."""
     lengths = lengths_of(lists)
     if not lengths.any():

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from tiercel.bundle.contents import Bundle
 from tiercel.recommend.caller_columns import RESULT_IDS, typed_ids
-from tiercel.recommend.from_bundle import recommend_in_parts
+from tiercel.recommend.from_bundle import recommend_in_parts, together
 from tiercel.recommend.id_spellings import Warn, listed_item_nums
 from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.reasons import reasons
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.recommend.scoring import score_rows
+from tiercel.recommend.row_scores import score_rows
 from tiercel.values.parsing import id_text
 
 SOURCES = ("popular", "personal")
@@ -30,16 +31,9 @@ def users_in(bundle: Bundle, rows: pa.Table) -> tuple[pa.Array, RequestedUsers]:
     return ids, RequestedUsers(bundle.retrieval.users.nums_of(ids), rows.select(details) if details else None)
 
 
-def list_options(
-    bundle: Bundle, k: int, include_seen: bool | None, exclude: Any, allow: Any, warn: Warn
-) -> ListOptions:
-    """`exclude` and `allow` are a caller's item ids, or None."""
-    items = bundle.retrieval.items
-
-    def nums_of(ids: Any, name: str) -> np.ndarray | None:
-        return None if ids is None else listed_item_nums(items, typed_ids(ids, name), f"`{name}`", warn)
-
-    return ListOptions(k, include_seen, nums_of(exclude, "exclude"), nums_of(allow, "allow"))
+def recommendation_schema(options: ListOptions) -> pa.Schema:
+    """The columns of `recommendation_tables`."""
+    return RECOMMENDATIONS.append(pa.field("because", pa.string())) if options.explain else RECOMMENDATIONS
 
 
 def first_rows(ids: pa.Array) -> np.ndarray:
@@ -56,8 +50,18 @@ def recommendation_tables(
     """Parts of the result, each with the number of users that it covers."""
     for start, lists in recommend_in_parts(bundle, users, options):
         rows, columns = ranked(bundle, lists.item_nums, lists.scores)
-        sources = pa.array(SOURCES).take(lists.personal[rows].astype(np.int8))
-        yield len(lists.personal), pa.table([ids.take(rows + start), *columns, sources], schema=RECOMMENDATIONS)
+        columns = [ids.take(rows + start), *columns, pa.array(SOURCES).take(lists.personal[rows].astype(np.int8))]
+        if options.explain:
+            because = reasons(bundle, users.slice(start, len(lists.personal)), lists)
+            columns.append(pa.array(because[lists.item_nums >= 0], pa.string()))
+        yield len(lists.personal), pa.table(columns, schema=recommendation_schema(options))
+
+
+def basket_table(bundle: Bundle, items: Any, options: ListOptions, warn: Warn) -> pa.Table:
+    """What completes the basket of a caller's item ids."""
+    nums = listed_item_nums(bundle.retrieval.items, typed_ids(items, "items"), "the basket", warn)
+    lists = together(bundle, nums, options)
+    return pa.table(ranked(bundle, lists.item_nums, lists.scores)[1], ["item_id", "rank", "score"])
 
 
 def ranked(bundle: Bundle, item_nums: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, list[pa.Array]]:

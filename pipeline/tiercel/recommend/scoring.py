@@ -1,39 +1,32 @@
-"""From raw rows to the ranker's scores, joining what the bundle knows about users and items."""
+"""From raw rows to the ranker's inputs, joining what the bundle knows about users and items."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
+from tiercel.bundle.candidate_ranking import CHOSEN
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import NULL, UNKNOWN
+from tiercel.formats.tables.event_columns import TIME
 from tiercel.job.features import Feature, Owner
 from tiercel.recommend.pipeline import Encoded
+from tiercel.values.clock import clock_of
 
 
 def score_names(bundle: Bundle) -> dict[str, str]:
     """The result column of each label that the ranker predicts: `score`, then `score_NAME`."""
     predicted = bundle.ranker.outputs
+    if bundle.job.ranks_candidates:
+        return {CHOSEN: "score"}
     outputs = [label.output for label in bundle.job.events.label if label.output in predicted]
     return {output: f"score_{output}" if position else "score" for position, output in enumerate(outputs)}
 
 
-def score_rows(bundle: Bundle, rows: pa.Table) -> dict[str, np.ndarray]:
-    """`rows` has typed columns named as features. The result has the columns of `score_names`."""
-    names = score_names(bundle)
-    if not rows.num_rows:
-        return {name: np.empty(0, np.float32) for name in names.values()}
-    predictions = bundle.ranker(encode_rows(bundle, rows))
-    return {name: predictions[output] for output, name in names.items()}
-
-
 def encode_rows(bundle: Bundle, rows: pa.Table) -> Encoded:
     """The ranker's inputs, [rows] or [rows, length] each, with what the bundle knows joined by id."""
-    context = bundle.features_in("events")
-    given = [feature.name for feature in context if feature.name in rows.column_names]
-    encoded = blank(bundle, [feature for feature in context if feature.name not in given], rows.num_rows)
-    encoded |= bundle.encoder.encode(rows.select(given))
+    encoded = encode_context(bundle, rows)
     for owner, entities in bundle.entities.items():
         id_name = bundle.ids[owner].name
         nums = entities.nums_of(whole(rows[id_name]))
@@ -46,6 +39,16 @@ def encode_rows(bundle: Bundle, rows: pa.Table) -> Encoded:
                 overwrite(bundle, encoded, rows, feature.name, chosen)
         encoded[id_name][encoded[id_name] == NULL] = UNKNOWN
     return encoded
+
+
+def encode_context(bundle: Bundle, rows: pa.Table) -> Encoded:
+    """The features of the events themselves. Those that `rows` lack are null, or come from the time."""
+    context = bundle.features_in("events")
+    clock = clock_of(whole(rows[TIME])) if TIME in rows.column_names else {}
+    given = {feature.name: clock[feature.name] for feature in context if clock and feature.role == "clock"}
+    given |= {feature.name: rows[feature.name] for feature in context if feature.name in rows.column_names}
+    encoded = blank(bundle, [feature for feature in context if feature.name not in given], rows.num_rows)
+    return encoded | bundle.encoder.encode(pa.table(given))
 
 
 def stored(bundle: Bundle, owner: Owner, nums: np.ndarray) -> Encoded:

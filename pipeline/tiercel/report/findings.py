@@ -36,12 +36,12 @@ class Judged:
         return systems
 
 
-def judge_retrieval(section: Figures) -> Judged | None:
-    """From the `retrieval` section of metrics.json. None if no user was judged."""
+def judge_retrieval(section: Figures, subject: str = "Retrieval") -> Judged | None:
+    """From the `retrieval` section of metrics.json, or its `together`. None if no user was judged."""
     split = next((split for split in SPLIT_NAMES if section.get(split, {}).get("users")), None)
     if split is None:
         return None
-    return Judged("", SPLIT_NAMES[split], section[split], _retrieval_verdict(section[split]))
+    return Judged("", SPLIT_NAMES[split], section[split], _retrieval_verdict(section[split], subject))
 
 
 def judge_ranking(section: Figures) -> list[Judged]:
@@ -88,10 +88,10 @@ def quality_charts(retrieval: Judged | None, ranking: list[Judged]) -> list[Char
     return [chart for chart in charts if chart]
 
 
-def _retrieval_verdict(figures: Figures) -> Verdict:
+def _retrieval_verdict(figures: Figures, subject: str) -> Verdict:
     baselines, own = figures.get("baselines", {}), figures["ndcg@10"]
     if not baselines:
-        return Verdict("unclear", "Retrieval has no baseline", f"NDCG@10 is {own:.4f}.")
+        return Verdict("unclear", f"{subject} has no baseline", f"NDCG@10 is {own:.4f}.")
     # The model beats the baselines only if it beats each, so the verdict is that of the least favourable.
     order = ("worse", "unclear", "better")
     name, rival = min(baselines.items(), key=lambda pair: (order.index(pair[1]["verdict"]), pair[1]["lead"]))
@@ -102,10 +102,10 @@ def _retrieval_verdict(figures: Figures) -> Verdict:
     )
     margin = f" by {abs(rival['lead']) / rival['ndcg@10']:,.0%}" if rival["ndcg@10"] else ""
     if rival["verdict"] == "better":
-        return Verdict("good", f"Retrieval beats the best baseline{margin}", detail)
+        return Verdict("good", f"{subject} beats the best baseline{margin}", detail)
     if rival["verdict"] == "worse":
-        return Verdict("bad", f"Retrieval loses to {name}{margin}", detail)
-    return Verdict("unclear", f"Retrieval does not clearly beat {name}", detail)
+        return Verdict("bad", f"{subject} loses to {name}{margin}", detail)
+    return Verdict("unclear", f"{subject} does not clearly beat {name}", detail)
 
 
 def _ranking_verdict(figures: Figures) -> Verdict:

@@ -26,6 +26,7 @@ def write_report(run: RunFolder) -> None:
         metrics=metrics,
         models=models,
         retrieval=retrieval,
+        together=judge_retrieval(models.get("retrieval", {}).get("together", {}), "Completing baskets"),
         ranking=ranking,
         learning=[chart for name, section in models.items() for chart in learning_charts(name.title(), section)],
         quality=quality_charts(retrieval, ranking),

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.recommend.from_bundle import recommend
 from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.reasons import WORDS, reasons
 from tiercel.recommend.requested_users import RequestedUsers
 
 ITEMS_SHOWN = 6
@@ -21,7 +23,7 @@ class SampleUser:
     user_id: str
     items_met: int
     history: list[str]  # newest first
-    recommended: list[str]
+    recommended: list[tuple[str, str]]  # each with its reason
 
 
 def sample_users(bundle: Bundle) -> list[SampleUser]:
@@ -34,10 +36,16 @@ def sample_users(bundle: Bundle) -> list[SampleUser]:
         nums = np.array([num])
         lists = recommend(bundle, RequestedUsers(nums), ListOptions(ITEMS_SHOWN))
         history, recommended = _names(items, users.seen(nums)[1][::-1]), _names(items, lists.item_nums[0])
-        samples.append(SampleUser(users.ids[num].as_py(), int(activity[num]), history, recommended))
+        because = [_reason_text(items, reason) for reason in reasons(bundle, RequestedUsers(nums), lists)[0]]
+        shown = list(zip(recommended, because, strict=False))
+        samples.append(SampleUser(users.ids[num].as_py(), int(activity[num]), history, shown))
     return samples
 
 
 def _names(items: Entities, nums: np.ndarray) -> list[str]:
     titles = items.ids if items.titles is None else items.titles
     return [titles[num].as_py() or items.ids[num].as_py() for num in nums[:ITEMS_SHOWN].tolist() if num >= 0]
+
+
+def _reason_text(items: Entities, reason: str) -> str:
+    return reason if reason in WORDS else f"because of {_names(items, items.nums_of(pa.array([reason])))[0]}"

@@ -1,4 +1,4 @@
-"""Write the built-in sample and its job file."""
+"""Write the built-in sample and its job files."""
 
 import io
 from importlib.resources import files
@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 
 from tiercel.errors import InputError
 from tiercel.sample.shop import draw_shop
+from tiercel.sample.visits import draw_catalogue, draw_visits
 
-JOB_NAME = "sample.yaml"
+JOB_NAME, SHOP_JOB_NAME = "sample.yaml", "shop.yaml"
 
 
 def write_sample(folder: Path | str, users: int = 2_000, items: int = 600, events: int = 40_000, seed: int = 0) -> Path:
@@ -24,7 +25,9 @@ def write_sample(folder: Path | str, users: int = 2_000, items: int = 600, event
         folder / "users.parquet": _as_parquet(shop.users),
         folder / "items.csv": _as_csv(shop.items),
         folder / "events.csv": _as_csv(shop.events),
-        folder / JOB_NAME: files("tiercel.sample").joinpath(JOB_NAME).read_bytes(),
+        folder / "catalogue.csv": _as_csv(draw_catalogue(shop, seed)),
+        folder / "visits.csv": _as_csv(draw_visits(shop, events, seed)),
+        **{folder / name: files("tiercel.sample").joinpath(name).read_bytes() for name in (JOB_NAME, SHOP_JOB_NAME)},
     }
     try:
         missing = [path for path, content in contents.items() if not _is_already_written(path, content)]

@@ -39,15 +39,16 @@ REDRAWS = 4
 
 @dataclass(frozen=True)
 class Shop:
-    """The sample's three tables."""
+    """The sample's three tables, and what they were drawn from."""
 
     users: pa.Table
     items: pa.Table
     events: pa.Table
+    traits: "Traits"
 
 
 @dataclass(frozen=True)
-class _Traits:
+class Traits:
     """What drives the events, and what a model has to recover."""
 
     department: np.ndarray  # [items]
@@ -76,14 +77,14 @@ def draw_shop(users: int, items: int, events: int, seed: int) -> Shop:
             "discount": _with_nulls(rng, discount, 0.05),
         }
     )
-    return Shop(user_table, item_table, event_table)
+    return Shop(user_table, item_table, event_table, traits)
 
 
-def _draw_traits(rng: np.random.Generator, users: int, items: int) -> _Traits:
+def _draw_traits(rng: np.random.Generator, users: int, items: int) -> Traits:
     departments = int(np.clip(items // ITEMS_A_DEPARTMENT, 2, len(DEPARTMENTS)))
     demand = rng.lognormal(0, 0.9, items)
     demand[-max(1, round(items * UNSOLD_SHARE)) :] = 0
-    return _Traits(
+    return Traits(
         department=np.arange(items) % departments,
         quality=rng.normal(0, 0.8, items),
         demand=demand,
@@ -92,7 +93,7 @@ def _draw_traits(rng: np.random.Generator, users: int, items: int) -> _Traits:
     )
 
 
-def _draw_purchases(rng: np.random.Generator, traits: _Traits, events: int) -> tuple[np.ndarray, np.ndarray]:
+def _draw_purchases(rng: np.random.Generator, traits: Traits, events: int) -> tuple[np.ndarray, np.ndarray]:
     activity = rng.lognormal(0, 0.7, len(traits.favourites))
     user_nums = rng.choice(len(activity), events, p=activity / activity.sum())
     item_nums = _draw_items(rng, traits, user_nums)
@@ -103,7 +104,7 @@ def _draw_purchases(rng: np.random.Generator, traits: _Traits, events: int) -> t
     return user_nums, item_nums
 
 
-def _draw_items(rng: np.random.Generator, traits: _Traits, user_nums: np.ndarray) -> np.ndarray:
+def _draw_items(rng: np.random.Generator, traits: Traits, user_nums: np.ndarray) -> np.ndarray:
     count, departments = len(user_nums), traits.department.max() + 1
     favourite = traits.favourites[user_nums, (rng.random(count) < 0.3).astype(int)]
     visited = np.where(rng.random(count) < LOYALTY, favourite, rng.integers(0, departments, count))
@@ -114,7 +115,7 @@ def _draw_items(rng: np.random.Generator, traits: _Traits, user_nums: np.ndarray
     return item_nums
 
 
-def _user_table(rng: np.random.Generator, traits: _Traits) -> pa.Table:
+def _user_table(rng: np.random.Generator, traits: Traits) -> pa.Table:
     count, names = len(traits.favourites), list(DEPARTMENTS)
     told = zip(traits.favourites, rng.integers(0, 3, count), rng.random(count) < 0.1, strict=True)
     interests = [None if silent else [names[num] for num in both[:length]] for both, length, silent in told]
@@ -129,7 +130,7 @@ def _user_table(rng: np.random.Generator, traits: _Traits) -> pa.Table:
     )
 
 
-def _item_table(rng: np.random.Generator, traits: _Traits) -> pa.Table:
+def _item_table(rng: np.random.Generator, traits: Traits) -> pa.Table:
     count = len(traits.department)
     departments = np.array(list(DEPARTMENTS))[traits.department]
     words = zip(rng.choice(STYLES, count), rng.choice(COLOURS, count), departments, strict=True)

@@ -80,10 +80,10 @@ class ExactSearch:
         """As `top_k`, with `exclude` as pairs."""
         queries = np.ascontiguousarray(queries, dtype=np.float32)
         rows, nums = exclude or (np.empty(0, np.int32), np.empty(0, np.int32))
+        if len(queries) == 1 and 0 < k < len(self._items) and self._for_requests:
+            return self._search_one(queries, k, nums, allowed)
         if allowed is not None:
             return self._search_among(queries, k, rows, nums, allowed)
-        if len(queries) == 1 and 0 < k < len(self._items) and self._for_requests:
-            return self._search_one(queries, k, nums)
         keys = np.full((len(queries), k), _NOTHING)
         step = BLOCK_SCORES // max(min(len(self._items), BLOCK_ITEMS), 4_096)
         starts = range(0, len(queries) if k else 0, step)
@@ -117,9 +117,14 @@ class ExactSearch:
         """BLAS multiplies one vector by this layout in half the time."""
         return self._items.T.copy()
 
-    def _search_one(self, query: np.ndarray, k: int, barred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _search_one(
+        self, query: np.ndarray, k: int, barred: np.ndarray, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`_fill` for a single request, where each call into NumPy counts."""
         scores = query[0] @ self._columns
+        if allowed is not None:
+            everyones, scores = scores, np.full_like(scores, -np.inf)
+            scores[allowed] = everyones[allowed]
         scores[barred[(barred >= 0) & (barred < len(scores))]] = -np.inf
         groups = math.isqrt(len(scores) * k)
         maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(axis=0)

@@ -17,7 +17,9 @@ class PopularSearch:
         self, users: int, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """item_nums and scores, [users, k] each. `allowed` holds item_nums."""
-        order = self._order if allowed is None else self._order[np.isin(self._order, allowed)]
+        order = self._order
+        if allowed is not None:
+            order = order[np.bincount(allowed, minlength=len(order))[order] > 0]
         # Only the best items, and as many more as any user is barred from, can be in a list.
         barred = np.bincount(exclude[0]).max(initial=0) if exclude else 0
         return self._exact.search(np.ones((users, 1), np.float32), k, exclude, order[: k + barred])

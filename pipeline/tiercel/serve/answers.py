@@ -1,6 +1,7 @@
 """One bundle's answers to requests: a translation to and from JSON, with no ranking logic of its own."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +11,24 @@ import pyarrow as pa
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.layout import READY_K
 from tiercel.errors import InputError
+from tiercel.recommend.call_options import list_options, with_context, with_rules
 from tiercel.recommend.caller_columns import detail_columns, misspelt_row_columns, row_columns, typed_ids, typed_table
-from tiercel.recommend.from_bundle import ready_lists, recommend, similar
-from tiercel.recommend.id_spellings import known_nums, spelling_warnings
+from tiercel.recommend.from_bundle import ready_lists, recommend, similar, together
+from tiercel.recommend.id_spellings import known_nums, listed_item_nums, spelling_warnings
 from tiercel.recommend.pipeline import ListOptions, Lists
+from tiercel.recommend.reasons import reasons
 from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers, histories_of
-from tiercel.recommend.results import SOURCES, list_options
-from tiercel.recommend.scoring import blank, score_names, score_rows, stored
-from tiercel.serve.messages import MAX_ROW_SHAPES, RecommendRequest, ScoreRequest, SimilarRequest
+from tiercel.recommend.results import SOURCES
+from tiercel.recommend.row_scores import score_rows
+from tiercel.recommend.scoring import score_names, stored
+from tiercel.serve.messages import (
+    MAX_ROW_SHAPES,
+    ListRequest,
+    RecommendRequest,
+    ScoreRequest,
+    SimilarRequest,
+    TogetherRequest,
+)
 from tiercel.values.columns import Column
 
 # A scan of this many numbers takes about a millisecond: too little to be worth handing to a thread.
@@ -44,7 +55,9 @@ class Answers:
             model = self.bundle.retrieval
             self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
             self._item_ids = model.items.ids.to_numpy(False)
-            self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not (model.rerank_weight or model.blend)
+            self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not (
+                model.rerank_weight or model.blend.signals
+            )
 
     def warm_up(self, models: bool) -> None:
         """Do now what the first requests would wait for. Without `models`, only what every request needs."""
@@ -56,11 +69,13 @@ class Answers:
                 bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
                 histories_of(bundle, np.full(1, -1), (np.zeros(1, int), np.zeros(1, int)))
         if bundle.can_score and (models or not bundle.can_recommend):
-            bundle.ranker(blank(bundle, bundle.features, 1))
+            ids = {feature.name: pa.nulls(1, pa.string()) for feature in bundle.ids.values()}
+            score_rows(bundle, pa.table(ids or {bundle.features[0].name: pa.nulls(1)}))
 
     def recommend_at_once(self, request: RecommendRequest) -> dict[str, Any] | None:
         """The answer, if it takes less time than handing the request to a thread would."""
         plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
+        plain = plain and not (request.where or request.at_most or request.context or request.explain)
         if not plain or request.user_id is None or not self.bundle.can_recommend:
             return None
         num = self._user_nums.get(str(request.user_id))
@@ -79,17 +94,28 @@ class Answers:
         nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
         details = self._details(request)
         warnings = spelling_warnings(self.bundle, details, "`recent_items`") if details else []
-        exclude = request.exclude or None
-        options = list_options(self.bundle, request.k, request.include_seen, exclude, request.allow, warnings.append)
-        lists = recommend(self.bundle, RequestedUsers(nums, details), options)
-        return with_warnings(self._recommendations(lists), warnings)
+        options = replace(self._options(request, warnings), include_seen=request.include_seen)
+        users = RequestedUsers(nums, details)
+        lists = recommend(self.bundle, users, with_context(self.bundle, options, request.context, warnings.append))
+        answer = self._recommendations(lists)
+        if request.explain:
+            for item, because in zip(answer["items"], reasons(self.bundle, users, lists)[0], strict=False):
+                item["because"] = because
+        return with_warnings(answer, warnings)
+
+    def together(self, request: TogetherRequest) -> dict[str, Any]:
+        """For `/together`."""
+        warnings: list[str] = []
+        ids = typed_ids(request.item_ids, "item_ids")
+        nums = listed_item_nums(self.bundle.retrieval.items, ids, "`item_ids`", warnings.append)
+        lists = together(self.bundle, nums, self._options(request, warnings))
+        return with_warnings({"items": self._items(lists.item_nums[0], lists.scores[0])}, warnings)
 
     def similar(self, request: SimilarRequest) -> dict[str, Any]:
         """For `/similar`."""
         nums = known_nums(self.bundle.retrieval.items, typed_ids(request.item_id, "item_id"), "item")
         warnings: list[str] = []
-        options = list_options(self.bundle, request.k, None, request.exclude, request.allow, warnings.append)
-        item_nums, scores = similar(self.bundle, nums, options)
+        item_nums, scores = similar(self.bundle, nums, self._options(request, warnings))
         return with_warnings({"items": self._items(item_nums[0], scores[0])}, warnings)
 
     def score(self, request: ScoreRequest) -> dict[str, Any]:
@@ -105,6 +131,10 @@ class Answers:
         first, *others = scores.tolist()
         other_scores = dict(zip(list(names)[1:], others, strict=True))
         return with_warnings({"scores": first, "other_scores": other_scores}, warnings)
+
+    def _options(self, request: ListRequest, warnings: list[str]) -> ListOptions:
+        options = list_options(self.bundle, request.k, None, request.exclude or None, request.allow, warnings.append)
+        return with_rules(self.bundle, options, request.where, request.at_most, warnings.append)
 
     def _row_groups(self, rows: list[dict[str, Any]], warnings: list[str]) -> list[_RowGroup]:
         """An absent key is not a null: the bundle's own value stands. So rows go by the features that they have."""

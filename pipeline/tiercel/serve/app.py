@@ -60,6 +60,12 @@ def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
         body = messages.SimilarRequest.parsed(await request.body())
         return JSONResponse(await run_in_threadpool(live.answers.similar, body))
 
+    @app.post("/together", **posted(messages.TogetherRequest, messages.Items))
+    async def together(request: Request) -> Response:
+        """The items that complete a basket."""
+        body = messages.TogetherRequest.parsed(await request.body())
+        return JSONResponse(await run_in_threadpool(live.answers.together, body))
+
     @app.get("/health", response_model=messages.Health)
     async def health() -> Response:
         """Needs no token."""
@@ -74,7 +80,7 @@ def build_app(live: LiveBundle, token: str | None = None) -> FastAPI:
 
     app.add_exception_handler(InputError, _explain)
     app.add_exception_handler(ClientDisconnect, _explain)
-    routes = {"/recommend", "/score", "/similar", "/metrics", *OPEN_ROUTES}
+    routes = {"/recommend", "/score", "/similar", "/together", "/metrics", *OPEN_ROUTES}
     app.add_middleware(Gate, routes=routes, token=token, telemetry=live.telemetry)
     if token:
         app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

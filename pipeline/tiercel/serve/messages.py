@@ -62,6 +62,12 @@ class ListRequest(Body):
     k: int = Field(10, ge=1, le=MAX_K)
     exclude: ItemIds | None = Field(None, description="Items that never come back.")
     allow: ItemIds | None = Field(None, description="The only items that may come back.")
+    where: Annotated[list[Values | Key], Field(max_length=MAX_KEYS, fail_fast=True)] | None = Field(
+        None, description='Conditions on item columns, such as {"column": "price", "below": 50} or "price<50".'
+    )
+    at_most: Annotated[dict[Key, int], Field(max_length=MAX_KEYS)] | None = Field(
+        None, description="For an item column, the most items that may share one of its values."
+    )
 
 
 class RecommendRequest(ListRequest):
@@ -75,6 +81,16 @@ class RecommendRequest(ListRequest):
     )
     features: Values | None = Field(None, description="Raw user features, by their columns' names.")
     include_seen: bool | None = Field(None, description="By default, as in the job.")
+    context: Values | None = Field(None, description="Raw features of the moment, or its time, for the ranker.")
+    explain: bool = Field(False, description="Whether each item says what raised its score most.")
+
+
+class TogetherRequest(ListRequest):
+    """The basket to complete."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"item_ids": ["42", "7"], "k": 5}]})
+
+    item_ids: Annotated[list[Id], Field(max_length=MAX_RECENT_ITEMS, fail_fast=True)]
 
 
 class SimilarRequest(ListRequest):
@@ -104,6 +120,7 @@ class Item(BaseModel):
 
     item_id: str
     score: float
+    because: str | None = Field(None, description="Only with `explain`.")
 
 
 class Items(Answer):

@@ -7,7 +7,7 @@ import numpy as np
 from tiercel.search.exact import Pairs
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.blend import USERS_AT_ONCE
-from tiercel.signals.linear import ItemToItem
+from tiercel.signals.linear import LinearSignal
 from tiercel.signals.sparse import SparseScores, events_matrix
 from tiercel.store.timelines import Timelines
 
@@ -15,8 +15,10 @@ from tiercel.store.timelines import Timelines
 class Baselines:
     """`popular` holds the scores [items] of lists that are the same for all. Its `popularity` fills up the others."""
 
-    def __init__(self, popular: Mapping[str, np.ndarray], item_to_item: ItemToItem | None, include_seen: bool) -> None:
-        self._scores, self._item_to_item, self._include_seen = popular, item_to_item, include_seen
+    def __init__(
+        self, popular: Mapping[str, np.ndarray], linear: Mapping[str, LinearSignal], include_seen: bool
+    ) -> None:
+        self._scores, self._linear, self._include_seen = popular, linear, include_seen
         self._popular = {name: PopularSearch(scores) for name, scores in popular.items()}
 
     def lists(
@@ -26,31 +28,34 @@ class Baselines:
         lists = {name: search.search(users, k, barred, allowed)[0] for name, search in self._popular.items()}
         if timelines is None or "popularity" not in lists:
             return lists
-        if self._item_to_item:
-            lists["item_to_item"] = _filled(linked_items(self._item_to_item, timelines, k, barred), lists["popularity"])
+        for name, signal in self._linear.items():
+            lists[name] = _filled(linked_items(signal, timelines, k, barred, allowed), lists["popularity"])
         if self._include_seen:
-            lists["own_favourites"] = _filled(self._favourites(timelines, k), lists["popularity"])
+            lists["own_favourites"] = _filled(self._favourites(timelines, k, allowed), lists["popularity"])
         return lists
 
-    def _favourites(self, timelines: Timelines, k: int) -> np.ndarray:
+    def _favourites(self, timelines: Timelines, k: int, allowed: np.ndarray | None) -> np.ndarray:
         """What each user has chosen most often, and among equals what everyone has."""
         popularity = self._scores["popularity"]
-        counts = events_matrix(timelines, len(popularity), np.ones(len(timelines.item_nums)))
-        scores = counts.data + popularity[counts.indices] / (popularity.max() + 1.0)
-        return SparseScores(counts.indptr, counts.indices, scores, len(popularity)).best(k, _NONE)
+        weights = np.ones(len(timelines.item_nums)) if timelines.weights is None else timelines.weights
+        counts = events_matrix(timelines, len(popularity), weights)
+        scores = counts.data + weights.min(initial=1) * popularity[counts.indices] / (popularity.max() + 1.0)
+        return SparseScores(counts.indptr, counts.indices, scores, len(popularity)).best(k, _NONE, allowed)
 
 
 _NONE = np.empty(0, np.int32), np.empty(0, np.int32)
 
 
-def linked_items(signal: ItemToItem, timelines: Timelines, k: int, barred: Pairs | None) -> np.ndarray:
+def linked_items(
+    signal: LinearSignal, timelines: Timelines, k: int, barred: Pairs | None, allowed: np.ndarray | None = None
+) -> np.ndarray:
     """[users, k]: the signal's own lists, which end in -1 where it knows too few items."""
     rows, nums = barred or _NONE
     parts = [np.empty((0, k), np.int32)]
     for start in range(0, len(timelines), USERS_AT_ONCE):
         users = np.arange(start, min(start + USERS_AT_ONCE, len(timelines)))
         own = slice(*rows.searchsorted([start, start + USERS_AT_ONCE]))
-        parts.append(signal.scores(timelines.take(users)).best(k, (rows[own] - start, nums[own])))
+        parts.append(signal.scores(timelines.take(users)).best(k, (rows[own] - start, nums[own]), allowed))
     return np.concatenate(parts)
 
 

@@ -1,27 +1,28 @@
 """The blend: the towers and each signal bring candidates, and a weighted sum of all their features orders them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tiercel.search.exact import ExactSearch, Pairs, products_of
 from tiercel.search.faiss_index import IndexSearch
 from tiercel.signals.crowd import Popularity, Trend
-from tiercel.signals.interface import Histories, Signal
-from tiercel.signals.linear import ItemToItem, NextItem
+from tiercel.signals.interface import Evidence, Histories, Signal
+from tiercel.signals.linear import CoOccurrence, ItemToItem, NextItem
 from tiercel.signals.repeats import Repeats
 from tiercel.signals.sequence import SequenceSignal
 
 # The costliest first, which is the order in which they are considered for dropping.
 SIGNALS: dict[str, type[Signal]] = {
-    kind.name: kind for kind in (SequenceSignal, NextItem, ItemToItem, Repeats, Trend, Popularity)
+    kind.name: kind for kind in (SequenceSignal, NextItem, ItemToItem, CoOccurrence, Repeats, Trend, Popularity)
 }
 TOWERS = "towers"  # Its features are the model's score and the item's added score.
 TOWER_CANDIDATES, SIGNAL_CANDIDATES = 100, 50
 USERS_AT_ONCE = 512
 
 Weights = Mapping[str, Sequence[float]]  # for the features of the towers and of each signal
+TOWERS_ALONE: Weights = {TOWERS: (1.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,15 @@ class Blend:
 
     towers: ExactSearch | IndexSearch
     item_vectors: np.ndarray
-    signals: Sequence[Signal]
-    weights: Weights
+    signals: Sequence[Signal] = ()
+    weights: Weights = field(default_factory=lambda: TOWERS_ALONE)
 
     def search(
-        self, vectors: np.ndarray, histories: Histories, k: int, barred: Pairs, allowed: np.ndarray | None
+        self, vectors: np.ndarray, histories: Histories | None, k: int, barred: Pairs, allowed: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """item_nums and scores, [users, k] each, ending in -1 where a list is shorter."""
+        if not self.signals or histories is None:
+            return self.towers.search(vectors, k, barred, allowed)
         nums, scores = np.full((len(vectors), k), -1, np.int32), np.full((len(vectors), k), -np.inf, np.float32)
         for rows, pool in self.pools(vectors, histories, barred, allowed):
             blended = pool.scores(self.weights)
@@ -77,9 +80,23 @@ class Blend:
             evidence = {signal.name: signal.evidence(own) for signal in self.signals}
             found = [each.candidates(count, own_barred, allowed) for each in evidence.values()]
             nums = _distinct(np.hstack([from_towers[rows], *found]))
-            added = self.item_vectors[nums, -1]
-            features = {TOWERS: np.stack([products_of(vectors[rows], self.item_vectors, nums) - added, added], axis=2)}
-            yield rows, Pool(nums, features | {name: each.features(nums) for name, each in evidence.items()})
+            yield rows, self._pool(vectors[rows], evidence, nums)
+
+    def parts(self, vectors: np.ndarray, histories: Histories | None, item_nums: np.ndarray) -> np.ndarray:
+        """[users, candidates, weights]: what the towers and each signal add to the scores of any `item_nums`."""
+        parts = np.zeros((*item_nums.shape, len(self.weights)), np.float32)
+        for start in range(0, len(vectors), USERS_AT_ONCE):
+            rows = np.arange(start, min(start + USERS_AT_ONCE, len(vectors)))
+            own = histories and histories.take(rows)
+            evidence = {signal.name: signal.evidence(own) for signal in self.signals if own}
+            pool = self._pool(vectors[rows], evidence, item_nums[rows])
+            parts[rows] = np.stack([pool.scores({name: each}) for name, each in self.weights.items()], axis=2)
+        return np.where(item_nums[:, :, None] >= 0, parts, np.float32(0))
+
+    def _pool(self, vectors: np.ndarray, evidence: Mapping[str, Evidence], nums: np.ndarray) -> Pool:
+        added = self.item_vectors[nums, -1]
+        features = {TOWERS: np.stack([products_of(vectors, self.item_vectors, nums) - added, added], axis=2)}
+        return Pool(nums, features | {name: each.features(nums) for name, each in evidence.items()})
 
     @staticmethod
     def _extend(nums: np.ndarray, scores: np.ndarray, further: np.ndarray, further_scores: np.ndarray) -> None:

@@ -29,8 +29,8 @@ class Popularity(CrowdSignal):
     @classmethod
     def fit(cls, now: Counts) -> "Popularity":
         """Shares, not counts, so that the weights still fit when there are more events."""
-        features = np.stack([np.log(shares(now.counts) * len(now.counts)), now.counts == 0], axis=1)
-        return cls({"features": features.astype(np.float32), "scores": now.counts.astype(np.float32)})
+        features = np.stack([np.log(shares(now.weighted) * len(now.counts)), now.counts == 0], axis=1)
+        return cls({"features": features.astype(np.float32), "scores": now.weighted.astype(np.float32)})
 
 
 class Trend(CrowdSignal):

@@ -33,9 +33,12 @@ class ItemTerms:
 
     def item_scores(self, now: Counts, trained_counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """[items]. The trend is measured against the counts that the model's own scores already stand for."""
-        trend = np.log(now.current_shares(self.half_life) / shares(expected))
-        scores = self.trend * trend + self.popularity * np.log1p(now.counts) + self.untrained * (trained_counts == 0)
-        return scores.astype(np.float32)
+        others = self.popularity * np.log1p(now.counts) + self.untrained * (trained_counts == 0)
+        return (self.trend_scores(now, expected) + others).astype(np.float32)
+
+    def trend_scores(self, now: Counts, expected: np.ndarray) -> np.ndarray:
+        """[items]: the trend's part of `item_scores`."""
+        return self.trend * np.log(now.current_shares(self.half_life) / shares(expected))
 
 
 def expected_counts(trained_counts: np.ndarray, queries: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -10,7 +10,10 @@ import scipy.special
 from tiercel.signals.blend import SIGNALS, TOWERS, Pool, Weights
 
 # Where validation says too little. These do fairly on most logs.
-DEFAULT_WEIGHTS: Weights = {TOWERS: (0.6, 0.6), "next_item": (0.5, 0.3, 0.0), "item_to_item": (0.5, 0.3, 0.0)}
+DEFAULT_WEIGHTS: Weights = {
+    TOWERS: (0.6, 0.6),
+    **dict.fromkeys(("next_item", "item_to_item", "co_occurrence"), (0.5, 0.3, 0.0)),
+}
 LEAST_USERS = 30
 MOST_CHOICES = 12_000
 _PRECISION = 10.0  # of the prior on each weight, for features of unit deviation

@@ -19,6 +19,7 @@ MOST_ITEMS_OF_A_USER = 1_000
 _SPANS = 3
 _MOST_WINDOW_ENTRIES = 20_000_000
 _LEADERS = 10
+_MOST_PARTNERS, _ITEMS_AT_ONCE = 6_000_000, 500
 
 
 class LinearSignal(Signal):
@@ -38,6 +39,11 @@ class LinearSignal(Signal):
         product = self.inputs(timelines) @ self._weights
         return SparseScores(product.indptr, product.indices, product.data, self.items)
 
+    def strongest_links(self, timeline: Timelines, item_nums: np.ndarray) -> np.ndarray:
+        """For each of `item_nums`, the item of one user that adds most to its score."""
+        own = self.inputs(timeline)
+        return own.indices[(self._weights[own.indices][:, item_nums].toarray() * own.data[:, None]).argmax(axis=0)]
+
     def evidence(self, histories: Histories) -> Evidence:
         return _LinearEvidence(self.scores(histories.timelines), histories.timelines)
 
@@ -50,12 +56,37 @@ class ItemToItem(LinearSignal):
     @classmethod
     def fit(cls, timelines: Timelines, items: int, penalty: float, on_progress: Callable[[int], None]) -> "ItemToItem":
         """A user's weight falls with the root of their items, or the heaviest users would decide every link."""
-        met = events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), items)
+        met = _items_met(timelines, items)
         sizes = met.getnnz(axis=1)
         weights = np.maximum(sizes, 1) ** -0.5
         weights /= max(weights @ sizes, 1) / max(sizes.sum(), 1)
         met.data *= np.sqrt(weights).repeat(sizes)
         return cls(_arrays_of(fit_ridge(met, None, penalty, on_progress)))
+
+    def inputs(self, timelines: Timelines) -> Matrix:
+        return _items_met(timelines, self.items)
+
+
+class CoOccurrence(LinearSignal):
+    """How many baskets have both items. In a large catalogue, only each item's commonest partners are kept."""
+
+    name = "co_occurrence"
+
+    @classmethod
+    def fit(cls, timelines: Timelines, items: int) -> "CoOccurrence":
+        """Each timeline is a basket."""
+        met = events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), items)
+        by_item, parts = met.T.tocsr(), []
+        kept = max(_MOST_PARTNERS // max(np.count_nonzero(by_item.getnnz(axis=1)), 1), 10)
+        for start in range(0, items, _ITEMS_AT_ONCE):
+            counts = by_item[start : start + _ITEMS_AT_ONCE] @ met
+            rows = np.arange(counts.shape[0]).repeat(counts.getnnz(axis=1))
+            counts.data[counts.indices == rows + start] = 0
+            order = np.lexsort([-counts.data, rows])
+            counts.data[order[np.arange(len(rows)) - counts.indptr[rows] >= kept]] = 0
+            counts.eliminate_zeros()
+            parts.append(counts)
+        return cls(_arrays_of(scipy.sparse.vstack(parts, "csr")))
 
     def inputs(self, timelines: Timelines) -> Matrix:
         return events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), self.items)
@@ -83,7 +114,7 @@ class NextItem(LinearSignal):
     def inputs(self, timelines: Timelines) -> Matrix:
         span = float(self.arrays["span"][0])
         latest = timelines.last(int(np.ceil(_SPANS * span)))
-        return events_matrix(latest, self.items, np.exp(-latest.ages / span))
+        return events_matrix(latest, self.items, np.exp(-latest.ages / span) * _strengths(latest))
 
 
 class _LinearEvidence(Evidence):
@@ -103,12 +134,25 @@ class _LinearEvidence(Evidence):
         return np.arcsinh(np.stack([relative, 8 * relative, 100 * scores], axis=2))
 
 
+def _strengths(timelines: Timelines) -> np.ndarray | float:
+    """[events]. A regression squares its inputs, so an event enters as the root of its weight."""
+    return 1.0 if timelines.weights is None else np.sqrt(timelines.weights)
+
+
+def _items_met(timelines: Timelines, items: int) -> Matrix:
+    """[users, items]: 1, or with weights the root of their sum."""
+    latest = timelines.last(MOST_ITEMS_OF_A_USER)
+    return events_matrix(latest, items, latest.weights).sqrt()
+
+
 def _window(timelines: Timelines, firsts: np.ndarray, span: float, items: int) -> Matrix:
     """[examples, items]: the events from each of `firsts` on, or back if `span` is negative, with falling weights."""
     steps = np.arange(np.ceil(_SPANS * abs(span)), dtype=np.int32)
     events, users = firsts.astype(np.int32)[:, None] + steps * int(np.sign(span)), timelines.rows[firsts]
     inside = (events >= timelines.bounds[users, None]) & (events < timelines.bounds[users + 1, None])
     weights = np.broadcast_to(np.exp(-steps / abs(span)).astype(np.float32), events.shape)[inside]
+    if timelines.weights is not None:
+        weights = weights * np.sqrt(timelines.weights[events[inside]])
     bounds = np.concatenate([[0], inside.sum(axis=1).cumsum()])
     return events_matrix(Timelines(bounds, timelines.item_nums[events[inside]]), items, weights)
 

@@ -1,5 +1,6 @@
 """How often each item was chosen, overall and lately, counted from earlier events alone."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +20,26 @@ def shares(counts: np.ndarray) -> np.ndarray:
 
 
 class Counts:
-    """Counts over the first `splits` splits. Age is the share of those events that came later, so it has no unit."""
+    """From the columns of `popularity.parquet`. Age is the share of the events that came later, so it has no unit."""
 
-    def __init__(self, path: Path, items: int, splits: int, repeats_count: bool) -> None:
-        table = pq.read_table(path, filters=[("split", "<", splits)])
-        self._items, self._nums = items, table["item_num"].to_numpy()
-        self._events, periods = table["events"].to_numpy(), table["period"].to_numpy()
-        self._choices = self._events if repeats_count else table["first_events"].to_numpy()
+    def __init__(self, cells: Mapping[str, np.ndarray], items: int, repeats_count: bool) -> None:
+        self.cells, self._items, self._nums = cells, items, cells["item_num"]
+        self._events, periods = cells["events"], cells["period"]
+        self._choices = self._events if repeats_count else cells["first_events"]
+        self._targets = cells.get("targets", self._events)
         by_period = np.bincount(periods, self._events, PERIODS)
         self._ages = (1 - np.cumsum(by_period) / max(by_period.sum(), 1))[periods]
         self.has_times = np.count_nonzero(by_period) > 1
-        self.counts, self._overall = self._total(self._choices), self._total(self._events)
+        self.counts, self._overall = self._total(self._choices), self._total(self._targets)
+        self.weighted = self._total(cells.get("weights" if repeats_count else "first_weights", self._choices))
         self._lately: dict[float, np.ndarray] = {}  # every trial of the terms asks again
+
+    @classmethod
+    def read(cls, path: Path, items: int, splits: int, repeats_count: bool) -> "Counts":
+        """Of the first so many splits."""
+        table = pq.read_table(path, filters=[("split", "<", splits)])
+        cells = {name: table[name].to_numpy() for name in table.column_names if name != "split"}
+        return cls(cells, items, repeats_count)
 
     def lately(self, half_life: float) -> np.ndarray:
         """Counts in which an event's weight halves with each `half_life` of age."""
@@ -58,13 +67,13 @@ class Counts:
         tie_break = overall / (overall.max() + 1)
         return {
             "popularity": overall,
-            "recent_popularity": self._total(self._events * (self._ages < RECENT_SHARE)) + tie_break,
+            "recent_popularity": self._total(self._targets * (self._ages < RECENT_SHARE)) + tie_break,
         }
 
     def fallbacks(self, half_life: float) -> dict[str, np.ndarray]:
         """The scores of the lists that can serve a user of whom nothing is known."""
         current = {"current_popularity": self.current_shares(half_life)} if self.has_times else {}
-        return {"popularity": self._overall, **current}
+        return {"popularity": self._total(self.cells.get("weights", self._events)), **current}
 
     def _total(self, weights: np.ndarray) -> np.ndarray:
         return np.bincount(self._nums, weights, self._items)

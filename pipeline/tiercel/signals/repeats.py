@@ -48,6 +48,8 @@ class Repeats(Signal):
         columns = [np.ones(len(counts)), np.log(counts), counts == 1, np.log(all_baskets), *np.sqrt(shares)]
         columns += [np.log1p(baskets.later[pairs.last]), np.log(counts / (baskets.later[pairs.first] + 2))]
         columns += [overdue, overdue * (counts > 1), rates[pairs.item_nums]]
+        if timelines.weights is not None:
+            columns.append(np.log(pairs.mean(timelines.weights)))
         scores = SparseScores(pairs.bounds, pairs.item_nums, shares[len(HALF_LIVES) - 1], len(rates))
         return _RepeatEvidence(scores, np.stack(columns, axis=1).astype(np.float32))
 
@@ -87,9 +89,16 @@ class _Pairs:
         starts = np.diff(keys[order], prepend=-1) != 0
         once_a_basket = starts | (np.diff(baskets.later[order], prepend=-1) != 0)
         self._events, self._pair_of = order[once_a_basket], (starts.cumsum() - 1)[once_a_basket]
+        self._order, self._starts = order, np.flatnonzero(starts)
         self.first, self.last = order[starts], order[np.roll(starts, -1)]
         self.users, self.item_nums = timelines.rows[self.first], timelines.item_nums[self.first]
         self.bounds = self.users.searchsorted(np.arange(len(timelines) + 1))
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """[pairs]: the mean of `values` [events]."""
+        sums = np.append(0, values[self._order].cumsum(dtype=np.float64))
+        bounds = np.append(self._starts, len(values))
+        return np.maximum(np.diff(sums[bounds]) / np.diff(bounds), 1e-6)
 
     def total(self, weights: np.ndarray | int) -> np.ndarray:
         """[pairs]: the sum of the events' weights, where an item counts once in a basket."""

@@ -17,14 +17,14 @@ _NAMES = {
         rf"(refit/)?({_ENCODING}"
         r"|(train|valid|test)/(part-\d{5}\.parquet|schema\.pbtxt|\.merlin/schema\.json)"
         r"|workflow/(metadata\.json|workflow\.pkl|categories/unique\..+\.parquet)"
-        r"|(items|users|popularity|queries-valid|queries-test)\.parquet"
+        r"|(items|users|attributes|baskets|popularity|queries-valid|queries-test)\.parquet"
         r"|event_digests\.npz|bad-rows-(events|users|items)\.jsonl)"
     ),
     "bundle": (
         rf"{_ENCODING}|job\.json|metrics\.json|event_digests\.npz"
-        r"|(users|items)/(ids\.parquet|features\.json|feature-\d+\.npy|seen_(items|offsets)\.npy)"
+        r"|(users|items)/((ids|attributes)\.parquet|features\.json|feature-\d+\.npy|seen_(items|offsets)\.npy)"
         r"|retrieval/(settings\.json|index\.faiss|\w+\.npy)"
-        r"|weights/(retrieval|ranking)\.(json|npz)"
+        r"|update/(state\.json|\w+\.npy)|weights/(retrieval|ranking)\.(json|npz)"
         r"|models/(query|item|ranker|sequence\w*)/(\w+\.(json|npy|pb|onnx)|variables/variables\.[\w-]+)"
     ),
     "checkpoint": r"\w+-\d+\.npy",

@@ -19,6 +19,10 @@ PERIODS = 400
 
 # Bookkeeping columns, which no Merlin schema lists.
 ID, TITLE, SEEN, TRUTH, REPEAT = "_id", "_title", "_seen", "_truth", "_repeat"
+# With kinds or weights: whether a row's weight is above 0, that weight, and the largest of its user on its item.
+LIKED, WEIGHT, PAIR_WEIGHT = "_liked", "_weight", "_pair_weight"
+# For a ranker without a label. An event that lists are not judged by has the item_num -1.
+USER_NUM, ITEM_NUM = "_user_num", "_item_num"
 
 REMEDY = "Run `tiercel preprocess` first, or `tiercel run`, with the same --run-dir and --set."
 LEAK = "was written by an earlier Tiercel, which took features of users and items from held-out events"
@@ -34,10 +38,12 @@ class Processed:
         self.items = root / "items.parquet"
         self.users = root / "users.parquet"
         self.popularity = root / "popularity.parquet"
+        self.attributes = root / "attributes.parquet"  # the items' raw columns that rules can test
+        self.baskets = root / "baskets.parquet"  # each session's split and distinct items
 
     @property
     def refit(self) -> "Processed":
-        """The same files, fitted on all events. It has no manifest, queries or popularity of its own."""
+        """The same files, fitted on all events. It has no manifest, queries, baskets or popularity of its own."""
         return Processed(self.root / "refit")
 
     def split(self, name: str) -> Path:

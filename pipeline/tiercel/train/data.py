@@ -30,10 +30,12 @@ SCAN_ROWS = 16_384
 class TrainingData:
     """A processed folder, as one worker sees it."""
 
-    def __init__(self, session: Session, view: Processed, labels: Sequence[Label]) -> None:
+    def __init__(
+        self, session: Session, view: Processed, labels: Sequence[Label], schema: Schema | None = None
+    ) -> None:
         self._session, self.view, self._labels = session, view, labels
         self._datasets: dict[str, Dataset] = {}
-        self.schema = self._dataset("train").schema
+        self.schema = schema or self._dataset("train").schema
 
     def has(self, split: str) -> bool:
         """Whether the split has rows."""

@@ -1,9 +1,7 @@
 """The training stage: fit, choose, evaluate, refit, and publish the bundle with its results."""
 
 import json
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +13,15 @@ from tiercel.frameworks.interface import Framework
 from tiercel.job.schema import Job
 from tiercel.recommend.from_bundle import store_ready_lists
 from tiercel.report.page import write_report
-from tiercel.store.processed import SPLITS, Processed
+from tiercel.store.processed import Processed
 from tiercel.store.publishing import publish_file, publish_folder
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.data import TrainingData
-from tiercel.train.loop.warm_start import EarlierModel, save_weights
+from tiercel.train.loop.warm_start import EarlierModel
+from tiercel.train.models import Models
 from tiercel.train.plan import Plan
 from tiercel.train.session import Session
 from tiercel.train.summary import shortfalls, summary_lines
-from tiercel.train.tasks.ranking import LabelModel, RankingTask
-from tiercel.train.tasks.retrieval import RetrievalTask
-from tiercel.train.tasks.retriever import EventFacts
 from tiercel.train.tensorboard import write_curves
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
@@ -45,7 +41,6 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
         earlier,
     )
     device = framework.card.name if framework.card else "cpu"
-    seconds = {"preprocess": plan.preprocess_seconds}
     metrics = {"rows": plan.rows, "workers": workers.size, "framework": framework.name, "device": device}
     if framework.card:
         progress.say(f"Training in {framework.name} on {device}")
@@ -55,71 +50,31 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
     if earlier:
         earlier.check_held_out(processed, plan.rows, session.warn)
     data = TrainingData(session, processed, job.events.label)
-    retrieval = RetrievalTask(session, data, job.retrieval, _facts_of(job)) if job.retrieval else None
-    ranking = RankingTask(session, data, job.ranking) if job.ranking else None
-    results = _train(retrieval, ranking, seconds)
-    ranker = _ranker(session, data, retrieval, ranking)
-    if ranker:
-        # A joint model's label head has no training of its own to report, and no `ranking` in the job.
-        if not ranking:
-            results["ranking"] = {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
-        with _timed(seconds, "calibration"):
-            results["ranking"] |= ranker.fit(calibrate=job.ranking is None or job.ranking.calibrate)
-    with _timed(seconds, "evaluation"):
-        if ranker:
-            results["ranking"] |= {split: ranker.evaluate(split) for split in SPLITS[1:] if data.has(split)}
-        if retrieval:
-            results["retrieval"] |= retrieval.choose_and_evaluate(ranker)
+    models = Models(session, data, job)
+    models.train()
+    models.evaluate()
     if job.refit:
-        with _timed(seconds, "refit"):
-            data = TrainingData(session, data.view.refit, job.events.label)
-            for task in (retrieval, ranking):
-                if task:
-                    task.refit(data)
-            if ranker:
-                ranker.refit(data)
+        models.refit()
+    if models.retrieval:
+        models.retrieval.finish()
+    results, seconds = models.results, {"preprocess": plan.preprocess_seconds, **models.seconds}
 
     heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
     if workers.leads:
         metrics |= {"seconds": seconds, **results, "warnings": [*session.warnings, *shortfalls(results)]}
         with publish_folder(run.bundle) as bundle:
-            export = retrieval.export(bundle) if retrieval else None
-            if ranker:
-                ranker.export(bundle)
-            for section, task in (("retrieval", retrieval), ("ranking", ranking)):
-                if task:
-                    save_weights(bundle, section, task.learner)
-            also_trained = HELD_OUT if job.refit else VALIDATED if retrieval and retrieval.has_caught_up else ()
+            export = models.export(bundle)
+            has_caught_up = models.retrieval and models.retrieval.has_caught_up
+            also_trained = HELD_OUT if job.refit else VALIDATED if has_caught_up else ()
             record_events(bundle, processed, also_trained, earlier.bundle if earlier else None)
             heartbeat.beat()
-            write_bundle(bundle, job=job, view=data.view.root, key=plan.bundle_key, metrics=metrics, retrieval=export)
+            view = (processed.refit if job.refit else processed).root
+            write_bundle(bundle, job=job, view=view, key=plan.bundle_key, metrics=metrics, retrieval=export)
             if export:
                 store_ready_lists(Bundle(bundle, search=framework.search))
         heartbeat.enter("writing the report", patient=True)
         _publish_results(run, {**metrics, "key": plan.bundle_key})
     workers.gather(None)
-
-
-def _train(retrieval: RetrievalTask | None, ranking: RankingTask | None, seconds: dict[str, float]) -> dict[str, Any]:
-    """How each model's learning went: the start of the `retrieval` and `ranking` sections of metrics.json."""
-    results = {}
-    for section, task in (("retrieval", retrieval), ("ranking", ranking)):
-        if task:
-            with _timed(seconds, section):
-                results[section] = task.train()
-    return results
-
-
-def _ranker(
-    session: Session, data: TrainingData, retrieval: RetrievalTask | None, ranking: RankingTask | None
-) -> LabelModel | None:
-    """The job's ranker or, without one, a joint model's label head."""
-    task = ranking or retrieval
-    return LabelModel(session, data, task) if task and task.learner.problem.targets else None
-
-
-def _facts_of(job: Job) -> EventFacts:
-    return EventFacts(job.events.time is not None, job.positive_label.output if job.positive_label else None)
 
 
 def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:
@@ -129,10 +84,3 @@ def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:
     write_report(run)
     warnings = [f"warning: {text}" for text in metrics["warnings"]]
     progress.say("\n".join(["", *summary_lines(metrics), *warnings, f"Bundle: {run.bundle}", f"Report: {run.report}"]))
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], name: str) -> Iterator[None]:
-    started = time.monotonic()
-    yield
-    seconds[name] = round(time.monotonic() - started, 2)

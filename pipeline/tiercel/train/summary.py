@@ -6,6 +6,7 @@ from typing import Any
 from tiercel.evaluate.retrieval_metrics import K
 
 Results = Mapping[str, Any]
+_NDCG = f"ndcg@{K}"
 _NOVELTY = {"repeats": "repeats", "new": "new items"}
 
 
@@ -14,19 +15,15 @@ def summary_lines(metrics: Results) -> Iterator[str]:
     split, result = _judged(metrics, "retrieval")
     if result.get("users"):
         yield f"Retrieval on {split}, {result['users']:,} users, against the whole catalogue:"
-        names = [f"{measure}@{K}" for measure in ("ndcg", "recall", "mrr", "hit_rate", "coverage")]
-        yield " " * 21 + "".join(f"{name:>13}" for name in names) + "   95% interval of ndcg"
-        for system, own in {metrics["retrieval"]["model"]: result, **result["baselines"]}.items():
-            figures = "".join(f"{own[name]:13.4f}" for name in names)
-            yield f"  {system.replace('_', ' '):19}{figures}   {_span(own['intervals'][names[0]])}"
+        yield from _list_table(metrics["retrieval"]["model"], result)
         yield "  " + "; ".join(
-            f"{own['users']:,} {name} users: ndcg {own[names[0]]:.4f}" for name, own in result["by_user"].items()
+            f"{own['users']:,} {name} users: ndcg {own[_NDCG]:.4f}" for name, own in result["by_user"].items()
         )
         for name, own in result.get("by_novelty", {}).items():
-            rivals = {rival: figures["by_novelty"][name][names[0]] for rival, figures in result["baselines"].items()}
+            rivals = {rival: figures["by_novelty"][name][_NDCG] for rival, figures in result["baselines"].items()}
             best = max(rivals, key=rivals.__getitem__)
             yield (
-                f"  {_NOVELTY[name]} alone, {own['users']:,} users: ndcg {own[names[0]]:.4f}; "
+                f"  {_NOVELTY[name]} alone, {own['users']:,} users: ndcg {own[_NDCG]:.4f}; "
                 f"{best.replace('_', ' ')} {rivals[best]:.4f}"
             )
         yield f"  {result['chosen_cold_items']:,} of {result['chosen_items']:,} chosen items had no earlier event"
@@ -35,13 +32,18 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         if signals := metrics["retrieval"].get("signals"):
             dropped = f"; no help from {', '.join(signals['dropped'])}" if signals["dropped"] else ""
             yield f"  lists come from {', '.join(signals['weights'] or ['towers'])}{dropped}".replace("_", " ")
-        if rerank := metrics["retrieval"].get("rerank"):
-            outcome = "on" if rerank["weight"] else "off"
-            figures = f"valid ndcg {rerank['valid_with']:.4f} with, {rerank['valid_without']:.4f} without"
-            yield f"  reranking is {outcome}: {figures}"
+        rerank = metrics["retrieval"].get("rerank", {})
+        for title, own in {"reranking": rerank, "reranking in a given context": rerank.get("with_context")}.items():
+            if own:
+                figures = f"valid ndcg {own['valid_with']:.4f} with, {own['valid_without']:.4f} without"
+                yield f"  {title} is {'on' if own['weight'] else 'off'}: {figures}"
+    split, result = _judged(metrics.get("retrieval", {}), "together")
+    if result.get("users"):
+        yield f"Completing {result['users']:,} baskets of {split}:"
+        yield from _list_table("together", result)
     split, result = _judged(metrics, "ranking")
     if result:
-        yield f"Ranking on {split}, {result['rows']:,} rows:"
+        yield f"Ranking on {split}, {result['rows']:,} rows{_of_candidates(metrics)}:"
         for name, own in result.get("labels", {"": result}).items():
             yield f"  {name + ': ' if name else ''}{_label_line(own)}"
             if "network" in own:
@@ -58,13 +60,8 @@ def shortfalls(metrics: Results) -> Iterator[str]:
     split, result = _judged(metrics, "retrieval")
     if result and not result["users"]:
         yield f"No {split} user chose a new item, so retrieval could not be judged. See `retrieval.include_seen`."
-    for name, baseline in result.get("baselines", {}).items():
-        if baseline["verdict"] != "better":
-            how = "is worse than" if baseline["verdict"] == "worse" else "does not clearly beat"
-            yield (
-                f"Retrieval {how} {name.replace('_', ' ')} on {split}: its lead in ndcg@{K} is "
-                f"{baseline['lead']:+.4f} (95% interval {_span(baseline['lead_interval'])})."
-            )
+    yield from _list_shortfalls("Retrieval", split, result)
+    yield from _list_shortfalls("Completing baskets", *_judged(metrics.get("retrieval", {}), "together"))
     split, result = _judged(metrics, "ranking")
     for name, own in result.get("labels", {"the label": result} if result else {}).items():
         error = "rmse" if "rmse" in own else "log_loss"
@@ -81,6 +78,28 @@ def shortfalls(metrics: Results) -> Iterator[str]:
                 f"The ranker was calibrated on the {split} rows, so their figures for {name} flatter it. "
                 "Set `split.test` above 0 to judge it on others."
             )
+
+
+def _list_table(model: str, result: Results) -> Iterator[str]:
+    names = [f"{measure}@{K}" for measure in ("ndcg", "recall", "mrr", "hit_rate", "coverage")]
+    yield " " * 21 + "".join(f"{name:>13}" for name in names) + "   95% interval of ndcg"
+    for system, own in {model: result, **result["baselines"]}.items():
+        figures = "".join(f"{own[name]:13.4f}" for name in names)
+        yield f"  {system.replace('_', ' '):19}{figures}   {_span(own['intervals'][_NDCG])}"
+
+
+def _list_shortfalls(subject: str, split: str, result: Results) -> Iterator[str]:
+    for name, baseline in result.get("baselines", {}).items():
+        if baseline["verdict"] != "better":
+            how = "is worse than" if baseline["verdict"] == "worse" else "does not clearly beat"
+            yield (
+                f"{subject} {how} {name.replace('_', ' ')} on {split}: its lead in {_NDCG} is "
+                f"{baseline['lead']:+.4f} (95% interval {_span(baseline['lead_interval'])})."
+            )
+
+
+def _of_candidates(metrics: Results) -> str:
+    return " of chosen and passed-over candidates" if "learns_from" in metrics["ranking"] else ""
 
 
 def _judged(metrics: Results, section: str) -> tuple[str, Results]:
@@ -105,7 +124,7 @@ def _brief(figures: Results) -> str:
 
 
 def _baseline_name(name: str, figures: Results, metrics: Results) -> str:
-    is_sampled = figures["training_rows"] < metrics["rows"]["train"]
+    is_sampled = figures["training_rows"] < metrics["rows"]["train"] and not _of_candidates(metrics)
     return name.replace("_", " ") + (f" on a sample of {figures['training_rows']:,} rows" if is_sampled else "")
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal
 
 from tiercel.errors import InputError
-from tiercel.job.schema import Time
+from tiercel.job.schema import Text, Time
 from tiercel.values.codes import Codebook
 
 Kind = Literal["id", "text", "number", "flag", "time", "id_list", "vector", "position"]
@@ -30,6 +30,7 @@ class Column:
     decimal: str | None = None  # what settles `1,234`, where the column's other values do not
     codes: Codebook | None = None  # the file holds NVTabular's codes for the ids
     is_item: bool = False  # the events' item id, for which a list in brackets is an error
+    text: Text | None = None  # the list or vector is made from free text
 
 
 @lru_cache(maxsize=2**15)

@@ -7,6 +7,7 @@ from tiercel.errors import InputError
 from tiercel.values.arrow import Parsed, decoded, is_list, is_text, list_lengths, null_where
 from tiercel.values.codes import without_padding
 from tiercel.values.columns import Column
+from tiercel.values.free_text import sentence_vectors, words_of
 from tiercel.values.ids import as_text, parse_ids
 from tiercel.values.list_values import parse_id_lists, parse_vectors, with_elements, written_as_lists
 from tiercel.values.numbers import parse_flags, parse_numbers
@@ -91,6 +92,9 @@ def _single_ids(array: pa.Array) -> Parsed:
 
 
 def _parse(array: pa.Array, column: Column, rule: TimeRule | None) -> Parsed:
+    if column.text:
+        text = as_text(single_values(array))
+        return Parsed(sentence_vectors(text, column.text.encoder) if column.text.encoder else words_of(text))
     if column.codes and column.kind == "id_list" and is_list(array.type):
         lists = without_padding(array)
         return with_elements(Parsed(lists), column.codes.decode(lists.flatten()))

@@ -42,7 +42,7 @@ def read_entities(
     keys: set[str] = set()
     without_id = 0
     for batch in source.batches():
-        batch = pa.table({name: plain(whole(batch[name]), column) for name, column in read.items()})
+        batch = plain_table(batch, read)
         without_id += batch[ID].null_count
         batch = batch.filter(batch[ID].is_valid())
         rows.append(_one_for_each_id(batch.select(list(ordinary)), ordinary, where))
@@ -61,6 +61,11 @@ def read_entities(
         column = replace(column, decimal=entity.csv.decimal)
         table = table.append_column(name, _gathered(whole(table[ID]), pairs, column, where))
     return table.select([ID, *columns]), source, without_id
+
+
+def plain_table(table: pa.Table, columns: Mapping[str, Column]) -> pa.Table:
+    """These typed columns, each in its one type."""
+    return pa.table({name: plain(whole(table[name]), column) for name, column in columns.items()})
 
 
 def plain(values: pa.Array, column: Column) -> pa.Array:
@@ -98,7 +103,7 @@ def _gathered(ids: pa.Array, pairs: pa.Table, column: Column, where: str) -> pa.
     """For each of the `ids`, its one value among the `pairs` of id and text, or the list of its values."""
     pairs = pairs.filter(pairs[_VALUE].is_valid())
     text = whole(pairs[_VALUE])
-    is_one_element = column.kind == "id_list" and column.separator is None  # a tag may have a comma in it
+    is_one_element = column.kind == "id_list" and not (column.separator or column.text)  # a tag may have a comma in it
     cell = replace(column, kind="id") if is_one_element else column
     parsed = parse(text, cell, where)
     if parsed.bad is not None:

@@ -6,13 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tiercel.encoding.counting import distinct
 from tiercel.job.features import Feature, features_of
-from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, Time
+from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, Time, plain_kind
 from tiercel.values.arrow import as_mask
 from tiercel.values.columns import Column, Kind, plain_name
 from tiercel.values.parsing import convert, id_text
 
 TIME = "\0time"  # like the conditions' names, one that no feature can have
+KIND, WEIGHT, SESSION = "\0kind", "\0weight", "\0session"
 _UNFOLDED = "\0unfolded"
 _EPOCH_SECONDS = (3e8, 4e9)  # 1979 to 2096
 _KINDS: dict[str, Kind] = {"categorical": "id", "numeric": "number", "multi_hot": "id_list", "vector": "vector"}
@@ -20,7 +22,7 @@ _KINDS: dict[str, Kind] = {"categorical": "id", "numeric": "number", "multi_hot"
 
 def column_of(feature: Feature) -> Column:
     """The raw column of a feature."""
-    return Column(feature.column, _KINDS[feature.kind], getattr(feature.options, "separator", None))
+    return Column(feature.column, _KINDS[feature.kind], getattr(feature.options, "separator", None), text=feature.text)
 
 
 def condition_name(position: int, kind: Kind) -> str:
@@ -53,7 +55,13 @@ def event_columns(job: Job) -> dict[str, Column]:
         columns[TIME] = Column(job.events.time.column, "time", time=job.events.time)
     for label in job.events.label:
         is_flag = label.kind == "binary" and label.at_least is None
-        columns[label.output] = Column(label.column, "flag" if is_flag else "number")
+        columns[label.output] = Column(label.column, "id" if label.one_of else "flag" if is_flag else "number")
+    if job.events.type:
+        columns[KIND] = Column(job.events.type.column, "id")
+    if job.events.weight:
+        columns[WEIGHT] = Column(job.events.weight.column, "number")
+    if job.events.session:
+        columns[SESSION] = Column(job.events.session, "id", optional=True)  # Only preprocessing needs it.
     return columns | condition_columns(job.events.where, job.events.time)
 
 
@@ -81,9 +89,19 @@ def _are_flags(values: Sequence[object]) -> bool:
 
 def label_values(label: Label, column: pa.Array) -> np.ndarray:
     """A label's targets as float32."""
+    if label.one_of:
+        return (places_among(column, label.one_of) >= 0).astype(np.float32)
     if label.at_least is None:
         return _floats(column).astype(np.float32)
     return (_floats(column) >= _as_stored(label.at_least, column)).astype(np.float32)
+
+
+def places_among(column: pa.Array, kinds: Sequence[Scalar]) -> np.ndarray:
+    """Where each row's value is among `kinds`, whatever its case, or -1."""
+    texts, places = distinct(column)
+    names = id_text(pa.array([str(kind) for kind in kinds])).to_pylist()
+    numbers = {plain_kind(name or ""): number for number, name in enumerate(names)}
+    return np.array([*(numbers.get(plain_kind(text or ""), -1) for text in texts.to_pylist()), -1])[places]
 
 
 def row_tests(job: Job, columns: dict[str, pa.Array]) -> Iterator[tuple[str, np.ndarray]]:
@@ -93,7 +111,12 @@ def row_tests(job: Job, columns: dict[str, pa.Array]) -> Iterator[tuple[str, np.
     if job.events.time:
         yield "null time", as_mask(columns[TIME].is_valid())
     for label in job.events.label:
-        yield "null label", np.abs(_floats(columns[label.output])) <= np.finfo(np.float32).max
+        column = columns[label.output]
+        yield "null label", as_mask(column.is_valid()) if label.one_of else _are_finite(column)
+    if job.events.type:
+        yield "null kind", as_mask(columns[KIND].is_valid())
+    if job.events.weight:
+        yield "null weight", _are_finite(columns[WEIGHT])
     for position, condition in enumerate(job.events.where):
         for passed in condition_tests(condition, position, columns):
             yield f"failed the condition on {condition.column}", passed
@@ -140,6 +163,10 @@ def _micros(bound: float | str, ends_day: bool) -> int:
 def _as_stored(bound: float, column: pa.Array) -> float:
     """3.3 in a float32 column is a little under 3.3, and is still at least 3.3."""
     return float(np.float32(bound)) if column.type == pa.float32() else bound
+
+
+def _are_finite(numbers: pa.Array) -> np.ndarray:
+    return np.abs(_floats(numbers)) <= np.finfo(np.float32).max
 
 
 def _floats(numbers: pa.Array) -> np.ndarray:

@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from tiercel.errors import InputError
 from tiercel.formats.files.source_file import notice
+from tiercel.formats.tables.attributes import attribute_columns
 from tiercel.formats.tables.fingerprint import paths_of
 from tiercel.formats.tables.source import Source
 from tiercel.job.features import declared_features, tables_of
@@ -24,19 +25,21 @@ def columns_by_table(job: Job) -> dict[str, list[str]]:
     events = job.events
     needed: dict[str, list[str]] = {owner: [] for owner, table in tables_of(job).items() if paths_of(table)}
     needed["events"] += [entity.id_in_events for entity in (job.users, job.items) if entity]
-    parts = (events.unfold, events.time, *events.label, *events.where)
+    parts = (events.unfold, events.time, events.type, events.weight, *events.label, *events.where)
     needed["events"] += [part.column for part in parts if part and part.column != POSITION]
+    needed["events"] += [events.session] if events.session else []
     for feature in declared_features(job):
         if feature.table in needed or feature.role != "id":
             needed.get(feature.table, needed["events"]).append(feature.column)
     if job.items and job.items.title:
         needed.get("items", needed["events"]).append(job.items.title)
+    needed.get("items", needed["events"]).extend(column.name for column in attribute_columns(job).values())
     for owner, entity in (("users", job.users), ("items", job.items)):
         if entity and entity.long and entity.long.key:
             needed[owner] = [entity.id, entity.long.key]  # its features are named in its rows
         if entity and entity.long:
             needed[owner].append(entity.long.value)
-    return needed
+    return {owner: list(dict.fromkeys(names)) for owner, names in needed.items()}
 
 
 def check_headers(job: Job) -> list[tuple[str, Source]]:

@@ -28,16 +28,25 @@ class RetrievalLearner(KerasLearner):
     def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
         problem, queries = self.problem, self._queries(batch, random)
         item_nums = tf.gather(self._nums_by_code, batch[problem.item_id])
-        if problem.positive is None:
-            return added([self._retrieval_loss(queries, item_nums, random, concat), *self._penalties(item_nums)])
-        liked = tf.where(batch[problem.positive.name] > 0)[:, 0]
-        retrieval = self._retrieval_loss(tf.gather(queries, liked), tf.gather(item_nums, liked), random, concat)
+        row_weights = batch[problem.weight] if problem.weight else None
+        if not problem.liked:
+            retrieval = self._retrieval_loss(queries, item_nums, row_weights, random, concat)
+            return added([retrieval, *self._penalties(item_nums)])
+        liked = tf.where(batch[problem.liked] > 0)[:, 0]
+        row_weights = None if row_weights is None else tf.gather(row_weights, liked)
+        liked_queries, liked_nums = tf.gather(queries, liked), tf.gather(item_nums, liked)
+        retrieval = self._retrieval_loss(liked_queries, liked_nums, row_weights, random, concat)
         outputs = self._by_label(self.model.label_head([queries, self._items(batch, random)]))
         weights = problem.settings.loss_weights
         return weights["retrieval"] * retrieval + weights["label"] * label_loss(problem.targets, outputs, batch)
 
     def _retrieval_loss(
-        self, queries: tf.Tensor, item_nums: tf.Tensor, random: RandomSource, concat: Concat | None
+        self,
+        queries: tf.Tensor,
+        item_nums: tf.Tensor,
+        weights: tf.Tensor | None,
+        random: RandomSource,
+        concat: Concat | None,
     ) -> tf.Tensor:
         """Candidates are the global batch's items and a uniform sample. Workers swap only item numbers for that."""
         settings, known = self.problem.settings, self._trained_items
@@ -51,7 +60,8 @@ class RetrievalLearner(KerasLearner):
         nums = tf.concat([nums, tf.zeros(fillers, nums.dtype)], 0)
         features = {name: tf.gather(column, nums) for name, column in self._catalogue.items()}
         candidates = self._items(features, random.for_shared_rows(tf.size(nums)))
-        return tf.reduce_sum(sampled_softmax_loss(queries, candidates, chosen, log_q, settings.temperature))
+        losses = sampled_softmax_loss(queries, candidates, chosen, log_q, settings.temperature)
+        return tf.reduce_sum(losses if weights is None else losses * weights)
 
     def _queries(self, features: Tensors, random: RandomSource | None = None) -> tf.Tensor:
         vectors = self._call(self.model.query_encoder, features, self.problem.user_features, random)

@@ -39,13 +39,13 @@ def label_losses(
 def sampled_softmax_loss(
     queries: torch.Tensor, candidates: torch.Tensor, chosen: torch.Tensor, log_q: torch.Tensor, temperature: float
 ) -> torch.Tensor:
-    """Summed over rows.
+    """Each row's loss.
 
     queries [rows, dim]; candidates [distinct items, dim]; chosen [rows], places among the candidates or NO_CHOICE;
     log_q [distinct items]. The correction is not scaled by the temperature.
     """
     logits = torch.addmm(log_q, queries, candidates.T, beta=-1, alpha=1 / temperature)
-    return functional.cross_entropy(logits, chosen, ignore_index=NO_CHOICE, reduction="none").sum()
+    return functional.cross_entropy(logits, chosen, ignore_index=NO_CHOICE, reduction="none")
 
 
 def next_item_loss(

@@ -30,16 +30,22 @@ class RetrievalLearner(TorchLearner):
     def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> torch.Tensor:
         problem, queries = self.problem, self._queries(batch, random)
         item_nums = self._nums_by_code.index_select(0, batch[problem.item_id])
-        if problem.positive is None:
-            return self._retrieval_loss(queries, item_nums, random, concat)
-        liked = item_nums.masked_fill(batch[problem.positive.name] <= 0, self._filler)
-        retrieval = self._retrieval_loss(queries, liked, random, concat)
+        row_weights = batch[problem.weight] if problem.weight else None
+        if not problem.liked:
+            return self._retrieval_loss(queries, item_nums, row_weights, random, concat)
+        liked = item_nums.masked_fill(batch[problem.liked] <= 0, self._filler)
+        retrieval = self._retrieval_loss(queries, liked, row_weights, random, concat)
         outputs = self._by_label(self.model.label_head(queries, self._items(batch, random)))
         weights = problem.settings.loss_weights
         return weights["retrieval"] * retrieval + weights["label"] * sum(label_losses(problem.targets, outputs, batch))
 
     def _retrieval_loss(
-        self, queries: torch.Tensor, item_nums: torch.Tensor, random: RandomSource, concat: Concat | None
+        self,
+        queries: torch.Tensor,
+        item_nums: torch.Tensor,
+        weights: torch.Tensor | None,
+        random: RandomSource,
+        concat: Concat | None,
     ) -> torch.Tensor:
         """Candidates are the global batch's items and a uniform sample. Workers swap only item numbers for that."""
         settings, known = self.problem.settings, self._trained_items
@@ -48,9 +54,10 @@ class RetrievalLearner(TorchLearner):
         features = {name: column.index_select(0, nums) for name, column in self._catalogue.items()}
         candidates = self._items(features, random.for_shared_rows())
         chosen = place_of(item_nums)
-        if self.problem.positive:
+        if self.problem.liked:
             chosen = chosen.masked_fill(item_nums == self._filler, NO_CHOICE)
-        return sampled_softmax_loss(queries, candidates, chosen, self._log_q[nums], settings.temperature)
+        losses = sampled_softmax_loss(queries, candidates, chosen, self._log_q[nums], settings.temperature)
+        return (losses if weights is None else losses * weights).sum()
 
     def _distinct(self, nums: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         """Each item once, in the order in which they first come, and a function that gives an item's place there.

@@ -52,6 +52,15 @@ class UserBlock:
         return np.concatenate([[0], np.cumsum(np.bincount(user, minlength=self.users))])
 
     @cached_property
+    def label(self) -> np.ndarray:
+        """Each event's first binary label."""
+        return self._index["label 0"][self.rows]
+
+    def draws(self) -> np.ndarray:
+        """A seeded number in [0, 1) for each user."""
+        return (mix(self.first_user + np.arange(self.users), self._seed) >> np.uint64(44)) / 2**20
+
+    @cached_property
     def tie_start(self) -> np.ndarray:
         """For each event, the first one of the same user at the same time: all before that are strictly earlier."""
         positions = np.arange(len(self.rows), dtype=np.int32)

@@ -1,16 +1,19 @@
 """Refusing data that no model could learn from, before the costly steps."""
 
+import difflib
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
+from tiercel.formats.tables.event_columns import places_among
 from tiercel.job.features import Feature
 from tiercel.job.periods import moment_text
 from tiercel.job.schema import Categorical, Job, Split, SplitPaths
 from tiercel.prepare.events.event_index import TRAIN, EventIndex
-from tiercel.prepare.events.screening import binary_labels
+from tiercel.prepare.events.screening import binary_labels, kind_columns, source_of
 from tiercel.store.processed import SPLITS
 
 # A split is reported if its size is off by more than this share of what was asked for.
@@ -34,13 +37,28 @@ def check_vocabulary_limits(features: list[Feature]) -> None:
 def check_rows_left(path: str | SplitPaths, read: int, dropped: Counter[str]) -> None:
     """Refuse events that have no rows, or none that was kept."""
     if read == 0:
-        raise InputError(f"{_source(path, 'train')} has no rows. Check `events.path`.")
+        raise InputError(f"{source_of(path, 'train')} has no rows. Check `events.path`.")
     if dropped.total() == read:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         raise InputError(
-            f"All {read:,} rows of {_source(path, 'train')} were dropped ({reasons}). "
+            f"All {read:,} rows of {source_of(path, 'train')} were dropped ({reasons}). "
             "Check those columns, or loosen the filters."
         )
+
+
+def check_kinds(job: Job, found: dict[str, pa.Array]) -> list[str]:
+    """Refuse target kinds of which none occurs among the values `found`. Returns a warning for each that does not."""
+    notes = []
+    for key, (column, named) in kind_columns(job).items():
+        present, kinds = places_among(found[key], named) if named else (), found[key].to_pylist()
+        absent = [kind for place, kind in enumerate(named) if place not in present]
+        for kind in absent:
+            nearest = difflib.get_close_matches(kind, kinds[:10_000], n=1, cutoff=0)[0]
+            source = source_of(job.events.path, "train")
+            notes.append(f"No event of {source} has {kind!r} in the column {column!r}. Did you mean {nearest!r:.60}?")
+        if absent and absent == named:
+            raise InputError(notes[-1])
+    return list(dict.fromkeys(notes))
 
 
 def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]]:
@@ -60,7 +78,7 @@ def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]
             if sizes[name] == 0 or 0 < positives < sizes[name]:
                 continue
             problem = (
-                f"The label {label.column!r} of {_source(job.events.path, name)} has one class in the {name} split: "
+                f"The label {label.column!r} of {source_of(job.events.path, name)} has one class in the {name} split: "
                 f"all {sizes[name]:,} rows are {'positive' if positives else 'negative'}."
             )
             if split == TRAIN:
@@ -85,8 +103,9 @@ def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
     )
     if split_by == "given" or held_out.max() == 1:
         return [note]
+    sessions = "If they are sessions or baskets, name their column under `events.session` instead."
     better = "user_time" if "time" in index else "random"
-    return [f"{note} `split: {{by: {better}}}` judges each user by their other events."]
+    return [f"{note} `split: {{by: {better}}}` judges each user by their other events. {sessions}"]
 
 
 def _calendar_notes(index: EventIndex, sizes: dict[str, int]) -> list[str]:
@@ -130,12 +149,8 @@ def _is_wanted(job: Job, split: str) -> bool:
     return split == "train" or bool(getattr(job.events.path if job.split_by == "given" else job.split, split))
 
 
-def _source(path: str | SplitPaths, split: str) -> str:
-    return getattr(path, split) if isinstance(path, SplitPaths) else path
-
-
 def _empty_split(job: Job, split: str, index: EventIndex) -> str:
-    problem = f"The {split} split of {_source(job.events.path, split)} is empty"
+    problem = f"The {split} split of {source_of(job.events.path, split)} is empty"
     window = ", or widen `events.window`" if job.events.window else ""
     if job.split_by == "given":
         return f"{problem}. Give `events.path.{split}` a file with usable rows{window}."

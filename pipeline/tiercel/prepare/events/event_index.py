@@ -15,6 +15,10 @@ _TYPES = {
     "users": np.int32,  # user_num
     "items": np.int32,  # item_num
     "label": np.bool_,  # "label 0", "label 1", ... for the binary labels
+    "weight": np.float32,  # only where the job has kinds or weights, as is "target"
+    "pair_weight": np.float32,
+    "target": np.bool_,
+    "session": np.uint64,  # a hash of its id; 0 for none
     "repeat": np.bool_,
     "order": np.int64,
     "lateness": np.int64,  # an event's place among its user's, on a scale that all users share
@@ -59,8 +63,14 @@ class EventIndex:
         return np.memmap(path, self._type(name), "r+").view(np.ndarray)
 
     def positive(self, rows: np.ndarray | slice) -> np.ndarray:
-        """The first binary label of these rows. Without one, every event is positive."""
+        """Whether each teaches a liking: by its weight, or else by the first binary label. Without either, all do."""
+        if "weight" in self:
+            return self["weight"][rows] > 0
         return self["label 0"][rows] if "label 0" in self else np.ones(len(self["split"][rows]), bool)
+
+    def target(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Whether lists are judged by each."""
+        return self["target"][rows] if "target" in self else self.positive(rows)
 
     def chunks(self) -> Iterator[slice]:
         """All rows, dropped ones too, in slices that fit in memory."""

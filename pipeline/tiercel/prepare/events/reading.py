@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tiercel.formats.merlin.decoding import for_training
+from tiercel.formats.tables.attributes import attribute_columns
 from tiercel.formats.tables.event_columns import event_columns
 from tiercel.formats.tables.opening import OpenTable, Piece, open_table
 from tiercel.job.schema import Job, SplitPaths
@@ -66,6 +67,8 @@ def open_events(job: Job, scratch: Path) -> tuple[list[EventPiece], list[OpenTab
     columns = for_training(job, event_columns(job))
     if job.items and job.items.title and not job.items.path:
         columns[TITLE] = Column(job.items.title, "text")
+    if job.items and not job.items.path:
+        columns |= attribute_columns(job)
     tables = {split: open_table(at, columns, job.events, scratch) for split, at in paths.items() if at}
     pieces, row, decoded = [], 0, _Decoded(DECODED_BYTES)
     for split, table in tables.items():

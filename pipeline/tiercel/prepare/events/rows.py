@@ -16,7 +16,8 @@ from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.histories.history import read_histories
 from tiercel.prepare.histories.recent_labels import read_recent_labels
 from tiercel.prepare.parts.balancing import PieceSpan, sizes_within
-from tiercel.store.processed import ID, REPEAT
+from tiercel.store.processed import ID, ITEM_NUM, LIKED, PAIR_WEIGHT, REPEAT, USER_NUM, WEIGHT
+from tiercel.values.clock import clock_of
 
 SLICE_BYTES = 16 << 20
 
@@ -44,11 +45,13 @@ class EventRows:
         index: EventIndex,
         id_tables: dict[str, StoredIdTable],
         period_ends: np.ndarray | None,
+        are_baskets: bool = False,
     ) -> None:
         self.job, self.pieces, self.index, self.id_tables = job, pieces, index, id_tables
         self.features = features_of(job)
         self.labels = {label.output: label for label in job.events.label}
         self.period_ends = period_ends
+        self.are_baskets = are_baskets  # the users are sessions whose events have no order
         self._in_events = {feature.name for feature in features_in_events(job)} | set(self.labels)
 
     def sizes(self, split: int) -> list[int]:
@@ -86,6 +89,8 @@ class EventRows:
                 columns[feature.name] = as_lists(as_ids(items, id_tables["items"]), lengths)
             elif feature.role == "streak":
                 columns[feature.name] = as_column(read_recent_labels(self.index, selection.rows, recorded=histories))
+            elif feature.role == "clock":
+                columns[feature.name] = clock_of(pa.array(self.index["time"][selection.rows]))[feature.name]
             elif feature.role == "id":
                 columns[feature.name] = as_ids(numbers[feature.table], id_tables[feature.table])
             else:
@@ -94,9 +99,18 @@ class EventRows:
 
     def bookkeeping(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The columns that parts hold beside those of their schema."""
-        if self.job.retrieval and self.job.events.time:
-            return {REPEAT: self.index["repeat"][rows].astype(np.int8)}
-        return {}
+        job, index, columns = self.job, self.index, {}
+        if job.retrieval and job.events.time:
+            columns[REPEAT] = index["repeat"][rows].astype(np.int8)
+        if job.retrieval and job.events.is_weighted:
+            columns |= {LIKED: index.positive(rows).astype(np.int8), WEIGHT: index["weight"][rows]}
+            columns[PAIR_WEIGHT] = index["pair_weight" if job.events.time else "weight"][rows]
+        if job.ranks_candidates:
+            columns |= {
+                USER_NUM: index["users"][rows],
+                ITEM_NUM: np.where(index.target(rows), index["items"][rows], -1),
+            }
+        return columns
 
     def periods(self, rows: np.ndarray) -> np.ndarray:
         """Each row's period, from 0. Without a time, there is only one."""

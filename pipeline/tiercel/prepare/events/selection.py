@@ -6,21 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tiercel.formats.tables.event_columns import id_features
 from tiercel.formats.tables.headers import check_headers
 from tiercel.formats.tables.opening import OpenTable
+from tiercel.formats.tables.side_tables import read_side_table
 from tiercel.job.features import features_of
 from tiercel.job.schema import Job
-from tiercel.prepare.events import checks, numbering, splitting
+from tiercel.prepare.events import checks, numbering, sessions, splitting
 from tiercel.prepare.events.by_user import ByUser
-from tiercel.prepare.events.event_index import EventIndex
+from tiercel.prepare.events.event_index import TRAIN, EventIndex
 from tiercel.prepare.events.filters import apply_filters
 from tiercel.prepare.events.reading import EventPiece, open_events
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.screening import screen
-from tiercel.prepare.events.side_tables import read_side_table
 
 
 @dataclass
@@ -34,6 +35,7 @@ class InputReport:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # which training repeats among its own
     known_items: dict[str, int] = field(default_factory=dict)  # see `Processed.known_items`
+    weight_scale: float = 1.0  # what the events' weights were divided by
 
 
 def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByUser | None, InputReport]:
@@ -60,15 +62,38 @@ def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByU
         splitting.sort_times(index)
         period_ends = splitting.period_ends(index)
     splitting.assign_splits(job.split_by, job.split, index, by_user, job.seed)
+    if by_user and job.events.session and not _splits_sessions(job):
+        sessions.keep_sessions_whole(index, by_user)
+    if job.events.is_weighted:
+        report.weight_scale = _scale_weights(index)
     report.rows, warnings = checks.check_splits(job, index)
     report.notes += warnings
     if job.retrieval and job.items:
         report.warnings += numbering.unlisted_item_warnings(job.items, id_tables["items"])
-        report.notes += checks.new_user_notes(job.split_by, index, len(id_tables["users"]))
+        if not job.sessions_are_users:
+            report.notes += checks.new_user_notes(job.split_by, index, len(id_tables["users"]))
         id_tables["items"], report.known_items = numbering.in_order_of_arrival(id_tables["items"], index)
 
     stored = {name: numbering.StoredIdTable.write(scratch / f"{name}.arrow", id_tables[name]) for name in id_tables}
-    return EventRows(job, pieces, index, stored, period_ends), by_user, report
+    are_baskets = by_user is not None and job.sessions_are_users and sessions.are_mostly_baskets(by_user)
+    return EventRows(job, pieces, index, stored, period_ends, are_baskets), by_user, report
+
+
+def _splits_sessions(job: Job) -> bool:
+    """Whether the job itself asks for a session's events to be parted."""
+    return job.split_by == "given" or (job.split_by == "user_time" and job.sessions_are_users)
+
+
+def _scale_weights(index: EventIndex) -> float:
+    """Bring the mean of the positive training events to 1, so that no setting depends on the unit. Returns the unit."""
+    total, count = 0.0, 0
+    for chunk in index.chunks():
+        weights = index["weight"][chunk][index["split"][chunk] == TRAIN]
+        total, count = total + weights.sum(dtype=np.float64), count + np.count_nonzero(weights)
+    scale = float(total / count) if count else 1.0
+    for chunk in index.chunks():
+        index["weight"][chunk] /= scale
+    return scale
 
 
 def _read_side_tables(job: Job, output: Path, scratch: Path, report: InputReport) -> dict[str, pa.Table]:
@@ -88,7 +113,8 @@ def _filter_and_number(
     dropped, ids = screen(job, pieces, index)
     report.dropped += dropped
     checks.check_rows_left(job.events.path, report.read, report.dropped)
-    id_tables = {name: numbering.make_id_table(name, ids[name], side_tables.get(name), job.seed) for name in ids}
+    report.notes += checks.check_kinds(job, ids)
+    id_tables = {n: numbering.make_id_table(n, ids[n], side_tables.get(n), job.seed) for n in id_features(job)}
     numbering.number_events(id_features(job), pieces, id_tables, index)
     dropped = apply_filters(job, index, {name: len(id_table) for name, id_table in id_tables.items()})
     if not dropped:

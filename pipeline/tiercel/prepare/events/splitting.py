@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiercel.encoding.hashing import mix
 from tiercel.job.periods import start_of
 from tiercel.job.schema import Split
 from tiercel.prepare.events.by_user import ByUser, UserBlock
@@ -44,7 +43,7 @@ def assign_splits(split_by: str, sizes: Split, index: EventIndex, by_user: ByUse
     if split_by == "time":
         _cut(index, "time", _time_cuts(shares, index["sorted time"]))
     elif split_by == "user_time" and by_user:
-        _by_user_time(shares, index, by_user, seed)
+        _by_user_time(shares, index, by_user)
     elif split_by == "row_order":
         _by_row_order(shares, index)
     elif split_by == "random":
@@ -101,11 +100,11 @@ def _calendar_cuts(sizes: Split, times: np.ndarray) -> tuple[int, int]:
     return cuts[0], cuts[1]
 
 
-def _by_user_time(shares: Shares, index: EventIndex, by_user: ByUser, seed: int) -> None:
+def _by_user_time(shares: Shares, index: EventIndex, by_user: ByUser) -> None:
     """Each user gives the shares of their own events. Where too many cannot, the others make up for them."""
     sizes = np.zeros(3, np.int64)
     for block in by_user.blocks("Splitting"):
-        splits = _rounded_by_user(shares, block, seed)
+        splits = _rounded_by_user(shares, block)
         index["split"][block.rows] = splits
         sizes += np.bincount(splits, minlength=3)
     asked = np.array([shares.valid, shares.test])
@@ -114,15 +113,15 @@ def _by_user_time(shares: Shares, index: EventIndex, by_user: ByUser, seed: int)
         return
     index.create("lateness")
     for block in by_user.blocks("Evening out the splits"):
-        index["lateness"][block.rows] = _lateness(block, seed)
+        index["lateness"][block.rows] = _lateness(block)
     _sort(index, "lateness")
     if cuts := _best_cuts(shares, index["sorted lateness"]):
         _cut(index, "lateness", cuts)
 
 
-def _rounded_by_user(shares: Shares, block: UserBlock, seed: int) -> np.ndarray:
+def _rounded_by_user(shares: Shares, block: UserBlock) -> np.ndarray:
     """Each user's counts are rounded up or down by a seeded draw, so that users with few events do their share."""
-    events, draws = np.diff(block.bounds), _draws(block, seed)
+    events, draws = np.diff(block.bounds), block.draws()
 
     def start_of_last(share: float) -> np.ndarray:
         return (block.bounds[1:] - np.floor(events * share + draws).astype(np.int64))[block.user]
@@ -134,19 +133,14 @@ def _rounded_by_user(shares: Shares, block: UserBlock, seed: int) -> np.ndarray:
     return np.where(block.tie_start == block.bounds[block.user], TRAIN, split)
 
 
-def _lateness(block: UserBlock, seed: int) -> np.ndarray:
+def _lateness(block: UserBlock) -> np.ndarray:
     """The share of its user's events that come before each event, in whole steps, and 0 for a user's first.
 
     Tied events share one value, drawn within the span that they cover, so a cut can fall between users who are alike.
     """
     earlier = block.tie_start - block.bounds[block.user]
-    share = (earlier + _draws(block, seed)[block.user] * _tie_sizes(block)) / np.diff(block.bounds)[block.user]
+    share = (earlier + block.draws()[block.user] * _tie_sizes(block)) / np.diff(block.bounds)[block.user]
     return np.where(earlier == 0, 0, share * _LATENESS_STEPS).astype(np.int64)
-
-
-def _draws(block: UserBlock, seed: int) -> np.ndarray:
-    """A number in [0, 1) for each user."""
-    return (mix(block.first_user + np.arange(block.users), seed) >> np.uint64(44)) / 2**20
 
 
 def _tie_sizes(block: UserBlock) -> np.ndarray:

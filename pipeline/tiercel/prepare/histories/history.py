@@ -51,12 +51,21 @@ def seen(block: UserBlock, split: int) -> ItemLists:
     return ItemLists(block.item[is_last], block.bounds_of(block.user[is_last]))
 
 
-def repeats(block: UserBlock) -> np.ndarray:
-    """Which events can see a strictly earlier one on the same item."""
+def pair_weights(block: UserBlock, weights: np.ndarray) -> np.ndarray:
+    """For each event, the largest of the `weights` of its user on its item in its split."""
+    found = np.zeros_like(weights)
+    for split in (TRAIN, VALID, TEST):
+        own = block.split == split
+        found[own] = block.pairs.reduce(np.maximum, weights * own)[block.pairs.of_event[own]]
+    return found
+
+
+def repeats(block: UserBlock, among: np.ndarray | bool = True) -> np.ndarray:
+    """Which events can see a strictly earlier one on the same item, of those that the mask `among` picks."""
     positions = np.arange(len(block.rows), dtype=np.int32)
     found = np.zeros(len(positions), bool)
     for split in (TRAIN, VALID, TEST):
-        first = block.pairs.reduce(np.minimum, np.where(block.split <= split, positions, len(positions)))
+        first = block.pairs.reduce(np.minimum, np.where(among & (block.split <= split), positions, len(positions)))
         found |= (block.split == split) & (first[block.pairs.of_event] < block.tie_start)
     return found
 
@@ -68,14 +77,14 @@ def start_histories(index: EventIndex) -> None:
         index.create(name)
 
 
-def record_histories(index: EventIndex, block: UserBlock, limit: int) -> int:
-    """Returns how many of the block's histories were cut short."""
+def record_histories(index: EventIndex, block: UserBlock, limit: int, ordered: bool = True) -> int:
+    """Returns how many of the block's histories were cut short. Unless `ordered`, times are passed over."""
     truncated = 0
     for split in (TRAIN, VALID, TEST):
         events = np.flatnonzero(block.split == split)
         if len(events) == 0:
             continue
-        window = _earlier_events if block.timed else _other_items
+        window = _earlier_events if block.timed and ordered else _other_items
         lists, count, offset, available = window(block, split, events, limit)
         start = index.append("history_items", lists.items) + lists.bounds[block.user[events]]
         rows = block.rows[events]
@@ -100,8 +109,8 @@ def _other_items(
 ) -> tuple[ItemLists, np.ndarray, np.ndarray, np.ndarray]:
     """The window starts after the row's own item and wraps round."""
     up_to = max(split - 1, TRAIN)
-    lists = liked(block, up_to)
-    listed = block.pairs.reduce(np.logical_or, block.positive & (block.split <= up_to))
+    visible = block.positive & (block.split <= up_to)
+    lists, listed = distinct_items(block, visible), block.pairs.reduce(np.logical_or, visible)
     pair, user = block.pairs.of_event[events], block.user[events]
     count = np.diff(lists.bounds)[user]
     # A negative training row loses an item too, or the length of its history would give its label away.

@@ -17,12 +17,12 @@ from tiercel.store.processed import ID, TITLE
 NO_ROW = -1
 
 
-def chosen_rows(rows: EventRows, name: str, split: int, *, last: bool) -> np.ndarray:
-    """Each user's or item's first or last event in a split, or NO_ROW: by time, then by place in the input."""
+def chosen_rows(rows: EventRows, name: str, split: int | None, *, last: bool) -> np.ndarray:
+    """Each user's or item's first or last event, in one split or any, or NO_ROW: by time, then by input order."""
     index, size = rows.index, rows.id_tables[name].size
     chosen, best = np.full(size, NO_ROW), np.zeros(size, np.int64)
     for kept in index.kept():
-        kept = kept[index["split"][kept] == split]
+        kept = kept if split is None else kept[index["split"][kept] == split]
         kept = _in_time_order(index, kept)[:: 1 if last else -1]
         owner = index[name][kept]
         time = index["time"][kept] if "time" in index else kept

@@ -44,7 +44,7 @@ def _before(block: UserBlock, split: int, users: np.ndarray, positions: np.ndarr
     """[positions, spans]. Dividing by one more than the count keeps a short record near zero."""
     visible = block.split <= split
     counted = np.r_[0, np.cumsum(visible)]
-    totals = np.r_[0, np.cumsum(np.where(block.positive[visible], 1, -1))]
+    totals = np.r_[0, np.cumsum(np.where(block.label[visible], 1, -1))]
     ends = counted[positions][:, None]
     starts = np.maximum(ends - np.array(STREAK_SPANS), counted[block.bounds[users]][:, None])
     return ((totals[ends] - totals[starts]) / (ends - starts + 1)).astype(np.float32)

@@ -12,11 +12,12 @@ from tiercel.encoding.list_columns import as_column, as_lists
 from tiercel.prepare.events.by_user import ByUser, UserBlock
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
 from tiercel.prepare.events.rows import EventRows, as_ids
+from tiercel.prepare.events.sessions import with_known_starts
 from tiercel.prepare.histories import history, recent_labels
 from tiercel.prepare.histories.profiles import NO_ROW, Profiles, chosen_rows, event_feature_names, gather_profiles
 from tiercel.prepare.parts.balancing import open_writer
-from tiercel.store.processed import SEEN, SPLITS, TRUTH, Processed
-from tiercel.store.timelines import EVENT_ITEMS, EVENT_SPLITS, EVENT_TIMES
+from tiercel.store.processed import SEEN, SPLITS, TRUTH, USER_NUM, Processed
+from tiercel.store.timelines import EVENT_ITEMS, EVENT_SPLITS, EVENT_TIMES, EVENT_WEIGHTS
 
 GROUP_USERS = 16_384
 
@@ -32,6 +33,9 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
     if rows.recent_labels:
         recent_labels.start_recent_labels(index)
     index.create("repeat")
+    is_weighted = "weight" in index
+    if is_weighted:
+        index.create("pair_weight")
     with ExitStack() as stack:
         files = [
             stack.enter_context(_UserFile(view.users if at is None else view.queries(key), at, profiles[key], rows))
@@ -39,11 +43,14 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
         ]
         for block in by_user.blocks("Following users"):
             if rows.history:
-                truncated += history.record_histories(index, block, encoder.rules[rows.history.name].length)
+                length = encoder.rules[rows.history.name].length
+                truncated += history.record_histories(index, block, length, ordered=not rows.are_baskets)
             if rows.recent_labels:
                 recent_labels.record_recent_labels(index, block)
             if rows.job.retrieval:
-                index["repeat"][block.rows] = history.repeats(block)
+                index["repeat"][block.rows] = history.repeats(block, block.positive if is_weighted else True)
+            if is_weighted:
+                index["pair_weight"][block.rows] = history.pair_weights(block, index["weight"][block.rows])
             for file in files:
                 file.add(block)
     return truncated
@@ -72,28 +79,30 @@ def _later(index: EventIndex, first: np.ndarray, second: np.ndarray) -> np.ndarr
 
 
 class _UserFile(ExitStack):
-    """The users who have a positive event in `split`, as they were before it; or everyone, after all events."""
+    """The users who have a target event in `split`, as they were before it; or everyone, after all events."""
 
     def __init__(self, path: Path, split: int | None, profiles: Profiles, rows: EventRows) -> None:
         super().__init__()
         self._path, self._split, self._profiles, self._history = path, split, profiles, rows.history
         self._recent_labels, self._index = rows.recent_labels, rows.index
-        self._has_timelines = rows.job.retrieval is not None
+        self._job = rows.job
         self._items = rows.id_tables["items"].read() if "items" in rows.id_tables else None
         list_bytes = 4 * sum(rule.length for rule in profiles.encoder.rules.values())
         self._group = min(GROUP_USERS, rows.slice_rows(list_bytes))
         self._writer: pq.ParquetWriter | None = None
 
     def add(self, block: UserBlock) -> None:
+        if self._split is not None and self._job.sessions_are_users:
+            block = with_known_starts(block, self._split)
         up_to = TEST if self._split is None else self._split - 1
         lists = {SEEN: history.seen(block, up_to)}
         if self._items is None:
             lists[SEEN] = history.ItemLists(block.item[:0], np.zeros(block.users + 1, np.int64))
-        if self._has_timelines:
+        if self._job.retrieval:
             lists |= self._timelines(block, up_to)
         users = np.arange(block.users)
         if self._split is not None:
-            lists[TRUTH] = history.distinct_items(block, block.positive & (block.split == self._split))
+            lists[TRUTH] = history.distinct_items(block, self._index.target(block.rows) & (block.split == self._split))
             users = np.flatnonzero(np.diff(lists[TRUTH].bounds))
         liked = history.liked(block, up_to)
         latest_labels = recent_labels.latest(block, up_to) if self._recent_labels else np.empty(0)
@@ -104,6 +113,8 @@ class _UserFile(ExitStack):
             if self._recent_labels:
                 columns[self._recent_labels.name] = as_column(latest_labels[group])
             columns |= {name: as_lists(*found.last(group)) for name, found in lists.items()}
+            if self._split is not None and self._job.ranks_candidates:
+                columns[USER_NUM] = pa.array(block.first_user + group)
             self._write(pa.table(columns))
 
     def _timelines(self, block: UserBlock, up_to: int) -> dict[str, history.ItemLists]:
@@ -111,6 +122,8 @@ class _UserFile(ExitStack):
         columns = {EVENT_ITEMS: block.item[visible]}
         if block.timed:
             columns[EVENT_TIMES] = self._index["time"][block.rows[visible]]
+        if "weight" in self._index:
+            columns[EVENT_WEIGHTS] = self._index["weight"][block.rows[visible]]
         if self._split is None:
             columns[EVENT_SPLITS] = block.split[visible]
         bounds = block.bounds_of(block.user[visible])

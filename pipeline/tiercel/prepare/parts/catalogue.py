@@ -1,4 +1,4 @@
-"""`items.parquet` and `popularity.parquet`."""
+"""`items.parquet`, `attributes.parquet` and `popularity.parquet`."""
 
 from pathlib import Path
 
@@ -6,9 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tiercel.bundle.attributes import Attributes
 from tiercel.encoding.encoder import Encoder
+from tiercel.formats.tables.attributes import attribute_columns, attribute_table
+from tiercel.formats.tables.entities import plain_table
+from tiercel.job.redaction import redact
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID
 from tiercel.prepare.events.rows import EventRows
+from tiercel.prepare.events.screening import source_of
 from tiercel.prepare.histories.profiles import NO_ROW, chosen_rows, event_feature_names, gather_profiles
 from tiercel.prepare.parts.balancing import ROW_GROUP_ROWS, write_part
 from tiercel.store.processed import PERIODS
@@ -27,10 +32,28 @@ def write_items(rows: EventRows, encoder: Encoder, path: Path, scratch: Path) ->
     write_part(path, tables, size, step, scratch)
 
 
+def write_attributes(rows: EventRows, path: Path) -> None:
+    """A row for each item_num, from the item table or else from the item's last event."""
+    columns, items = attribute_columns(rows.job), rows.job.items
+    if not (columns and items):
+        return
+    table = rows.id_tables["items"].read()
+    if not items.path:
+        last = chosen_rows(rows, "items", None, last=True)
+        wanted, parts = np.sort(last), []
+        for piece in rows.pieces:
+            own = wanted[slice(*wanted.searchsorted([piece.rows.start, piece.rows.stop]))]
+            parts.append(plain_table(piece.read(list(columns)).take(own - piece.rows.start), columns))
+        table = pa.concat_tables(parts).take(wanted.searchsorted(last))
+    table = attribute_table(table, columns)
+    Attributes(table, len(table), items).check_available(redact(items.path or source_of(rows.job.events.path, "train")))
+    pq.write_table(table, path)
+
+
 def write_popularity(rows: EventRows, path: Path) -> None:
     """Positive events by split, period and item. Each chunk's are merged into a running total."""
     index, items = rows.index, rows.id_tables["items"].size
-    keys, counts = np.zeros(0, np.int64), np.zeros((0, 2), np.int32)
+    keys, counts = np.zeros(0, np.int64), np.zeros((0, 5 if "weight" in index else 2))
     for kept in index.kept():
         kept = kept[index.positive(kept)]
         periods = index["split"][kept].astype(np.int64) * PERIODS + rows.periods(kept)
@@ -40,13 +63,18 @@ def write_popularity(rows: EventRows, path: Path) -> None:
         new = np.append(keys, -1)[places] != cells
         keys = np.insert(keys, places[new], cells[new])
         counts = np.insert(counts, places[new], 0, axis=0)
-        found = [np.bincount(of, minlength=len(cells)) for of in (cell_of, cell_of[~index["repeat"][kept]])]
-        counts[np.searchsorted(keys, cells)] += np.column_stack(found).astype(np.int32)
+        is_first = ~index["repeat"][kept]
+        amounts = [None, is_first]
+        if "weight" in index:
+            amounts += [index["target"][kept], index["weight"][kept], is_first * index["pair_weight"][kept]]
+        found = [np.bincount(cell_of, amount, len(cells)) for amount in amounts]
+        counts[np.searchsorted(keys, cells)] += np.column_stack(found)
     columns = {
         "split": (keys // (items * PERIODS)).astype(np.int8),
         "period": (keys // items % PERIODS).astype(np.int16),
         "item_num": (keys % items).astype(np.int32),
-        "events": counts[:, 0],
-        "first_events": counts[:, 1],
+        "events": counts[:, 0].astype(np.int32),
+        "first_events": counts[:, 1].astype(np.int32),
     }
+    columns |= dict(zip(("targets", "weights", "first_weights"), counts[:, 2:].T.astype(np.float32), strict=False))
     pq.write_table(pa.table(columns), path)

@@ -54,11 +54,13 @@ def raw_columns(job: Job) -> dict[str, RawColumn]:
             name = getattr(job, feature.table).id_in_events
         elif feature.role != "feature":
             name = None
-        columns[feature.name] = RawColumn(name, column.kind, column.separator)
+        columns[feature.name] = RawColumn(name, column.kind, column.separator, text=column.text)
     in_events = event_columns(job)
     for label in job.events.label:
         kind = in_events[label.output].kind
-        columns[label.output] = RawColumn(label.column, kind, is_label=True, at_least=label.at_least)
+        columns[label.output] = RawColumn(
+            label.column, kind, is_label=True, at_least=label.at_least, one_of=label.one_of
+        )
     return columns
 
 

@@ -1,7 +1,6 @@
 """A shipped bundle, judged on newer events. Users are as the bundle knows them: it learns nothing from the file."""
 
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ from tiercel.encoding.vocabulary import NULL
 from tiercel.errors import InputError
 from tiercel.evaluate.ranking_metrics import metrics_for
 from tiercel.formats.tables.event_columns import label_values
+from tiercel.formats.tables.event_weights import are_targets
 from tiercel.job.redaction import redact
-from tiercel.progress import step
-from tiercel.recommend.files.batch import slices_of
 from tiercel.recommend.files.chosen_items import ChosenItems
-from tiercel.recommend.files.judged_events import JudgedEvents, select_judged_events
+from tiercel.recommend.files.judged_events import select_judged_events
 from tiercel.recommend.id_spellings import spelling_warnings
 from tiercel.recommend.scoring import encode_rows, score_names
 
@@ -35,7 +33,7 @@ def assess(bundle: Bundle, path: str, scratch: Path) -> dict[str, Any]:
     chosen = ChosenItems(bundle) if bundle.can_recommend else None
     unknown = _UnknownIds(bundle)
     warnings: list[str] = []
-    for rows in _kept_rows(events):
+    for rows in events.kept_rows():
         truth = {label.output: label_values(label, whole(rows[label.output])) for label in job.events.label}
         unknown.add(rows)
         warnings = warnings or spelling_warnings(bundle, rows, redact(path))
@@ -44,8 +42,7 @@ def assess(bundle: Bundle, path: str, scratch: Path) -> dict[str, Any]:
             for name, state in states.items():
                 state.add(truth[name], predictions[name])
         if chosen is not None:
-            label = job.positive_label
-            chosen.add(rows.filter(pa.array(truth[label.output] == 1)) if label else rows)
+            chosen.add(rows.filter(pa.array(are_targets(job, rows, path))))
 
     if events.overlap:
         warnings.append(f"{events.overlap} These figures do not show how it does on new events. Give only newer ones.")
@@ -56,17 +53,6 @@ def assess(bundle: Bundle, path: str, scratch: Path) -> dict[str, Any]:
         by_label = {name: state.result() for name, state in states.items()}
         result["ranking"] = by_label[labels[0].output] | ({"labels": by_label} if len(labels) > 1 else {})
     return result | {"warnings": warnings}
-
-
-def _kept_rows(events: JudgedEvents) -> Iterator[pa.Table]:
-    start = 0
-    with step("Reading events", events.table.rows) as advance:
-        for rows in slices_of(events.table):
-            kept = events.kept[start : start + rows.num_rows]
-            start += rows.num_rows
-            if kept.any():
-                yield rows.filter(pa.array(kept))
-            advance(rows.num_rows)
 
 
 class _UnknownIds:

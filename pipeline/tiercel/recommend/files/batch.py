@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
+from tiercel.formats.tables.event_columns import TIME
 from tiercel.formats.tables.opening import OpenTable
 from tiercel.job.redaction import redact
 from tiercel.progress import say, step
@@ -17,7 +18,7 @@ from tiercel.recommend.files.outputs import Output, open_output
 from tiercel.recommend.id_spellings import listed_item_nums, spelling_warnings
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.recommend.results import RECOMMENDATIONS, first_rows, recommendation_tables, score_table, users_in
+from tiercel.recommend.results import first_rows, recommendation_schema, recommendation_tables, score_table, users_in
 from tiercel.recommend.scoring import score_names
 from tiercel.values.columns import Column
 from tiercel.values.parsing import id_text
@@ -63,7 +64,8 @@ def score_to_file(bundle: Bundle, path: str, output: Output, scratch: Path) -> N
     table, names = open_input(bundle, path, match, scratch)
     for text in warnings:
         warn(text)
-    if absent := [feature.column for feature in bundle.features_in("events") if feature.name not in names]:
+    context = [feature for feature in bundle.features_in("events") if feature.role != "clock" or TIME not in names]
+    if absent := [feature.column for feature in context if feature.name not in names]:
         say(f"The file has no context features ({', '.join(absent)}), so they count as null.")
     fields = [(RESULT_IDS[owner], pa.string()) for owner in bundle.ids]
     schema = pa.schema(fields + [(name, pa.float32()) for name in score_names(bundle).values()])
@@ -103,7 +105,7 @@ def _write_lists(
     output: Output,
 ) -> None:
     served = unknown = written = 0
-    with open_output(output, RECOMMENDATIONS) as write, step("Recommending", total, "users") as advance:
+    with open_output(output, recommendation_schema(options)) as write, step("Recommending", total, "users") as advance:
         for ids, users, skipped in groups:
             for covered, table in recommendation_tables(bundle, ids, users, options):
                 write(table)

@@ -11,7 +11,7 @@ from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
 from tiercel.progress import step
 from tiercel.recommend.files.judged_events import Numbering
-from tiercel.recommend.from_bundle import USERS_AT_ONCE, recommend
+from tiercel.recommend.from_bundle import USERS_AT_ONCE, among_available, recommend
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
 from tiercel.signals.baselines import Baselines
@@ -57,15 +57,19 @@ class ChosenItems:
         include_seen, stored = self._model.include_seen, self._model.stored
         timelines = stored.histories.timelines.take(nums) if stored else None
         barred = None if include_seen else (rows, items)
-        lists |= self._baselines.lists(len(nums), timelines, lists[MODEL].shape[1], barred, None)
+        allowed = among_available(self._bundle, ListOptions(DEPTH)).allow
+        lists |= self._baselines.lists(len(nums), timelines, lists[MODEL].shape[1], barred, allowed)
         metrics.add(lists, Truth(chosen, as_lists(items, activity), include_seen), activity == 0, activity)
 
     @cached_property
     def _baselines(self) -> Baselines:
         """Item to item is fitted here, on the bundle's timelines, if the blend has dropped it."""
-        model, item_to_item = self._model, None
-        if model.stored and not isinstance(item_to_item := model.stored.named(ItemToItem.name), ItemToItem):
-            with step("Fitting the item to item baseline", len(model.items), "items") as advance:
-                timelines = model.stored.histories.timelines
-                item_to_item = ItemToItem.fit(timelines, len(model.items), ITEM_TO_ITEM_PENALTIES[0], advance)
-        return Baselines(model.baselines, item_to_item, model.include_seen)
+        model, linear = self._model, {}
+        if model.stored:
+            signal = model.stored.for_users.named(ItemToItem.name)
+            if not isinstance(signal, ItemToItem):
+                with step("Fitting the item to item baseline", len(model.items), "items") as advance:
+                    timelines = model.stored.histories.timelines
+                    signal = ItemToItem.fit(timelines, len(model.items), ITEM_TO_ITEM_PENALTIES[0], advance)
+            linear[signal.name] = signal
+        return Baselines(model.baselines, linear, model.include_seen)

@@ -14,7 +14,7 @@ from tiercel import progress
 from tiercel.evaluate.ranking_metrics import merged
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
 from tiercel.loader.arrays import Batch, to_batch
-from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries, Reranker, restrictions
+from tiercel.recommend.pipeline import CANDIDATES, ListMaker, ListOptions, Queries, Reranker, restrictions
 from tiercel.search.exact import ExactSearch, pairs_of
 from tiercel.search.faiss_index import IndexSearch, build_index
 from tiercel.search.popular import PopularSearch
@@ -22,11 +22,12 @@ from tiercel.signals.baselines import Baselines, linked_items
 from tiercel.signals.blend import Blend, Weights
 from tiercel.signals.item_terms import ItemTerms
 from tiercel.signals.learning import Choices
-from tiercel.signals.linear import ItemToItem
-from tiercel.store.processed import SEEN, SPLITS, TRUTH
+from tiercel.signals.linear import LinearSignal
+from tiercel.store.processed import SEEN, SPLITS, TRUTH, USER_NUM
 from tiercel.store.timelines import EVENT_ITEMS, LONGEST_TIMELINE, Timelines
 from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
+from tiercel.train.tasks.candidate_rows import CandidateLists
 from tiercel.train.tasks.retriever import Retriever
 from tiercel.train.tasks.signal_fitting import SignalFitter
 
@@ -101,7 +102,7 @@ class ListEvaluator:
         lists = [lists_of(users.timelines, users) for users in self._sample if users.timelines is not None]
         return mean_of(self._ndcg(lists, (K, DEPTH), lambda users: users.activity > 0))
 
-    def item_to_item_measure(self, signal: ItemToItem) -> float:
+    def item_to_item_measure(self, signal: LinearSignal) -> float:
         """As `signal_measure`."""
         return self.signal_measure(lambda timelines, users: linked_items(signal, timelines, DEPTH, users.barred))
 
@@ -117,7 +118,6 @@ class ListEvaluator:
     def choices(self, terms: ItemTerms) -> Choices | None:
         """The sampled users' candidates from the towers and every signal, and what they chose. Only the leader's."""
         blend, parts = self._maker(ListSettings(terms, weights={}), None).blend, []
-        assert blend is not None
         for users in self._sample:
             queries = self._queries(users, blended=True)
             assert queries.histories is not None
@@ -126,7 +126,21 @@ class ListEvaluator:
                 parts.append(Choices(pool, users.truth.gains(pool.item_nums, rows) * users.personal[rows, None]))
                 self._session.heartbeat.beat()
         parts = [part for own in self._session.workers.gather(parts) for part in own]
-        return Choices.joined(parts) if self._session.workers.leads else None
+        return Choices.joined(parts) if self._session.workers.leads and parts else None
+
+    def candidates(self, settings: ListSettings, most_users: int) -> CandidateLists | None:
+        """What a ranker would be given to reorder, for the first so many users. Every worker gets them all."""
+        maker, parts = self._maker(settings, None), []
+        for users in self._first_users(min(self._users, most_users)):
+            queries = self._queries(users, blended=bool(maker.blend.signals))
+            (lists,) = maker.lists(queries, replace(self._options, k=CANDIDATES))
+            nums = np.where(users.personal[:, None], lists.item_nums, -1)
+            by_signal = maker.blend.parts(queries.vectors, queries.histories, nums)
+            user_nums, are_chosen = users.table[USER_NUM].to_numpy(), users.truth.hits(nums)
+            parts.append(CandidateLists(user_nums, self._features_of(users), nums, lists.scores, by_signal, are_chosen))
+            self._session.heartbeat.beat()
+        parts = [part for own in self._session.workers.gather(parts) for part in own]
+        return CandidateLists.joined(parts) if parts else None
 
     def best_fallback(self, terms: ItemTerms) -> str:
         """The better list for users with no earlier events, or for all users if there are none such."""
@@ -150,9 +164,7 @@ class ListEvaluator:
     ) -> list[dict[str, Any]]:
         """Every figure, over every user of the split, with each weight for the ranker."""
         title, workers = f"retrieval, evaluating on {self._split}", self._session.workers
-        baselines = Baselines(
-            self._now.baselines(), self._fitter.item_to_item(self._earlier_splits), self._include_seen
-        )
+        baselines = Baselines(self._now.baselines(), self._fitter.baselines(self._earlier_splits), self._include_seen)
         maker = self._maker(settings, reranker, with_index)
         depth, allowed = min(DEPTH, maker.items), self._options.allow
         self._session.heartbeat.enter(title)
@@ -176,17 +188,19 @@ class ListEvaluator:
             search = IndexSearch.load(
                 *build_index(items, self._retriever.every_users_vector(), self._session.seed), exact
             )
-        blend = None
+        blend = Blend(search, items)
         if settings.weights is not None:
             blend = Blend(search, items, self._fitter.signals(self._earlier_splits), settings.weights)
-        return ListMaker(len(items), search, popular, reranker, blend)
+        return ListMaker(blend, popular, reranker)
 
     def _lists(self, maker: ListMaker, users: HeldOutUsers, weights: Sequence[float]) -> list[np.ndarray]:
-        queries = self._queries(users, blended=maker.blend is not None)
+        queries = self._queries(users, blended=bool(maker.blend.signals))
         if maker.reranker and any(weights):
-            names = self._data.schema.select_by_tag(Tags.USER).column_names
-            queries = replace(queries, features=to_batch(users.table.select(names)))
+            queries = replace(queries, features=self._features_of(users))
         return [lists.item_nums for lists in maker.lists(queries, self._options, weights)]
+
+    def _features_of(self, users: HeldOutUsers) -> Batch:
+        return to_batch(users.table.select(self._data.schema.select_by_tag(Tags.USER).column_names))
 
     def _popular(self, search: PopularSearch, users: HeldOutUsers) -> np.ndarray:
         depth = min(DEPTH, len(self._retriever.counts))

@@ -1,47 +1,46 @@
 """Training a retriever, and choosing on validation rows how its lists are made."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tiercel import progress
-from tiercel.bundle.stored_signals import StoredSignals
+import numpy as np
+
+from tiercel.bundle.stored_signals import StoredSignals, WeightedSignals
+from tiercel.bundle.update_state import UpdateState
 from tiercel.bundle.writing import RetrievalExport
 from tiercel.errors import InputError
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import Retrieval
 from tiercel.models.settings import retrieval_settings
 from tiercel.recommend.pipeline import Reranker
-from tiercel.signals.blend import TOWERS, Weights
+from tiercel.signals.blend import TOWERS_ALONE
 from tiercel.signals.interface import Signal
-from tiercel.signals.item_terms import ItemTerms, best_terms, starting_terms
-from tiercel.signals.learning import DEFAULT_WEIGHTS, LEAST_USERS, Choices, best_weights, helpful_signals
-from tiercel.store.processed import REPEAT, SPLITS
+from tiercel.signals.learning import DEFAULT_WEIGHTS
+from tiercel.store.processed import PAIR_WEIGHT, REPEAT, SPLITS, WEIGHT
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.preparation import fit, within_memory
 from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
+from tiercel.train.tasks.baskets import BasketTask
+from tiercel.train.tasks.candidate_rows import CandidateLists
 from tiercel.train.tasks.catching_up import catch_up
-from tiercel.train.tasks.list_evaluation import ListEvaluator, ListSettings, mean_of
-from tiercel.train.tasks.ranking import LabelModel
+from tiercel.train.tasks.list_choices import ListChooser
+from tiercel.train.tasks.list_evaluation import ListEvaluator, mean_of
 from tiercel.train.tasks.retriever import EventFacts, Retriever
 from tiercel.train.tasks.signal_fitting import SignalFitter
 
-RERANK_WEIGHTS = [0.5, 1.0, 2.0]
-
 
 class RetrievalTask:
-    """Call `train`, `choose_and_evaluate`, perhaps `refit`, and then `export`."""
+    """Call `train`, `choose`, `evaluate`, perhaps `refit`, and then `finish` and `export`."""
 
     _retriever: Retriever
-    _chosen: ListSettings
     _signals: list[Signal]  # as they stand after all events
 
     def __init__(self, session: Session, data: TrainingData, section: Retrieval, facts: EventFacts) -> None:
         self._session, self._data, self._section, self._facts = session, data, section, facts
-        self._fitter = SignalFitter(session, data, section, facts.has_times)
+        self._fitter = SignalFitter(session, data, section, facts)
         self._trained = self._fitter.counts(splits=1)
         counts = self._trained.counts
         if not counts.any():
@@ -50,6 +49,8 @@ class RetrievalTask:
         on_card = session.framework.card is not None
         self._settings = retrieval_settings(section, rows, len(counts), data.has("valid"), on_card)
         self._validation: ListEvaluator | None = None
+        self._chooser = ListChooser(session, section, self._fitter, self._trained.has_times)
+        self._baskets = BasketTask(session, data, self._item_vectors) if data.view.baskets.exists() else None
         self.has_caught_up = False  # whether the networks have learnt from the validation rows
         if not data.has_timelines:
             session.warn(
@@ -66,7 +67,7 @@ class RetrievalTask:
         """Returns how the learning went."""
         session, data, settings = self._session, self._data, self._settings
         with within_memory(session, "retrieval", data.schema, settings):
-            self._retriever = Retriever(session, data, settings, self._trained.counts, self._facts)
+            self._retriever = self._new_retriever(data, self._trained.counts)
             if data.has("valid"):
                 self._validation = self._evaluator("valid")
                 if not self._validation.can_choose():
@@ -87,49 +88,71 @@ class RetrievalTask:
             results["sequence"] = self._fitter.sequence.train(self._validation.sequence_measure)
         return results
 
-    def choose_and_evaluate(self, ranker: LabelModel | None) -> dict[str, Any]:
-        """Settle the blend and the reranking on validation, catch up with it, and judge each split."""
-        reranker = ranker.reranker() if ranker and self._section.rerank is not False else None
-        self._chosen = self._choose_terms()
-        results: dict[str, Any] = {"blend": asdict(self._chosen.terms), "fallback": self._chosen.fallback}
-        results["signals"] = self._choose_blend()
-        rerank = self._choose_reranking(self._validation, reranker) if reranker and self._validation else None
-        weight = rerank["weight"] if rerank else float(self._section.rerank is True)
-        chosen = self._chosen = replace(self._chosen, rerank_weight=weight)
+    def choose(self) -> dict[str, Any]:
+        """Settle the blend on validation. Returns what was chosen."""
+        self._chooser.choose_terms(self._validation)
+        results: dict[str, Any] = {"signals": self._chooser.choose_blend(self._validation)}
+        results |= {"blend": asdict(self._chooser.chosen.terms), "fallback": self._chooser.chosen.fallback}
+        return results | ({"together": self._baskets.choose()} if self._baskets else {})
+
+    def choose_reranking(self, reranker: Reranker) -> dict[str, Any] | None:
+        """The weight of a ranker that has a label, with the figures that it was chosen by."""
+        return self._chooser.choose_reranking(self._validation, reranker) if self._validation else None
+
+    def candidates(self, split: str, most_users: int) -> CandidateLists | None:
+        """The lists that a ranker without a label learns from, or is judged on."""
+        return self._evaluator(split).candidates(self._chooser.chosen, most_users)
+
+    def evaluate(self, results: dict[str, Any], reranker: Reranker | None, rerank: dict[str, Any] | None) -> None:
+        """Judge validation, catch up with it and judge the test. The figures are added to `results`."""
+        weight = rerank["weight"] if rerank else float(reranker is not None and self._section.rerank is True)
+        chosen = self._chooser.chosen = replace(self._chooser.chosen, rerank_weight=weight)
         with_index = self._section.index == "faiss"
         if self._data.has("valid"):
             (results["valid"],) = self._evaluator("valid").evaluate(chosen, reranker, [weight], with_index)
+            self._evaluate_baskets("valid", results)
             if self._section.catch_up and self._data.has_timelines:
                 self._catch_up()
         if self._data.has("test"):
             weights = [0.0, rerank["best_weight"]] if rerank else [weight]
             figures = self._evaluator("test").evaluate(chosen, reranker, weights, with_index)
             results["test"] = figures[-1 if weight else 0]
+            self._evaluate_baskets("test", results)
             if rerank:
                 rerank |= {"test_without": figures[0].get("ndcg@10"), "test_with": figures[1].get("ndcg@10")}
+        results |= {"rerank": rerank} if rerank else {}
+
+    def finish(self) -> None:
+        """Fit the signals on all events. Every worker calls this before the leader exports."""
         self._signals = self._fitter.signals(len(SPLITS))
-        return results | ({"rerank": rerank} if rerank else {})
 
     def refit(self, data: TrainingData) -> None:
         """Train the towers afresh on all events, for as many epochs as were best. The sequence encoder catches up."""
+        if self._data.has("test"):
+            self._chooser.refit_blend(self._evaluator("test"))
         del self._retriever, self._validation  # Their memory is needed for the new model.
         with within_memory(self._session, "retrieval-refit", data.schema, self._settings):
             counts = self._fitter.counts(len(SPLITS)).counts
-            self._retriever = Retriever(self._session, data, self._settings, counts, self._facts)
+            self._retriever = self._new_retriever(data, counts)
             fit(self._session, "retrieval-refit", data, self.learner, None, self._rows_learnt_from(data))
         if self._fitter.sequence:
             self._fitter.sequence.catch_up(data, len(SPLITS), "sequence-refit")
-            self._signals = self._fitter.signals(len(SPLITS))
 
     def export(self, bundle: Path) -> RetrievalExport:
         """Save the networks, and return the vectors and signals as they stand after all events."""
-        retriever, fitter, chosen = self._retriever, self._fitter, self._chosen
-        now, signals = fitter.counts(len(SPLITS)), None
+        retriever, fitter, chosen = self._retriever, self._fitter, self._chooser.chosen
+        now, signals, state = fitter.counts(len(SPLITS)), None, None
         retriever.export_towers(bundle)
         if fitter.sequence:
             fitter.sequence.export(bundle)
         if self._data.has_timelines:
-            signals = StoredSignals(fitter.every_users_history(), self._signals, chosen.weights or {})
+            histories, terms, expected = fitter.every_users_history(), chosen.terms, retriever.expected(chosen.terms)
+            for_users = WeightedSignals(self._signals, chosen.weights or TOWERS_ALONE)
+            for_baskets = self._baskets.export() if self._baskets else None
+            signals = StoredSignals(histories, terms.trend_scores(now, expected), for_users, for_baskets)
+            times, scale = histories.timelines.times, (self._data.view.manifest() or {}).get("weight_scale", 1.0)
+            newest = None if times is None else int(times.max())
+            state = UpdateState(now.cells, retriever.counts, expected, terms, chosen.fallback, scale, newest)
         return RetrievalExport(
             item_vectors=retriever.item_vectors(chosen.terms, now),
             user_vectors=retriever.every_users_vector(),
@@ -138,59 +161,21 @@ class RetrievalTask:
             rerank_weight=chosen.rerank_weight,
             baselines=now.baselines(),
             signals=signals,
+            update_state=state,
         )
 
-    def _choose_terms(self) -> ListSettings:
-        allowed, starts, validation = self._section.signals, self._starting_terms(), self._validation
-        if validation is None:
-            return ListSettings(starts[0])
-        free = ["popularity", "untrained"] if allowed.popularity else ["untrained"]
-        if self._trained.has_times and allowed.trend:
-            free += ["trend", "half_life"]
-        self._session.heartbeat.enter("retrieval, weighing popularity and trend")
-        progress.say("retrieval: weighing popularity and trend on validation")
-        terms = best_terms(starts, free, validation.terms_measure())
-        return ListSettings(terms, validation.best_fallback(terms))
+    def _new_retriever(self, data: TrainingData, counts: np.ndarray) -> Retriever:
+        """Where repeats are left out, a user's first event on an item bears the weight of their weightiest."""
+        weight = PAIR_WEIGHT if REPEAT in self._rows_learnt_from(data) else WEIGHT
+        facts = self._facts
+        return Retriever(self._session, data, self._settings, counts, facts, weight if facts.is_weighted else None)
 
-    def _starting_terms(self) -> list[ItemTerms]:
-        allowed = self._section.signals
-        starts = starting_terms(self._trained.has_times and allowed.trend)
-        return [terms for terms in starts if allowed.popularity or not terms.popularity]
+    def _item_vectors(self, splits: int) -> np.ndarray:
+        return self._retriever.item_vectors(self._chooser.chosen.terms, self._fitter.counts(splits))
 
-    def _choose_blend(self) -> dict[str, Any]:
-        """Returns the weights, what was dropped, and validation's NDCG@10 with the blend and without."""
-        fitter, validation, plain = self._fitter, self._validation, self._chosen
-        tried, figures = fitter.names, {}
-        if validation:
-            fitter.choose_penalty(validation.item_to_item_measure)
-        weights = self._learn_weights(validation) if validation and tried else None
-        if weights is None:
-            fitter.keep(name for name in fitter.names if name in DEFAULT_WEIGHTS)
-            weights = {name: DEFAULT_WEIGHTS[name] for name in (TOWERS, *fitter.names)}
-        blended = replace(plain, weights=weights)
-        if validation and fitter.names:
-            without, with_blend = (validation.measures(settings, None, [0.0])[0] for settings in (plain, blended))
-            figures = {"valid_without": without, "valid_with": with_blend}
-            if with_blend <= without:
-                fitter.keep([])
-        self._chosen = blended if fitter.names else plain
-        dropped = [name for name in tried if name not in fitter.names]
-        return {"weights": self._chosen.weights or {}, "dropped": dropped, "penalty": fitter.penalty, **figures}
-
-    def _learn_weights(self, validation: ListEvaluator) -> Weights | None:
-        """Drops the signals that do not help. None if too few users chose one of their candidates."""
-        fitter, workers = self._fitter, self._session.workers
-
-        def learnt(learn: Callable[[Choices], Any]) -> Any:
-            choices = validation.choices(self._chosen.terms)
-            self._session.heartbeat.enter("retrieval, learning the blend", patient=True)
-            return workers.broadcast(learn(choices) if choices and len(choices.gains) >= LEAST_USERS else None)
-
-        progress.say(f"retrieval: blending {', '.join(fitter.names).replace('_', ' ')} on validation")
-        if (helpful := learnt(helpful_signals)) is None:
-            return None
-        fitter.keep(helpful)
-        return learnt(best_weights)  # The dropped signals' candidates have gone too.
+    def _evaluate_baskets(self, split: str, results: dict[str, Any]) -> None:
+        if self._baskets:
+            results["together"][split] = self._baskets.evaluate(split)
 
     def _catch_up(self) -> None:
         # A joint model's label head has been judged, and calibrated on these rows, so its weights have to stay.
@@ -202,17 +187,11 @@ class RetrievalTask:
             self._fitter.sequence.catch_up(self._data, splits=2, name="sequence-catch-up")
             self.has_caught_up = True
 
-    def _choose_reranking(self, validation: ListEvaluator, reranker: Reranker) -> dict[str, Any]:
-        without, *measures = validation.measures(self._chosen, reranker, [0.0, *RERANK_WEIGHTS])
-        best = RERANK_WEIGHTS[measures.index(max(measures))]
-        weight = best if self._section.rerank is True or max(measures) > without else 0.0
-        return {"weight": weight, "best_weight": best, "valid_without": without, "valid_with": max(measures)}
-
     def _measure(self, validation: ListEvaluator) -> float:
         """The best of a few added scores, since the one that will be chosen is not known yet."""
         self._retriever.weights_changed()
         measure = validation.terms_measure()
-        return max(mean_of(measure(terms)) for terms in self._starting_terms())
+        return max(mean_of(measure(terms)) for terms in self._chooser.starting_terms)
 
     def _evaluator(self, split: str) -> ListEvaluator:
         return ListEvaluator(
@@ -223,5 +202,5 @@ class RetrievalTask:
         """Positive rows, and only a user's first on an item unless seen items may be recommended."""
         if self._section.model == "joint":
             return {}
-        where = {self._facts.positive_label: 1} if self._facts.positive_label else {}
+        where = {self._facts.liked: 1} if self._facts.liked else {}
         return where | ({REPEAT: 0} if data.has_column(REPEAT) and not self._section.include_seen else {})

@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tiercel.bundle import layout
+from tiercel.job.schema import Job
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.models.problems import RetrievalProblem
 from tiercel.models.settings import RetrievalSettings
 from tiercel.signals.item_terms import ItemTerms, expected_counts
 from tiercel.signals.popularity import Counts
+from tiercel.store.processed import LIKED
 from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.loop.preparation import build_learner, run_in_pieces
 from tiercel.train.session import Session
@@ -26,21 +28,36 @@ class EventFacts:
     """What retrieval needs to know of a job's events."""
 
     has_times: bool
-    positive_label: str | None
+    liked: str | None  # the column that is 1 for the events that teach a liking, if not all do
+    is_weighted: bool
+    sessions_are_users: bool
+
+    @classmethod
+    def of(cls, job: Job) -> "EventFacts":
+        """From the job alone."""
+        label = job.positive_label
+        liked = LIKED if job.events.is_weighted else label.output if label else None
+        return cls(job.events.time is not None, liked, job.events.is_weighted, job.sessions_are_users)
 
 
 class Retriever:
     """A user's vector is [tower / temperature, 1] and an item's is [tower, added score].
 
-    `counts` [items] are the positive training rows.
+    `counts` [items] are the positive training rows, and `weight` is the column that weighs a row's loss.
     """
 
     def __init__(
-        self, session: Session, data: TrainingData, settings: RetrievalSettings, counts: np.ndarray, facts: EventFacts
+        self,
+        session: Session,
+        data: TrainingData,
+        settings: RetrievalSettings,
+        counts: np.ndarray,
+        facts: EventFacts,
+        weight: str | None,
     ) -> None:
         self._session, self._data, self.counts = session, data, counts
         targets = data.targets if settings.model == "joint" else []
-        self.problem = RetrievalProblem(data.schema, settings, data.catalogue, counts, session.seed, targets)
+        self.problem = RetrievalProblem(data.schema, settings, data.catalogue, counts, session.seed, targets, weight)
         self.learner = build_learner(session, self.problem, ["query", "item"])
         untrained_can_trend = facts.has_times and not counts.all()
         self._typical_rows = data.sample(self.problem.user_features, TYPICAL_ROWS) if untrained_can_trend else None
@@ -68,8 +85,12 @@ class Retriever:
 
     def item_vectors(self, terms: ItemTerms, now: Counts) -> np.ndarray:
         """[items, dim + 1]"""
-        added = terms.item_scores(now, self.counts, self._expected_counts if terms.trend else self.counts)
+        added = terms.item_scores(now, self.counts, self.expected(terms))
         return np.concatenate([self.item_embeddings, added[:, None]], axis=1)
+
+    def expected(self, terms: ItemTerms) -> np.ndarray:
+        """[items]: the counts that the trend is measured against."""
+        return self._expected_counts if terms.trend else self.counts
 
     def export_towers(self, bundle: Path) -> None:
         """Save both networks."""

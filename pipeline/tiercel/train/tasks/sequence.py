@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tiercel.bundle import layout
-from tiercel.bundle.sequence import ITEM_MODEL, encode_timelines, write_settings
+from tiercel.bundle.sequence import encode_timelines, write_settings
 from tiercel.errors import InputError
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import SequenceEncoder
@@ -85,7 +85,7 @@ class SequenceTask:
         self.learner.export("sequence", bundle / layout.SEQUENCE_MODEL)
         write_settings(bundle / layout.SEQUENCE_MODEL, self.settings.length)
         self._session.heartbeat.beat()
-        self.learner.export("item", bundle / ITEM_MODEL)
+        self.learner.export("item", bundle / layout.SEQUENCE_ITEM_MODEL)
 
     def _measured(self, measure: Callable[[], float]) -> float:
         self._item_vectors = None

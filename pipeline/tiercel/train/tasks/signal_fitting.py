@@ -11,7 +11,7 @@ from tiercel.job.schema import Retrieval
 from tiercel.signals.blend import SIGNALS
 from tiercel.signals.crowd import Popularity, Trend
 from tiercel.signals.interface import Histories, Signal
-from tiercel.signals.linear import ITEM_TO_ITEM_PENALTIES, ItemToItem, NextItem
+from tiercel.signals.linear import ITEM_TO_ITEM_PENALTIES, CoOccurrence, ItemToItem, LinearSignal, NextItem
 from tiercel.signals.popularity import Counts
 from tiercel.signals.repeats import Repeats
 from tiercel.signals.ridge import MOST_OUTPUT_ITEMS
@@ -20,6 +20,7 @@ from tiercel.store.processed import SPLITS
 from tiercel.store.timelines import LONGEST_TIMELINE, Timelines
 from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
+from tiercel.train.tasks.retriever import EventFacts
 from tiercel.train.tasks.sequence import SequenceTask
 
 MOST_EVENTS = 5_000_000
@@ -32,10 +33,11 @@ LEAST_SEQUENCE_EVENTS = 20_000
 class SignalFitter:
     """`names` are the signals that the job allows and its data supports. Every worker makes each call."""
 
-    def __init__(self, session: Session, data: TrainingData, section: Retrieval, has_times: bool) -> None:
+    def __init__(self, session: Session, data: TrainingData, section: Retrieval, facts: EventFacts) -> None:
         self._session, self._data, self._section = session, data, section
         self._items = len(next(iter(data.catalogue.values())))
-        trained = self.counts(splits=1)
+        trained, has_times = self.counts(splits=1), facts.has_times
+        self._baselines = ["item_to_item", "co_occurrence"] if facts.sessions_are_users else ["item_to_item"]
         asked_for = bool(section.sequence.model_dump(exclude_none=True))
         applies = {
             "sequence": has_times
@@ -46,7 +48,7 @@ class SignalFitter:
             "trend": trained.has_times,
         }
         allowed = section.signals.model_dump()
-        self.names = [name for name in SIGNALS if data.has_timelines and allowed[name] and applies.get(name, True)]
+        self.names = [name for name in SIGNALS if data.has_timelines and allowed.get(name) and applies.get(name, True)]
         self.sequence: SequenceTask | None = None
         if "sequence" in self.names:
             self.sequence = SequenceTask(session, data, section.sequence, section.include_seen)
@@ -55,7 +57,7 @@ class SignalFitter:
 
     def counts(self, splits: int) -> Counts:
         """Of each item's events in the first so many splits."""
-        return Counts(self._data.view.popularity, self._items, splits, self._section.include_seen)
+        return Counts.read(self._data.view.popularity, self._items, splits, self._section.include_seen)
 
     def keep(self, names: Iterable[str]) -> None:
         """Drop the other signals."""
@@ -67,21 +69,23 @@ class SignalFitter:
         """Those of `names`, as they stand after the first so many splits."""
         return [self._sequence_signal() if name == "sequence" else self._fit(name, splits) for name in self.names]
 
-    def item_to_item(self, splits: int) -> ItemToItem | None:
-        """It is a baseline too, whether or not the blend has it."""
-        return ItemToItem(self._fit("item_to_item", splits).arrays) if self._data.has_timelines else None
+    def baselines(self, splits: int) -> dict[str, LinearSignal]:
+        """The signals that lists are compared with, whether or not the blend has them."""
+        fitted = [self._fit(name, splits) for name in self._baselines if self._data.has_timelines]
+        return {signal.name: signal for signal in fitted if isinstance(signal, LinearSignal)}
 
-    def choose_penalty(self, measure: Callable[[ItemToItem], float]) -> None:
+    def choose_penalty(self, measure: Callable[[LinearSignal], float]) -> None:
         """Item to item's, by a figure on validation. One that is better than the default ends the search."""
-        default = self.item_to_item(splits=1)
-        if default is None or np.count_nonzero(self.counts(splits=1).counts) > MOST_ITEMS_FOR_A_CHOICE:
+        name = ItemToItem.name
+        if not self._data.has_timelines or np.count_nonzero(self.counts(splits=1).counts) > MOST_ITEMS_FOR_A_CHOICE:
             return
+        default = self.baselines(splits=1)[name]
         to_beat = measure(default)
         for self.penalty in ITEM_TO_ITEM_PENALTIES[1:]:
-            del self._fitted[default.name]
-            if (other := self.item_to_item(splits=1)) and measure(other) > to_beat:
+            del self._fitted[name]
+            if measure(self.baselines(splits=1)[name]) > to_beat:
                 return
-        self.penalty, self._fitted[default.name] = ITEM_TO_ITEM_PENALTIES[0], default
+        self.penalty, self._fitted[name] = ITEM_TO_ITEM_PENALTIES[0], default
 
     def histories(self, timelines: Timelines) -> Histories:
         """What the signals need of these users. A worker may call this alone."""
@@ -117,6 +121,8 @@ class SignalFitter:
         timelines = self._data.timelines(splits, MOST_EVENTS)
         if name == "repeats":
             return Repeats.fit(timelines, self._items).arrays
+        if name == "co_occurrence":
+            return CoOccurrence.fit(timelines, self._items).arrays
         chosen = min(len(np.unique(timelines.item_nums)), MOST_OUTPUT_ITEMS)
         with progress.step(f"retrieval, fitting {name.replace('_', ' ')}", chosen, "items") as advance:
             if name == "next_item":

@@ -13,6 +13,7 @@ from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
 from tiercel.evaluate.retrieval_metrics import K
 from tiercel.formats.tables.event_columns import label_values
+from tiercel.formats.tables.event_weights import are_targets
 from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Label
@@ -121,7 +122,10 @@ def _differences(old: Bundle, new: Bundle, share_a_label: bool) -> Iterator[str]
     if old.job.retrieval and new.job.retrieval:
         if old.job.retrieval.include_seen != new.job.retrieval.include_seen:
             yield "The jobs differ in `retrieval.include_seen`. Only items that are new to their user were counted."
-        if _meaning(old.job.positive_label) != _meaning(new.job.positive_label):
+        before, after = (
+            (_meaning(job.positive_label), job.events.type and job.events.type.targets) for job in (old.job, new.job)
+        )
+        if before != after:
             yield "The jobs differ in which events are positive. Only those that are positive in both were counted."
 
 
@@ -139,8 +143,7 @@ def _read(
     for rows in events.kept_rows():
         misspelt = misspelt or spelling_warnings(bundle, rows, name)
         truth = {label.output: label_values(label, whole(rows[label.output])) for label in bundle.job.events.label}
-        positive = bundle.job.positive_label
-        parts["positive",].append(truth[positive.output] == 1 if positive else np.ones(len(rows), bool))
+        parts["positive",].append(are_targets(bundle.job, rows, name))
         for owner, numbering in numberings.items():
             parts[owner,].append(numbering.nums_of(id_text(rows[bundle.ids[owner].name])))
         predictions = bundle.ranker(encode_rows(bundle, rows)) if labels else {}

@@ -1,0 +1,37 @@
+"""The ranker's scores for raw rows."""
+
+import numpy as np
+import pyarrow as pa
+
+from tiercel.bundle.candidate_ranking import SIGNAL_SCORES, CandidateRanking
+from tiercel.bundle.contents import Bundle
+from tiercel.encoding.list_columns import whole
+from tiercel.recommend.from_bundle import queries_of
+from tiercel.recommend.pipeline import Encoded
+from tiercel.recommend.requested_users import RequestedUsers
+from tiercel.recommend.scoring import encode_rows, score_names
+from tiercel.signals.blend import USERS_AT_ONCE
+
+
+def score_rows(bundle: Bundle, rows: pa.Table) -> dict[str, np.ndarray]:
+    """`rows` has typed columns named as features. The result has the columns of `score_names`."""
+    names = score_names(bundle)
+    if not rows.num_rows:
+        return {name: np.empty(0, np.float32) for name in names.values()}
+    encoded = encode_rows(bundle, rows)
+    if bundle.job.ranks_candidates and (ranking := bundle.retrieval.candidate_ranking):
+        encoded[SIGNAL_SCORES] = _signal_scores(bundle, rows, encoded, ranking)
+    predictions = bundle.ranker(encoded)
+    return {name: predictions[output] for output, name in names.items()}
+
+
+def _signal_scores(bundle: Bundle, rows: pa.Table, encoded: Encoded, ranking: CandidateRanking) -> np.ndarray:
+    """An unknown item has the parts of an average candidate."""
+    users, items = (bundle.entities[own].nums_of(whole(rows[bundle.ids[own].name])) for own in bundle.entities)
+    parts = []
+    for start in range(0, len(users), USERS_AT_ONCE):
+        some = slice(start, start + USERS_AT_ONCE)
+        features = {name: encoded[name][some] for name in bundle.entities["users"].features}
+        queries = queries_of(bundle, RequestedUsers(users[some]), features, users[some] < 0)
+        parts.append(bundle.retrieval.blend.parts(queries.vectors, queries.histories, items[some, None])[:, 0])
+    return ranking.signal_scores(np.concatenate(parts)) * (items >= 0)[:, None]
