@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel import progress
+from tiercel.bundle import layout
 from tiercel.bundle.candidate_ranking import CHOSEN, SIGNAL_SCORES, CandidateRanking
 from tiercel.encoding.list_columns import as_column
 from tiercel.encoding.recoding import recoded
@@ -24,10 +25,12 @@ from tiercel.evaluate.retrieval_metrics import K
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import Label, Ranking
 from tiercel.loader.arrays import Batch
+from tiercel.models.columns import vocabulary_of, vocabulary_sizes
 from tiercel.recommend.pipeline import Reranker
 from tiercel.store.manifest import make_key
 from tiercel.store.processed import ITEM_NUM, Processed, part_name
 from tiercel.tabular.columns import take
+from tiercel.tabular.context_lifts import CONTEXT_LIFTS, ContextLifts, Pair, count_pairs, countable_pairs
 from tiercel.train.data import TrainingData
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_rows import CandidateLists, ListedEvents
@@ -45,6 +48,7 @@ class CandidateRanker:
     record: CandidateRanking
     _model: LabelModel
     _task: RankingTask
+    _lifts: ContextLifts
 
     def __init__(
         self,
@@ -77,6 +81,7 @@ class CandidateRanker:
             return None
         parts = events.lists.parts[events.lists.item_nums >= 0].astype(np.float64)
         self.record = CandidateRanking(parts.mean(axis=0).tolist(), np.maximum(parts.std(axis=0), 1e-3).tolist())
+        self._lifts = self._counted(self._data)
         self._add("train", events.where(~judges))
         self._add("valid", events.where(judges))
         session = replace(self._session, data_key=make_key(self._session.data_key, _digest(self._rows["train"])))
@@ -96,7 +101,8 @@ class CandidateRanker:
 
     def reranker(self) -> Reranker:
         """Scores candidates in no particular context."""
-        return replace(self._model.reranker(), of_candidates=self.record)
+        model, lifts = self._model.reranker(), self._lifts
+        return replace(model, predict=lambda rows: model.predict(lifts.added_to(rows)), of_candidates=self.record)
 
     def evaluate(self, split: str) -> dict[str, Any] | None:
         """The figures on the split's labelled rows, if it has any."""
@@ -115,7 +121,8 @@ class CandidateRanker:
         return {f"{split}_without": without, f"{split}_with": reranked}
 
     def refit(self, data: TrainingData) -> None:
-        """Train afresh on all the labelled rows, in the codes of `data`."""
+        """Train afresh on all the labelled rows, in the codes of `data`. They keep the lifts counted without them."""
+        self._lifts = self._counted(data, self._lifts.pairs)
         rows = {name: np.concatenate([own[name] for own in self._rows.values()]) for name in self._rows["train"]}
         data = self._written(data, {"train": recoded(rows, self._data.encoder, data.encoder)}, "refit")
         self._task.refit(data)
@@ -124,6 +131,21 @@ class CandidateRanker:
     def export(self, bundle: Path) -> None:
         """Save all that the bundle scores with, but for `record`."""
         self._model.export(bundle)
+        self._lifts.save(bundle / layout.RANKER_MODEL)
+
+    def _counted(self, data: TrainingData, pairs: list[Pair] | None = None) -> ContextLifts:
+        coded = data.schema.select_by_tag(Tags.CATEGORICAL)
+        sizes = {column.name: vocabulary_sizes(coded)[vocabulary_of(column)] for column in coded}
+        if pairs is None:
+            context = {
+                column.name: sizes[column.name] for column in coded.select_by_tag(Tags.CONTEXT) if not column.is_list
+            }
+            pairs = countable_pairs(
+                context, {name: sizes[name] for name in coded.select_by_tag(Tags.ITEM).column_names}
+            )
+        names = list(dict.fromkeys(name for pair in pairs for name in pair))
+        counts = self._session.workers.gather(count_pairs(pairs, sizes, data.scan("train", names) if pairs else ()))
+        return ContextLifts.of_counts(pairs, (np.sum(own, axis=0) for own in zip(*counts, strict=True)))
 
     def _events(self, split: str) -> ListedEvents | None:
         self._session.heartbeat.enter(f"ranking, retrieving candidates on {split}")
@@ -134,7 +156,9 @@ class CandidateRanker:
 
     def _add(self, split: str, events: ListedEvents) -> None:
         no_context = self._data.nulls(self._context) if split == "train" else None
-        self._rows[split] = events.labelled_rows(self.record, no_context, self._session.seed)
+        rows = events.labelled_rows(self.record, no_context, self._session.seed)
+        joined = self._lifts.added_to(rows | take(self._data.catalogue, rows[ITEM_NUM]))
+        self._rows[split] = {name: values for name, values in joined.items() if name not in self._data.catalogue}
         self._judged[split] = events.where(slice(MOST_JUDGED_EVENTS))
 
     def _written(self, base: TrainingData, splits: dict[str, Batch], name: str) -> TrainingData:
@@ -145,11 +169,10 @@ class CandidateRanker:
             view.split(split).mkdir(parents=True)
             table = pa.table({column: as_column(values) for column, values in columns.items()})
             pq.write_table(table, view.split(split) / part_name(0), row_group_size=16_384)
-        shape = None, len(self.record.means)
-        added = [
-            ColumnSchema(SIGNAL_SCORES, [Tags.CONTEXT, Tags.EMBEDDING, Tags.LIST], dtype=np.float32, dims=shape),
-            ColumnSchema(CHOSEN, [Tags.TARGET, Tags.BINARY_CLASSIFICATION], dtype=np.float32),
-        ]
+        tags, widths = [Tags.CONTEXT, Tags.EMBEDDING, Tags.LIST], {SIGNAL_SCORES: len(self.record.means)}
+        widths |= {CONTEXT_LIFTS: len(self._lifts.pairs)} if self._lifts.pairs else {}
+        added = [ColumnSchema(column, tags, dtype=np.float32, dims=(None, width)) for column, width in widths.items()]
+        added.append(ColumnSchema(CHOSEN, [Tags.TARGET, Tags.BINARY_CLASSIFICATION], dtype=np.float32))
         return TrainingData(self._session, view, [Label(column=CHOSEN)], base.schema + Schema(added))
 
     def _choose(self, is_forced: bool, with_context: bool) -> dict[str, Any]:
