@@ -93,6 +93,11 @@ $(VENV)/.has-extras: $(VENV)/.has-base | $(UV)
 	$(INSTALL) --requirements pyproject.toml $(addprefix --extra ,$(EXTRAS)) --group test-extras
 	@touch $@
 
+# The sentence encoder that tests use.
+$(VENV)/.has-encoder: $(VENV)/.has-extras
+	$(BIN)/python -c 'from sentence_transformers import SentenceTransformer as S; S("sentence-transformers/all-MiniLM-L6-v2")'
+	@touch $@
+
 $(VENV)/.has-lint: $(VENV)/.has-base | $(UV)
 	$(INSTALL) --group lint
 	@touch $@
@@ -133,7 +138,7 @@ movielens: ## Download MovieLens into data/movielens; MOVIELENS=ml-25m gets the 
 test: setup ## Run the tests that are not marked slow; ARGS go to pytest
 	$(BIN)/pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-test-all: setup-all ## Run every test, with every extra installed
+test-all: setup-all $(VENV)/.has-encoder ## Run every test, with every extra installed
 	$(BIN)/pytest $(ARGS)
 
 test-gpu: setup-torch ## Run PyTorch's tests that need an NVIDIA card

@@ -2,11 +2,14 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 
@@ -19,6 +22,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # As the command sets them.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
 use_fast_cpu_kernels()
 if not visible_cards():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Kernels then run in NumPy.
@@ -53,6 +57,29 @@ def tiercel():
     return run
 
 
+@contextmanager
+def _serving(bundle, *options, set_up=None):
+    program = ["-c", f"{set_up}\nfrom tiercel.cli.main import main; main()"] if set_up else ["-m", "tiercel"]
+    command = [sys.executable, *program, "serve", str(bundle), "--port=0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            line = server.stderr.readline()
+            address = re.search(r"http://127\.0\.0\.1:\d+", line)
+            assert address, line
+            with httpx.Client(base_url=address[0], timeout=120, trust_env=False) as client:
+                yield client
+        finally:
+            server.terminate()
+        client.log = server.stderr.read()
+        assert "Traceback" not in client.log
+
+
+@pytest.fixture(scope="session")
+def serving():
+    """Starts the real command on a free port of loopback, and yields a client for it."""
+    return _serving
+
+
 @pytest.fixture(scope="session")
 def trained_job(tmp_path_factory):
     return write_sample(tmp_path_factory.mktemp("trained"), users=400, items=150, events=8_000)
@@ -64,6 +91,13 @@ def trained(tiercel, trained_job):
     run = RunFolder(trained_job.parent / "run")
     tiercel("run", trained_job, "--run-dir", run.root)
     return run
+
+
+@pytest.fixture(scope="session")
+def sentence_encoder():
+    """The name of a model that `make test-all` downloads. No test reaches the hub."""
+    pytest.importorskip("sentence_transformers")
+    return "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @pytest.fixture(scope="session")

@@ -52,7 +52,7 @@ def events(**more):
 def test_it_finds_what_the_sample_s_own_job_declares(tmp_path):
     written = load_job(write_sample(tmp_path, users=200, items=80, events=3000))
     job, _ = propose(tmp_path, written.events.path, "--users", written.users.path, "--items", written.items.path)
-    assert features(job) == features(written)
+    assert features(job) == features(written) | {("title", "items", "multi_hot")}
     assert (job.events.time, job.events.label, job.items.title) == (written.events.time, written.events.label, "title")
 
 
@@ -275,3 +275,18 @@ def test_its_job_for_real_data_preprocesses_as_it_is(files, ids, rows, dropped, 
     manifest = Processed(run.processed).manifest()
     assert (manifest["read"], sum(manifest["dropped"].values())) == (rows, dropped)
     assert all(join["matched_share"] == 1 for join in manifest["joins"].values())
+
+
+def test_it_finds_a_shops_kinds_sessions_stock_text_and_context(tmp_path):
+    write_sample(tmp_path, users=200, items=80, events=3000)
+    job, _ = propose(tmp_path, tmp_path / "visits.csv", "--items", tmp_path / "catalogue.csv")
+    written = load_job(tmp_path / "shop.yaml")
+    assert (job.events.type, job.events.session) == (written.events.type, "visit_id")
+    assert (job.items.available, job.items.text) == (written.items.available, written.items.text)
+    assert job.ranks_candidates and list(job.events.categorical) == ["device"]
+
+
+def test_sessions_stand_for_users_where_there_are_none_and_hours_played_are_a_weight(tmp_path):
+    frame = events(hours=some(0.1, 2.5, 200.0)).drop(columns="stars").rename(columns={"user": "order_id"})
+    job, text = propose_for(tmp_path, frame)
+    assert job.sessions_are_users and "users:" not in text and job.events.weight.column == "hours"

@@ -77,8 +77,8 @@ def start_framework(
     name: str, device: str, workers: Workers, mixed_precision: bool, allow_seconds: Callable[[float], None]
 ) -> "Framework":
     """For a process that only trains. `allow_seconds` tells the watchdog of a start that is known to be slow."""
-    # Merlin imports every framework that it finds, which takes seconds.
-    for other in {*_PACKAGES} - {name}:
+    # Merlin imports every framework that it finds, which takes seconds. It fails on Transformers 5.
+    for other in {*_PACKAGES, "transformers"} - {name}:
         sys.modules.setdefault(other, None)  # type: ignore[arg-type]
     for noise in (".* dtype mappings did not load", "Initializing an NVTabular Dataset in CPU", "Converting sparse"):
         warnings.filterwarnings("ignore", noise)

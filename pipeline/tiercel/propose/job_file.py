@@ -9,7 +9,7 @@ from tiercel.errors import InputError
 from tiercel.job.redaction import redact
 from tiercel.job.rules import MAX_FEATURES
 from tiercel.job.schema import POSITION
-from tiercel.propose import evaluation, features, joins, roles
+from tiercel.propose import evaluation, features, joins, roles, shop_columns
 from tiercel.propose.column_profiles import Profile
 from tiercel.propose.sections import DOUBT, Section, yaml_line
 from tiercel.propose.table_profiles import profile_table, unfolded_profile
@@ -37,6 +37,7 @@ class _Proposal:
         self._times: np.ndarray | None = None
         self._positive: np.ndarray | None = None
         self._feature_count = 0
+        self._sessions_are_users = False
         self._unfold()
         self._choose_time()
         for owner, table_path in table_paths.items():
@@ -44,6 +45,8 @@ class _Proposal:
                 self._join(owner, table_path)
         self._choose_ids()
         self._choose_label()
+        if len(self._entities) == 2:
+            self._choose_shop_keys()
         self._place_event_columns()
 
     def text(self) -> str:
@@ -55,8 +58,12 @@ class _Proposal:
             )
         models = [self._split()]
         models += self._retrieval() if len(self._entities) == 2 else []
-        models += ["ranking: {model: dlrm}"] if has_ranking else []
+        if has_ranking or self._events.has_features:
+            why = "" if has_ranking else "there is no label, so it learns which candidates were chosen"
+            models.append(yaml_line("ranking", {"model": "dlrm"}, why))
         sections = [self._events, *(self._entities[owner][0] for owner in ID_ROLES if owner in self._entities)]
+        if self._sessions_are_users and not sections[1].has_features:
+            del sections[1]
         parts = [f"{HEADING}\nversion: 1", *(section.text() for section in sections), "\n".join(models)]
         return "\n\n".join(parts) + "\n"
 
@@ -122,10 +129,16 @@ class _Proposal:
         columns = [column for column in table.columns if column is not join.key]
         others = self._fold(section, join.key, columns)
         if owner == "items" and (title := roles.find_title(others, by_name_only=others != columns)):
-            section.set("title", section.name(title, "title"), "shown in the report; not a feature")
-            others = [other for other in others if other is not title]
+            section.set("title", section.name(title, "title"), "shown in the report")
+            others = [other for other in others if other is not title or shop_columns.is_text(title)]
+        conditions = {other: shop_columns.availability(other) for other in others if owner == "items"}
+        if stock := next((other for other in conditions if conditions[other]), None):
+            section.set("available", [conditions[stock]], f"{DOUBT} no list holds any other item")
+            others = [other for other in others if other is not stock]
         for other in others:
-            if features.is_made_from_labels(other):
+            if owner == "items" and shop_columns.is_text(other):
+                section.add_feature(other, "text", {}, section.name(other, other.name))
+            elif features.is_made_from_labels(other):
                 section.leave_out(other, "since it may be made from the labels")
             elif reason := features.why_useless(other):
                 section.leave_out(other, reason)
@@ -163,6 +176,9 @@ class _Proposal:
                 self._add_entity(owner, named[0], f"{DOUBT} or {rivals[0].name!r}")
             elif named:
                 self._add_entity(owner, named[0], "" if len(named[0].words) > 3 else f"{DOUBT} it has very few values")
+        sessions = [column for column in self._free if shop_columns.is_session(column)]
+        if sessions and list(self._entities) == ["items"] and not any(map(roles.has_label_name, self._free)):
+            self._add_entity("users", sessions[0], "")
         if len(self._table.columns) > roles.NARROW_TABLE:
             return
         missing = [owner for owner in ID_ROLES if owner not in self._entities]
@@ -196,11 +212,34 @@ class _Proposal:
         value = {"column": self._take(label, "rating"), "at_least": int(threshold) if threshold % 1 == 0 else threshold}
         self._events.set("label", value, f"{DOUBT} this makes {np.mean(self._positive):.0%} of the rows positive")
 
+    def _choose_shop_keys(self) -> None:
+        (users, user), (_, item) = (self._entities[owner] for owner in ID_ROLES)
+        if found := shop_columns.find_kinds(self._free):
+            value = {"column": self._take(found[0], "type"), **found[1]}
+            self._events.set("type", value, f"{DOUBT} every kind needs a weight; 0 is seen but not wanted")
+        weight = shop_columns.find_weight(self._free)
+        if (
+            weight
+            and self._positive is None
+            and not roles.describes(weight, item)
+            and not roles.describes(weight, user)
+        ):
+            self._events.needs_decimal |= weight.needs_decimal
+            value = {"column": self._take(weight, "weight"), "transform": "log"}
+            self._events.set("weight", value, f"{DOUBT} an event with more of this teaches more")
+        self._sessions_are_users = users.table is None and not self._listed_item and shop_columns.is_session(user)
+        if self._sessions_are_users:
+            self._events.set("session", users.id_name, "each held-out one is judged on a part of itself")
+        elif session := next(filter(shop_columns.is_session, self._free), None):
+            self._events.set("session", self._take(session, "session"), "teaches `together`")
+
     def _place_event_columns(self) -> None:
         if "items" in self._entities and self._entities["items"][0].table is None:
             section, item = self._entities["items"]
             if title := roles.find_title([column for column in self._free if roles.describes(column, item)]):
-                section.set("title", self._take(title, "title"), "shown in the report; not a feature")
+                section.set("title", self._take(title, "title"), "shown in the report")
+                if roles.has_words(title):
+                    section.add_feature(title, "text", {}, self._events.name(title, "title"))
         for column in self._free:
             if roles.is_named(column, "quantity|qty") and (column.known_numbers < 0).any():
                 self._events.suggest("where", {"column": column.name, "above": 0}, f"{DOUBT} would drop the returns")
@@ -223,8 +262,8 @@ class _Proposal:
             self._events.leave_out(column, "since it is only another name for an id")
         elif owner:
             self._add_feature(owner, column)
-        elif self._positive is None:
-            self._events.leave_out(column, "since only a ranker reads features of events, and there is no label")
+        elif self._positive is None and not self._is_context(column):
+            self._events.leave_out(column, "since there is no label, and it does not look like a request's context")
         elif not described and features.may_come_afterwards(column):
             self._events.leave_out(column, "since it may be known only after the event")
         else:
@@ -240,6 +279,9 @@ class _Proposal:
         reader = section if section.table else self._events
         reader.needs_decimal |= column.needs_decimal and kind == "numeric"
 
+    def _is_context(self, column: Profile) -> bool:
+        return len(self._entities) == 2 and shop_columns.is_context(column, [key for _, key in self._entities.values()])
+
     def _is_history(self, column: Profile) -> bool:
         in_events = len(self._entities) == 2 and self._entities["users"][0].table is None
         return in_events and column.shape == "list" and roles.is_named(column, _HISTORY_NAME)
@@ -252,7 +294,7 @@ class _Proposal:
     def _split(self) -> str:
         if self._listed_item and self._times is None:
             return yaml_line("split", {"by": "user_time"}, "the end of each user's list is held out")
-        users = self._entities["users"][1].codes if len(self._entities) == 2 else None
+        users = self._entities["users"][1].codes if len(self._entities) == 2 and not self._sessions_are_users else None
         by, doubt = evaluation.choose_split(self._times, users)
         return yaml_line("split", {"by": by}, doubt and f"{DOUBT} {doubt}")
 

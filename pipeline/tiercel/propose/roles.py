@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from tiercel.propose.column_profiles import Profile
+from tiercel.values.arrow import matches
 from tiercel.values.columns import plain_name
 
 _ID_ENDING = r"(id|code|key|no|num|number|uuid|hash|idx)"
@@ -165,6 +166,11 @@ def find_title(columns: Sequence[Profile], by_name_only: bool = False) -> Profil
     own = [column for column in named if not is_named(column, "(brand|category|shop|store|seller|author|artist).+")]
     found = own or [column for column in words if column.is_prose and not by_name_only]
     return max(found, key=lambda column: (is_named(column, ".*title"), len(column.words)), default=None)
+
+
+def has_words(column: Profile) -> bool:
+    """Whether most of its distinct values have several."""
+    return bool(matches(column.words, r"\S \S").mean() > 0.5)
 
 
 def agreement(keys: np.ndarray, values: np.ndarray) -> float:

@@ -62,9 +62,9 @@ class Section:
         """Name the column in a comment at the end."""
         self._left_out.setdefault(reason, []).append(column.name)
 
-    def add_feature(self, column: Profile, kind: str, options: dict[str, Any]) -> None:
-        """Declare the column under `kind`."""
-        self._features.setdefault(kind, {})[column.name] = options
+    def add_feature(self, column: Profile, kind: str, options: dict[str, Any], name: str = "") -> None:
+        """Declare the column under `kind`, by `name` if it has been given one."""
+        self._features.setdefault(kind, {})[name or column.name] = options
 
     def text(self) -> str:
         """The section as YAML."""
