@@ -1,6 +1,7 @@
 """Public data sets cut into a past to train on and a future that Tiercel never sees, with rivals to compare."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ class Holdout:
     future: pd.DataFrame
     split_by: str
     genres: pd.DataFrame | None = None
+    include_seen: bool = False
 
     def write(self, folder: Path) -> Path:
         """A job that names the columns and sets nothing else."""
@@ -27,17 +29,17 @@ class Holdout:
             self.genres.to_csv(folder / "items.csv", index=False)
             items = ', path: items.csv, multi_hot: {genres: {separator: "|"}}'
         lines = [f"events: {{path: events.csv{time}}}", "users: {id: user_id}", f"items: {{id: item_id{items}}}"]
-        lines += [f"split: {{by: {self.split_by}}}", "retrieval: {model: two_tower}", "refit: true"]
+        lines += [f"split: {{by: {self.split_by}}}", f"retrieval: {{include_seen: {self.include_seen}}}", "refit: true"]
         (folder / "job.yaml").write_text("\n".join(["version: 1", *lines, ""]))
         return folder / "job.yaml"
 
     def ndcg(self, lists: pd.DataFrame) -> float:
-        """Over known users who went on to choose an item that was new to them."""
+        """Over known users who went on to choose an item that was new to them, or with `include_seen` any."""
         seen = self.past.groupby("user_id")["item_id"].agg(set)
         ranked = lists.sort_values("rank").groupby("user_id")["item_id"].agg(list)
         discounts, values = 1 / np.log2(np.arange(K) + 2), []
         for user, chosen in self.future.groupby("user_id")["item_id"].agg(set).items():
-            if user in seen.index and (new := chosen - seen[user]):
+            if user in seen.index and (new := chosen if self.include_seen else chosen - seen[user]):
                 gain = sum(worth for worth, item in zip(discounts, ranked[user], strict=False) if item in new)
                 values.append(gain / discounts[: len(new)].sum())
         return float(np.mean(values))
@@ -49,7 +51,9 @@ class Holdout:
         asked = np.flatnonzero(users.isin(self.future["user_id"]))
 
         def judged(scores: np.ndarray) -> float:
-            top = np.argsort(np.where(met[asked].toarray(), np.inf, -scores), kind="stable")[:, :K]
+            top = np.argsort(np.where(met[asked].toarray() * (not self.include_seen), np.inf, -scores), kind="stable")[
+                :, :K
+            ]
             lists = {"user_id": users[asked.repeat(K)], "item_id": items[top.ravel()], "rank": np.arange(top.size) % K}
             return self.ndcg(pd.DataFrame(lists))
 
@@ -61,6 +65,9 @@ class Holdout:
         if "time" in self.past:
             late = self.past["time"] >= self.past["time"].quantile(0.95)
             found["recent popularity"] = judged(np.bincount(columns, late))
+        if self.include_seen:
+            counts = scipy.sparse.coo_matrix((np.ones(len(rows)), (rows, columns))).tocsr()[asked].toarray()
+            return found | {"own favourites": judged(counts + np.bincount(columns) / len(columns))}
         return found | {"EASE": max(judged(ease(penalty)) for penalty in (50, 200, 800))}
 
     def without_times(self) -> "Holdout":
@@ -83,11 +90,37 @@ def movietweetings(data: Path) -> Holdout:
     return _by_time(*_ratings(data / "ratings.dat", data / "movies.dat", sep="::", engine="python"))
 
 
+def amazon_beauty(data: Path) -> Holdout:
+    """Each user's last item is hidden. A line of the file is a user and their items, oldest first."""
+    lines = [line.split() for line in (data / "Beauty.txt").read_text().splitlines()]
+    rows = [(user, item, place) for user, *items in lines for place, item in enumerate(items)]
+    events = pd.DataFrame(rows, columns=[*PAIR, "time"])
+    attributes = json.loads((data / "Beauty_item2attributes.json").read_text())
+    genres = pd.DataFrame(
+        {"item_id": list(attributes), "genres": ["|".join(map(str, own)) for own in attributes.values()]}
+    )
+    hidden = ~events.duplicated("user_id", keep="last")
+    return Holdout(events[~hidden], events[hidden], "user_time", genres)
+
+
+def retail_sales(data: Path, known_customers: bool = True) -> pd.DataFrame:
+    """Purchases, without returns."""
+    sales = pd.read_csv(data / "online_retail.csv.gz", dtype=str).dropna(subset=["CustomerID"] * known_customers)
+    names = {"CustomerID": "user_id", "StockCode": "item_id", "InvoiceNo": "invoice", "Description": "text"}
+    sales = sales[sales["Quantity"].astype(int) > 0].rename(columns=names)
+    return sales[list(names.values())].assign(time=pd.to_datetime(sales["InvoiceDate"]).astype("int64") // 10**9)
+
+
 def online_retail(data: Path) -> Holdout:
-    """Purchases by known customers, without returns."""
-    sales = pd.read_csv(data / "online_retail.csv.gz", dtype=str).dropna(subset=["CustomerID"])
-    sales = sales[sales["Quantity"].astype(int) > 0].rename(columns={"CustomerID": "user_id", "StockCode": "item_id"})
-    return _by_time(sales[PAIR].assign(time=pd.to_datetime(sales["InvoiceDate"]).astype("int64") // 10**9))
+    return _by_time(retail_sales(data)[[*PAIR, "time"]])
+
+
+def online_retail_again(data: Path) -> Holdout:
+    """Each customer's first day of shopping in the last tenth is hidden, with the items that they had bought before."""
+    whole = online_retail(data)
+    days = whole.future["time"] // 86_400
+    firsts = whole.future[days == days.groupby(whole.future["user_id"]).transform("min")]
+    return replace(whole, future=firsts, include_seen=True)
 
 
 def _ratings(ratings: Path, movies: Path, **dialect: object) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -1,8 +1,10 @@
-"""Default settings on public data. DATA holds ml-latest-small, movietweetings, online-retail and criteo-10k.
+"""Default settings on public data. DATA holds a folder for each set.
+
+They are amazon-beauty, ml-latest-small, movietweetings, online-retail and criteo-10k.
 
 retrieval   NDCG@10 on a hidden future, for each seed
 no-times    the same on two of the sets without their times
-rivals      popularity, recent popularity and EASE on all five
+rivals      popularity, recent popularity, and EASE or the user's own favourites
 ranking     test AUC and calibration, for each seed, beside logistic regression and tuned boosted trees
 ranks       test AUC on criteo-10k with 1 to 4 Horovod ranks
 """
@@ -18,17 +20,19 @@ from ranking_quality import by_ranks, ranking, ranking_jobs, spread
 
 PARTS = ("retrieval", "no-times", "rivals", "ranking", "ranks")
 READERS = {
+    "amazon-beauty": holdouts.amazon_beauty,
     "ml-latest-small": holdouts.movielens,
     "movietweetings": holdouts.movietweetings,
     "online-retail": holdouts.online_retail,
+    "online-retail-again": holdouts.online_retail_again,
 }
 
 
-def retrieval(holdout: holdouts.Holdout, folder: Path, seeds: int) -> str:
+def retrieval(holdout: holdouts.Holdout, folder: Path, seeds: int, framework: str) -> str:
     job, scores, seconds = holdout.write(folder), [], []
     for seed in range(seeds):
-        run = folder / f"seed-{seed}"
-        seconds.append(measure(TIERCEL, "run", job, "--run-dir", run, "--set", f"seed={seed}").seconds)
+        run, keys = folder / f"{framework}-{seed}", (f"--set=seed={seed}", f"--set=training.framework={framework}")
+        seconds.append(measure(TIERCEL, "run", job, "--run-dir", run, *keys).seconds)
         measure(TIERCEL, "recommend", run / "bundle", "--output", run / "lists.csv")
         scores.append(holdout.ndcg(pd.read_csv(run / "lists.csv", dtype=dict.fromkeys(holdouts.PAIR, str))))
     return f"NDCG@10 {spread(scores)}, at most {max(seconds):.0f} s a run"
@@ -39,15 +43,16 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--framework", choices=["tensorflow", "torch"], default="tensorflow", help="for retrieval")
     parser.add_argument("--folder", type=Path, default=Path("runs/quality"), help="where the runs go")
     arguments = parser.parse_args()
     data, folder, parts = arguments.data.resolve(), arguments.folder, arguments.parts
 
-    timed = {name: read(data / name) for name, read in READERS.items()}
+    timed = {name: read(data / name.removesuffix("-again")) for name, read in READERS.items()}
     untimed = {f"{name}-no-times": timed[name].without_times() for name in ("ml-latest-small", "online-retail")}
     for name, holdout in (timed | untimed).items():
         if ("retrieval" if name in timed else "no-times") in parts:
-            print(f"{name}: {retrieval(holdout, folder / name, arguments.seeds)}", flush=True)
+            print(f"{name}: {retrieval(holdout, folder / name, arguments.seeds, arguments.framework)}", flush=True)
         if "rivals" in parts:
             print(f"{name}:", ", ".join(f"{rival} {ndcg:.4f}" for rival, ndcg in holdout.rivals().items()), flush=True)
     jobs = ranking_jobs(data)

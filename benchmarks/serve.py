@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +23,37 @@ USERS = 20_000
 WARM_UP = 200
 
 
-def ask(connection: http.client.HTTPConnection, user: int | None, k: int = 10) -> float:
-    """Seconds for one user's top k, or for /health."""
-    body = None if user is None else json.dumps({"user_id": f"user-{user}", "k": k}).encode()
-    started = time.perf_counter()
-    connection.request("POST" if body else "GET", "/recommend" if body else "/health", body)
+@contextmanager
+def serving(bundle: Path, *options: str) -> Iterator[http.client.HTTPConnection]:
+    """A connection to a server of its own."""
+    command = [sys.executable, "-m", "tiercel", "serve", str(bundle), "--port=0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            line = server.stderr.readline() if server.stderr else ""
+            if not (port := re.search(r"http://.*:(\d+)$", line)):
+                raise SystemExit(f"the server did not start: {line}")
+            yield http.client.HTTPConnection("127.0.0.1", int(port[1]), timeout=30)
+        finally:
+            server.terminate()
+
+
+def post(connection: http.client.HTTPConnection, route: str, body: dict | None) -> dict:
+    """The answer. Without a body, the request is a GET."""
+    connection.request("POST" if body else "GET", route, body and json.dumps(body).encode())
     response = connection.getresponse()
     answer = response.read()
-    seconds = time.perf_counter() - started
-    if response.status != 200 or (body and json.loads(answer)["source"] != "personal"):
+    if response.status != 200:
         raise SystemExit(f"unexpected answer: {response.status} {answer!r}")
+    return json.loads(answer)
+
+
+def ask(connection: http.client.HTTPConnection, user: int | None, k: int = 10) -> float:
+    """Seconds for one user's top k, or for /health."""
+    body, started = None if user is None else {"user_id": f"user-{user}", "k": k}, time.perf_counter()
+    answer = post(connection, "/recommend" if body else "/health", body)
+    seconds = time.perf_counter() - started
+    if body and answer["source"] != "personal":
+        raise SystemExit(f"unexpected answer: {answer}")
     return seconds
 
 
@@ -69,15 +92,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bundle = write_synthetic_bundle(Path(folder), USERS, args.items)
-        command = [sys.executable, "-m", "tiercel", "serve", str(bundle), "--port=0"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                line = server.stderr.readline() if server.stderr else ""
-                if not (port := re.search(r"http://.*:(\d+)$", line)):
-                    raise SystemExit(f"the server did not start: {line}")
-                measure(int(port[1]), args.requests, args.clients)
-            finally:
-                server.terminate()
+        with serving(bundle) as connection:
+            measure(connection.port, args.requests, args.clients)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ _SECTIONS = {
             "top": list(DLRM_LAYERS),
             "batch_size": BATCH_SIZES["clicks"],
             "epochs": 1,
+            "calibrate": False,
         },
     },
     "lists": {
@@ -64,6 +65,9 @@ _SECTIONS = {
             "embedding_dim": TOWER_DIM,
             "batch_size": BATCH_SIZES["lists"],
             "epochs": 1,
+            # The towers are what is compared.
+            "signals": {"item_to_item": False, "popularity": False},
+            "catch_up": False,
         },
     },
 }

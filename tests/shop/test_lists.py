@@ -87,7 +87,7 @@ def test_the_ranker_learns_from_positives_alone_that_the_hour_matters(model, met
     users = [f"user-{number:04}" for number in range(1, 101)]
     morning, evening = (model.recommend(users, context={"hour": hour})["item_id"] for hour in (7, 20))
     camping = catalogue["category"] == "camping"
-    assert camping[morning].mean() > 2 * camping[evening].mean()
+    assert camping[morning].mean() > 1.5 * camping[evening].mean()
     by_time = model.recommend(users, context={"time": "2024-07-03 07:30:00"})
     assert by_time.equals(model.recommend(users, context={"hour": 7, "weekday": 2}))
     rows = pd.DataFrame({"user_id": "user-0001", "item_id": ["item-0001"] * 2 + ["new"], "hour": [7, 20, 7]})

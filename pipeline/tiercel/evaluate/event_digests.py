@@ -81,7 +81,8 @@ class EventHasher:
             features = sorted(features_in_events(job), key=lambda feature: feature.name)
             self._texts += [f.name for f in features if f.kind == "categorical"][:_FEATURES_OF_A_KIND]
             self._numbers += [f.name for f in features if f.kind == "numeric"][:_FEATURES_OF_A_KIND]
-            self._numbers += [label.output for label in job.events.label[:1]]
+            for label in job.events.label[:1]:
+                (self._texts if label.one_of else self._numbers).append(label.output)
             self._content = make_key(self._texts, self._numbers)
         self.has_time = job.events.time is not None and job.events.time.column != POSITION
         self.names = [*self._texts, *self._numbers, *([TIME] if self.has_time else [])]

@@ -34,19 +34,16 @@ class Popularity(CrowdSignal):
 
 
 class Trend(CrowdSignal):
-    """How much more often an item is chosen now than overall.
-
-    It is one feature, and not one for each meaning of now: a single period of validation cannot choose among those.
-    """
+    """How much more often an item is chosen now than overall, for several meanings of now."""
 
     name = "trend"
 
     @classmethod
     def fit(cls, now: Counts) -> "Trend":
         """Needs a log with times."""
-        current = now.current_shares(HALF_LIVES[0])
-        features = np.log(current / shares(now.counts))[:, None]
-        return cls({"features": features.astype(np.float32), "scores": current.astype(np.float32)})
+        current = np.stack([now.current_shares(half_life) for half_life in HALF_LIVES], axis=1)
+        features = np.log(current / shares(now.counts)[:, None])
+        return cls({"features": features.astype(np.float32), "scores": current[:, 0].astype(np.float32)})
 
 
 class _CrowdEvidence(Evidence):
