@@ -4,15 +4,22 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from pydantic import BaseModel
 
+from tiercel.bundle.files import BundleFiles
 from tiercel.cli.main import build_app
 from tiercel.job import schema
 from tiercel.job.loading import load_job
+from tiercel.sample.demo_files import write_sample
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "data" / "README.md"])
@@ -20,6 +27,11 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "data" / "RE
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def shell(script, folder):
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, check=True, timeout=500)
 
 
 def test_the_job_page_lists_exactly_the_keys_of_the_schema():
@@ -52,9 +64,59 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.slow
 def test_the_tutorial_runs_as_written(tmp_path):
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = "".join(blocks("docs/tutorial.md", "sh"))
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True, timeout=280)
+    shell("".join(blocks("docs/tutorial.md", "sh")), tmp_path)
     assert (tmp_path / "runs/job/report.html").exists()
     assert set(pd.read_csv(tmp_path / "recommendations.csv").groupby("user_id").size()) == {5}
     assert len(pd.read_csv(tmp_path / "scores.csv")) == len(pd.read_csv(tmp_path / "shop/events.csv"))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_shops_page_runs_as_written(tmp_path):
+    shell(blocks("docs/shop.md", "sh")[0], tmp_path)
+    lists = pd.read_csv(tmp_path / "lists.csv").merge(pd.read_csv(tmp_path / "shop/catalogue.csv"))
+    assert set(lists["category"]) == {"camping", "kitchen"} and lists["price"].max() < 50 and lists["because"].all()
+    assert lists.groupby(["user_id", "brand"]).size().max() == 2
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_nightly_cycle_runs_as_written_and_loses_no_request(tmp_path, serving):
+    write_sample(tmp_path, users=400, items=150, events=8_000)
+    job, page = (
+        yaml.safe_load((tmp_path / "shop.yaml").read_text()),
+        yaml.safe_load(blocks("docs/nightly.md", "yaml")[0]),
+    )
+    job |= {"events": job["events"] | page["events"], "split": page["split"], "ranking": {"epochs": 1}}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"retrieval": {"epochs": 2}}))
+    visits = pd.read_csv(tmp_path / "visits.csv")
+    (tmp_path / "events").mkdir()
+    once, *steps = blocks("docs/nightly.md", "sh")
+    visits[:-300].to_csv(tmp_path / "events/1.csv", index=False)
+    shell(once, tmp_path)
+    visits[-300:-100].to_csv(tmp_path / "events/2.csv", index=False)
+    visits[-100:].to_csv(tmp_path / "latest.csv", index=False)
+    done, served = threading.Event(), []
+
+    def ask(body):
+        answers = Counter()
+        while not done.wait(0.02):
+            response = client.post("/recommend", json=body)
+            answers[response.status_code, len(response.json().get("items", ()))] += 1
+        return answers
+
+    with serving(tmp_path / "live") as client, ThreadPoolExecutor() as pool:
+        loads = [pool.submit(ask, body) for body in ({"user_id": "user-0001"}, {"recent_items": ["item-0001"]})]
+        try:
+            for step in ("", *steps):
+                shell(step, tmp_path)
+                served.append(BundleFiles(tmp_path / "live").fingerprint)
+                deadline = time.monotonic() + 90
+                while client.get("/health").json()["bundle"] != served[-1]:
+                    assert time.monotonic() < deadline
+                    time.sleep(0.2)
+        finally:
+            done.set()
+        for load in loads:
+            assert list(load.result()) == [(200, 10)] and load.result().total() > 100
+    assert len(set(served)) == 3 and served[0] == served[-1]
