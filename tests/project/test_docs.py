@@ -37,7 +37,10 @@ def shell(script, folder):
 def test_the_job_page_lists_exactly_the_keys_of_the_schema():
     sections = [each for each in vars(schema).values() if isinstance(each, type) and issubclass(each, BaseModel)]
     keys = {key for section in sections for key in section.model_fields}
-    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/job-file.md").read_text(), re.MULTILINE)
+    tables = [(ROOT / "docs/job-file.md").read_text()]
+    # That page sends the reader to the first table of these two for the signals' names and the transformer's keys.
+    tables += [re.search(r"(\n\|.*)+", (ROOT / f"docs/{page}.md").read_text())[0] for page in ("signals", "sequence")]
+    first_cells = re.findall(r"^\| (`.*?) \|", "\n".join(tables), re.MULTILINE)
     assert {key for cell in first_cells for key in re.findall(r"`(\w+)`", cell)} | {"column"} == keys
 
 

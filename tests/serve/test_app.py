@@ -138,6 +138,6 @@ def test_metrics_count_requests_by_known_routes_only(client):
 
 def test_openapi_states_the_bodies_and_their_limits(client):
     paths = client.get("/openapi.json").json()["paths"]
-    assert set(paths) == {"/recommend", "/score", "/similar", "/health", "/metrics"}
+    assert set(paths) == {"/recommend", "/score", "/similar", "/together", "/health", "/metrics"}
     body = paths["/recommend"]["post"]["requestBody"]["content"]["application/json"]["schema"]
     assert body["properties"]["k"]["maximum"] == messages.MAX_K

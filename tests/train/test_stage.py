@@ -65,7 +65,7 @@ def test_items_that_came_after_training_do_not_crowd_out_those_that_fit(run_on):
     assert (found["item_id"].astype(int) >= 1000).mean() < 0.05
 
 
-def test_without_times_the_item_to_item_term_is_fitted_and_shipped(run_on):
+def test_without_times_the_item_to_item_signal_is_fitted_and_shipped(run_on):
     job = """
         events: {path: events.parquet}
         users: {id: user}
@@ -73,8 +73,8 @@ def test_without_times_the_item_to_item_term_is_fitted_and_shipped(run_on):
         split: {valid: 0, test: 0.1}
         retrieval: {epochs: 1}"""
     run = run_on(job, events=tastes())
-    assert run.metrics["retrieval"]["blend"]["item_item"] > 0
-    assert list(run.metrics["retrieval"]["test"]["baselines"]) == ["popularity"]
+    assert run.metrics["retrieval"]["signals"]["weights"]["item_to_item"] > 0
+    assert list(run.metrics["retrieval"]["test"]["baselines"]) == ["popularity", "item_to_item"]
     users = pd.DataFrame({"user_id": ["3", "new"], "recent_items": [None, ["61", "62", "63"]]})
     found = Recommender.load(run.folder.bundle).recommend(users, k=5)
     assert (found["item_id"].astype(int) // PER_GROUP).tolist() == [3] * 10
