@@ -4,12 +4,14 @@ import pytest
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries, Reranker
 from tiercel.search.exact import ExactSearch
 from tiercel.search.popular import PopularSearch
+from tiercel.signals.blend import Blend
 
 
 def test_reranking_multiplies_the_two_chances_and_keeps_gaps_last():
     meeting, liking = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.9, 1.0], np.float32)
     reranker = Reranker(lambda rows: liking[rows["item"]], "binary", {"item": np.arange(3)}, {})
-    maker = ListMaker(3, ExactSearch(np.log(meeting)[:, None]), PopularSearch(meeting), reranker)
+    vectors = np.log(meeting)[:, None]
+    maker = ListMaker(Blend(ExactSearch(vectors), vectors), PopularSearch(meeting), reranker)
     queries = Queries(np.ones((1, 1)), np.ones(1, bool))
     plain, reranked = maker.lists(queries, ListOptions(3, exclude=np.array([2])), [0.0, 1.0])
     assert (plain.item_nums.tolist(), reranked.item_nums.tolist()) == ([[0, 1, -1]], [[1, 0, -1]])

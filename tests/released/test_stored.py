@@ -88,4 +88,4 @@ def test_the_job_preprocesses_to_the_same_rows(shop, tiercel):
     tiercel("preprocess", job, "--run-dir", shop / "again")
     for name in ("train/part-00000", "test/part-00000", "users", "items", "queries-test"):
         then, now = (pq.read_table(shop / run / f"processed/{name}.parquet") for run in ("finished", "again"))
-        assert now.equals(then), name
+        assert now.select(then.column_names).equals(then), name

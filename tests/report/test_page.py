@@ -46,7 +46,7 @@ def test_a_run_writes_one_self_contained_page_with_its_own_figures(trained, trai
     page, metrics = Page(trained), json.loads(trained.metrics.read_text())
     assert not page.tags & {"script", "link", "img"} and not page.attributes & {"src", "href"}
     assert not re.search(r"url\(|@import|\bNone\b|\bnan\b", page.source)
-    headings = ["Retrieval beats", "Learning", "Recall against k", "ROC", "Calibration:", "item's popularity"]
+    headings = ["NDCG@10 is", "Learning", "Recall against k", "ROC", "Calibration:", "item's popularity"]
     headings += ["The data", "Balance of the parts", "Time by stage", "Sample users"]
     places = [page.text.index(heading) for heading in headings]
     assert places == sorted(places)
@@ -56,7 +56,8 @@ def test_a_run_writes_one_self_contained_page_with_its_own_figures(trained, trai
     user = next(text for text in page.texts if text.startswith("user-"))
     titles = pd.read_csv(trained_job.parent / "items.csv", index_col="item_id")["title"]
     recommended = titles[Recommender.load(trained.bundle).recommend(user, k=6)["item_id"]]
-    assert " ".join(["Recommended", *recommended]) in page.text
+    shown = page.texts[page.texts.index("Recommended") + 1 :]
+    assert shown[: 2 * len(recommended) : 2] == list(recommended)  # A reason follows each.
 
 
 def test_the_framework_and_the_device_are_shown_where_the_run_recorded_them(run):
@@ -84,12 +85,21 @@ def test_text_from_the_data_stays_text(run):
 
 @pytest.mark.parametrize(
     ("verdict", "headline"),
-    [("worse", "Retrieval loses to recent popularity"), ("unclear", "does not clearly beat recent popularity")],
+    [
+        ("better", "Retrieval beats"),
+        ("worse", "Retrieval loses to recent popularity"),
+        ("unclear", "does not clearly beat recent popularity"),
+    ],
 )
 def test_one_unbeaten_baseline_decides_the_headline(run, verdict, headline):
-    edit(run.metrics, lambda m: m["retrieval"]["test"]["baselines"]["recent_popularity"].update(verdict=verdict))
+    def judge(metrics):
+        for name, baseline in metrics["retrieval"]["test"]["baselines"].items():
+            baseline["verdict"] = verdict if name == "recent_popularity" else "better"
+
+    edit(run.metrics, judge)
     write_report(run)
-    assert headline in Page(run).text and "Retrieval beats" not in Page(run).text
+    assert headline in Page(run).text
+    assert ("Retrieval beats" in Page(run).text) == (verdict == "better")
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ np.savez(sys.argv[2], **outputs)
 """
 
 
-QUICK = "two_tower and dlrm", "stock", "own", "torch two_tower and dlrm"
+QUICK = "two_tower and dlrm", "torch two_tower and dlrm"
 
 
 @pytest.fixture(scope="module", params=[pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in JOBS])

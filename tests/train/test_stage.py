@@ -146,6 +146,7 @@ def test_a_warm_start_keeps_known_ids_embeddings_and_adds_rows_for_new_ones(run_
     assert (before @ after.loc["500"]).max() < 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "then"), [("tensorflow", "torch"), ("torch", "tensorflow")])
 def test_a_warm_start_carries_a_whole_model_across_frameworks(ranking, tmp_path, first, then):
     earlier = ranking.but(f"training.framework={first}", "ranking.epochs=1").trained_here()

@@ -12,7 +12,7 @@ from tiercel.evaluate import event_digests as digests
 from tiercel.evaluate.event_digests import Sample, Samples
 from tiercel.store.processed import Processed
 
-TRAINED, VALIDATED, HELD_OUT = (0,), (1,), (1, 2)  # splits
+TRAINED, VALIDATED, TESTED, HELD_OUT = (0,), (1,), (2,), (1, 2)  # splits
 # Without digests, only so many known pairs of a user and an item are taken for the same events.
 _LEAST_CHANCE, _MOST_CHANCE = 0.4, 0.9
 _USERS_AT_ONCE = 65_536

@@ -38,6 +38,7 @@ EXTRAS = {
     "ray": ("ray.train", "--ray-workers"),
     "faiss": ("faiss", "approximate search"),
     "tune": ("optuna", "tiercel tune"),
+    "text": ("sentence_transformers", "a pretrained sentence encoder"),
 }
 SERVING = {name: name for name in ("numpy", "scipy", "pandas", "pyarrow", "pydantic", "fastapi", "onnxruntime")}
 HOROVOD = "horovod.tensorflow"

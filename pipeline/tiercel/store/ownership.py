@@ -25,7 +25,7 @@ _NAMES = {
         r"|(users|items)/((ids|attributes)\.parquet|features\.json|feature-\d+\.npy|seen_(items|offsets)\.npy)"
         r"|retrieval/(settings\.json|index\.faiss|\w+\.npy)"
         r"|update/(state\.json|\w+\.npy)|weights/(retrieval|ranking)\.(json|npz)"
-        r"|models/(query|item|ranker|sequence\w*)/(\w+\.(json|npy|pb|onnx)|variables/variables\.[\w-]+)"
+        r"|models/(query|item|ranker|sequence\w*)/(\w+\.(json|npy|pb|onnx|onnx\.data)|variables/variables\.[\w-]+)"
     ),
     "checkpoint": r"\w+-\d+\.npy",
 }

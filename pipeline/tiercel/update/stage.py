@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from tiercel.bundle import layout
 from tiercel.bundle.attributes import Attributes
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.known_events import HELD_OUT, bundle_samples
+from tiercel.bundle.known_events import TESTED, bundle_samples
 from tiercel.bundle.update_state import UpdateState
 from tiercel.bundle.writing import write_bundle
 from tiercel.errors import InputError
@@ -115,6 +115,6 @@ def _write(
 def _record_events(bundle: Bundle, new: Path, events: NewEvents) -> None:
     """So that `evaluate` and `compare` can tell when they are given these events. No network has learnt from them."""
     if known := bundle_samples(bundle):
-        splits = np.full(len(events), HELD_OUT[-1])
+        splits = np.full(len(events), TESTED[0])
         added = event_digests.EventHasher(bundle.job).samples(events.rows, splits, len(events)) if len(events) else {}
         event_digests.save_samples(new / event_digests.FILE_NAME, event_digests.joined_samples([known, added]))

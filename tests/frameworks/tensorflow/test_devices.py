@@ -20,6 +20,7 @@ def with_card(trained, trained_job, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_main_job_runs_on_a_hopper_card_and_says_that_it_will_compile(with_card, trained, tmp_path):
     done = with_card(9, "run", "--device=gpu", "--set=training.mixed_precision=true")
     assert done.returncode == 0, done.stderr

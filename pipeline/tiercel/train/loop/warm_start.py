@@ -8,7 +8,7 @@ import numpy as np
 from merlin.schema import Tags
 
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.known_events import HELD_OUT, VALIDATED, overlap, processed_samples, validated_share
+from tiercel.bundle.known_events import TESTED, VALIDATED, overlap, processed_samples, validated_share
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
 from tiercel.evaluate.event_digests import in_splits
@@ -41,13 +41,15 @@ class EarlierModel:
         total, samples = sum(rows.values()), processed_samples(processed)
         if total == rows["train"]:
             return
-        met = overlap(self.bundle, in_splits(samples, HELD_OUT), "this job's held-out events", total)
-        if met:
+        valid, test = in_splits(samples, VALIDATED), in_splits(samples, TESTED)
+        if rows.get("test") and (met := overlap(self.bundle, test, "this job's test events", total)):
             warn(
                 f"{met} A warm start from it makes the validation and test figures too high. "
                 "Hold out only newer events, or remove `training.warm_start`."
             )
-        elif validated_share(self.bundle, in_splits(samples, VALIDATED)) > 0.5:
+        elif rows.get("valid") and (met := overlap(self.bundle, valid, "this job's validation events", total)):
+            warn(f"{met} A warm start from it makes the validation figures too high; the test figures are not affected.")
+        elif validated_share(self.bundle, valid) > 0.5:
             warn(
                 f"The warm start brings little that is new: {self._folder} was already trained on this log, and chosen "
                 "by the same validation events. Validation figures may be too high; the test figures are not affected."
