@@ -48,7 +48,7 @@ class EarlierModel:
                 "Hold out only newer events, or remove `training.warm_start`."
             )
         elif rows.get("valid") and (met := overlap(self.bundle, valid, "this job's validation events", total)):
-            warn(f"{met} A warm start from it makes the validation figures too high; the test figures are not affected.")
+            warn(f"{met} That makes the validation figures too high; the test figures are not affected.")
         elif validated_share(self.bundle, valid) > 0.5:
             warn(
                 f"The warm start brings little that is new: {self._folder} was already trained on this log, and chosen "
