@@ -9,7 +9,7 @@ requests   the time of requests to a trained bundle of 50,000 synthetic items; i
 import argparse
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,12 @@ from tiercel import Recommender
 from tiercel.sample.demo_files import write_sample
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+LOG: dict[str, Any] = {"events": {"time": "time"}, "users": {"id": "user_id"}, "items": {"id": "item_id"}}
+TEXT_KEYS: dict[str, dict[str, Any]] = {
+    "no text": {},
+    "words": {"text": "text"},
+    "encoder": {"text": {"text": {"encoder": ENCODER}}},
+}
 WEEK = 7 * 86_400
 DISCOUNTS = 1 / np.log2(np.arange(holdouts.K) + 2)
 # The transformer would take most of each run's time, and has no part in what is compared.
@@ -85,12 +91,8 @@ def text(data: Path, folder: Path) -> Iterator[str]:
         is_new = events["item_id"].isin(new)
         past = events[~is_new][[*holdouts.PAIR, "time"]]
         truth = events[is_new & events["user_id"].isin(past["user_id"])].groupby("user_id")["item_id"].agg(set)
-        for kind, keys in {
-            "no text": {},
-            "words": {"text": "text"},
-            "encoder": {"text": {"text": {"encoder": ENCODER}}},
-        }.items():
-            job = {"events": {"time": "time"}, "users": {"id": "user_id"}, "items": {"id": "item_id", **keys}}
+        for kind, keys in TEXT_KEYS.items():
+            job = LOG | {"items": {"id": "item_id", **keys}}
             job |= {"split": {"by": "user_time", "test": 0}, "retrieval": {"signals": signals}}
             model = Recommender.load(train(folder / name / kind, job, events=past, items=items)[0])
             lists = model.recommend(truth.index, allow=new).groupby("user_id")["item_id"].agg(list)
@@ -100,8 +102,8 @@ def text(data: Path, folder: Path) -> Iterator[str]:
 def update(data: Path, folder: Path) -> Iterator[str]:
     """A model is trained up to six weeks before the end. Some weeks on, it is judged on the next two."""
     events = holdouts.retail_sales(data / "online-retail")[[*holdouts.PAIR, "time"]]
-    job = {"events": {"time": "time"}, "users": {"id": "user_id"}, "items": {"id": "item_id"}, "refit": True}
-    job["retrieval"], start = {"signals": NO_TRANSFORMER}, events["time"].max() - 6 * WEEK
+    job = LOG | {"retrieval": {"signals": NO_TRANSFORMER}, "refit": True}
+    start = events["time"].max() - 6 * WEEK
     stale, _ = train(folder / "stale", job, events=events[events["time"] <= start])
     for weeks in (1, 4):
         now = start + weeks * WEEK
@@ -126,7 +128,7 @@ def requests(_: Path, folder: Path) -> Iterator[str]:
     weights = json.loads((folder / "run/metrics.json").read_text())["retrieval"]["signals"]["weights"]
     yield f"the blend has {', '.join(weights or ['towers'])}"
     where, rng = [{"column": "price", "below": 40}, {"column": "brand", "none_of": ["Alder"]}], np.random.default_rng(0)
-    bodies = {
+    bodies: dict[str, Callable[[], dict[str, Any]]] = {
         "21 items": lambda: {"k": 21},
         "where": lambda: {"where": where},
         "where and at_most": lambda: {"where": where, "at_most": {"brand": 2}},
