@@ -8,7 +8,7 @@ cd "$work"
 
 tiercel doctor
 tiercel demo
-tiercel run tiercel-demo/sample.yaml
+tiercel run tiercel-demo/sample.yaml --set retrieval.epochs=2 --set retrieval.sequence.epochs=1 --set ranking.epochs=2
 tiercel recommend runs/sample/bundle --k 5 --output recommendations.csv
 tiercel score runs/sample/bundle tiercel-demo/events.csv --output scores.csv
 

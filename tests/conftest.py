@@ -1,5 +1,6 @@
 """Fixtures that tests all over the tree share."""
 
+import gc
 import os
 import random
 import re
@@ -23,6 +24,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
+gc.set_threshold(100_000)
 use_fast_cpu_kernels()
 if not visible_cards():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Kernels then run in NumPy.
@@ -105,6 +107,22 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return SHARED_DATA
+
+
+def pytest_configure(config):
+    """Test processes that run side by side already fill the cores, and idle arithmetic threads spin."""
+    if config.getoption("numprocesses", None):
+        for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+            os.environ.setdefault(name, "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The cases that a `ci_runs` mark does not name are exhaustive."""
+    for item in items:
+        if (mark := item.get_closest_marker("ci_runs")) and item.callspec.id not in mark.args:
+            item.add_marker(pytest.mark.exhaustive)
+    gc.freeze()  # Both frameworks are imported by now, and each full collection would walk them.
 
 
 def pytest_ignore_collect(collection_path):

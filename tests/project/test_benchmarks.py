@@ -49,6 +49,7 @@ def test_the_sql_peer_really_encodes(benchmark_module, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_both_systems_train_on_the_same_split(tmp_path):
     options = ["--workloads", "lists", "--lists-rows", "16000", "--parts", "train", "--stock", "process"]
     subprocess.run([sys.executable, BENCHMARKS / "compare.py", *options, "--output", tmp_path / "out.json"], check=True)

@@ -1,5 +1,6 @@
 import importlib.machinery
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -94,11 +95,12 @@ class Started:
         return self._log.read_text()
 
     def until(self, condition, seconds=240):
-        deadline = time.monotonic() + seconds
+        deadline, polls = time.monotonic() + seconds, itertools.count()
         while not condition():
             assert time.monotonic() < deadline, self.output
             assert self.process.poll() is None or condition(), self.output
-            self._look()
+            if next(polls) % 10 == 0:  # Listing every process takes a tenth of a core otherwise.
+                self._look()
             time.sleep(0.05)
 
     def finish(self, seconds=240):

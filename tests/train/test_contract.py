@@ -60,10 +60,14 @@ np.savez(sys.argv[2], **outputs)
 """
 
 
-QUICK = "two_tower and dlrm", "torch two_tower and dlrm"
+MARKS = {
+    **dict.fromkeys(JOBS, pytest.mark.slow),
+    **dict.fromkeys(["two_tower and dlrm", "torch two_tower and dlrm"], ()),
+    **dict.fromkeys(["torch joint", "torch dcn"], (pytest.mark.slow, pytest.mark.exhaustive)),
+}
 
 
-@pytest.fixture(scope="module", params=[pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in JOBS])
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=MARKS[name]) for name in JOBS])
 def run(request, run_of, small_job):
     return run_of(small_job, *JOBS[request.param]).preprocessed().trained_here()
 
@@ -182,6 +186,7 @@ def test_its_weights_say_which_rows_a_warm_start_can_keep(run):
 
 
 @pytest.mark.slow
+@pytest.mark.ci_runs("joint")
 def test_it_trains_on_two_ranks(run, train, ranks, tmp_path):
     two = run.but(root=tmp_path / "run")
     output = train(two, launcher=ranks(two, 2, "mpi" if run.job.ranking is None else "gloo")).succeeds()

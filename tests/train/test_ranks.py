@@ -43,6 +43,7 @@ def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_d
             np.testing.assert_array_equal(other[model], first[model])
 
 
+@pytest.mark.ci_runs("tensorflow")
 def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job, framework, train, ranks):
     keys = "split.valid=0.0004", "ranking.batch_size=35", "ranking.patience=1", "retrieval.epochs=1"
     run = run_of(small_job, framework, *keys)
@@ -69,9 +70,10 @@ def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job
             assert many[section]["test"][name] == pytest.approx(alone[section]["test"][name], abs=1e-5)
 
 
+@pytest.mark.ci_runs("torch")
 def test_a_killed_rank_ends_the_job_and_another_worker_count_resumes_it(ranking, framework, train, ranks):
     run = ranking.but(
-        framework, "ranking.epochs=4", "ranking.patience=4", "ranking.batch_size=8", "training.checkpoint_seconds=0.3"
+        framework, "ranking.epochs=4", "ranking.patience=4", "ranking.batch_size=16", "training.checkpoint_seconds=0.3"
     )
     job = train(run, launcher=ranks(run, 2))
     job.until(lambda: "ranking, epoch 1:" in job.output and len(run.checkpoints("ranking")) == 2)
@@ -83,6 +85,7 @@ def test_a_killed_rank_ends_the_job_and_another_worker_count_resumes_it(ranking,
     assert run.metrics["ranking"]["test"]["auc"] > 0.68
 
 
+@pytest.mark.ci_runs("tensorflow")
 def test_a_frozen_rank_is_named_and_ends_the_job(ranking, framework, train, ranks):
     run = ranking.but(framework, *ENDLESS, "training.stall_seconds=5")
     job = train(run, launcher=ranks(run, 2))
@@ -95,6 +98,7 @@ def test_a_frozen_rank_is_named_and_ends_the_job(ranking, framework, train, rank
     assert job.leftovers() == []
 
 
+@pytest.mark.ci_runs("torch")
 def test_an_error_on_one_rank_ends_the_job_with_that_error_on_top(ranking, framework, train, ranks):
     (part,) = (ranking.folder.processed / "train").glob("*.parquet")
     rows = pq.read_table(part)
@@ -109,6 +113,7 @@ def test_an_error_on_one_rank_ends_the_job_with_that_error_on_top(ranking, frame
     assert "the column discount holds a null, NaN or infinity" in first
 
 
+@pytest.mark.exhaustive
 def test_a_stock_model_fits_under_horovodrun_with_our_operators_and_loader(ranking, small_job, start, ranks, tmp_path):
     runpy.run_path(EXAMPLE)["preprocess"](small_job.parent, str(tmp_path / "parts"))
     output = start(*ranks(ranking, 2), sys.executable, EXAMPLE, "train", tmp_path / "parts").succeeds()

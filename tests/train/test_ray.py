@@ -24,6 +24,7 @@ time.sleep(280)
 """
 
 
+@pytest.mark.exhaustive
 def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, framework, train):
     run = ranking.but(framework, "ranking.epochs=10000", "ranking.patience=10000")
     # As a shell starts a background job.
@@ -42,6 +43,7 @@ def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, framework, tr
     assert failed.leftovers() == []
 
 
+@pytest.mark.ci_runs("tensorflow")
 def test_a_running_cluster_trains_what_it_can_place_and_refuses_the_rest(
     both_data, framework, train, start, tmp_path, monkeypatch
 ):

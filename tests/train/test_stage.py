@@ -172,6 +172,7 @@ def test_items_that_only_held_out_events_name_cannot_be_listed_before_them(run_o
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.exhaustive
 def test_the_frameworks_agree_on_movielens(shared_data, run_of):
     files = {"events": "ratings.csv", "items": "movies.csv"}
     paths = [f"{table}.path={shared_data / 'ml-latest-small' / name}" for table, name in files.items()]

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -24,5 +26,6 @@ def test_a_pretrained_encoder_gives_the_librarys_own_vectors_by_name_or_from_a_f
         found = convert(pa.array(texts), Column("title", "vector", text=Text(encoder=encoder)), "items.csv").to_pylist()
         assert found[1] == found[3] == []
         np.testing.assert_allclose(found[::2], model.encode(texts[::2]), atol=1e-5)
+    assert "USE_TF" not in os.environ  # It would break Merlin Models, here and in every child process.
     with pytest.raises(InputError, match="Cannot load the text encoder"):
         convert(pa.array(texts), Column("title", "vector", text=Text(encoder=str(tmp_path / "none"))), "items.csv")

@@ -1,6 +1,5 @@
 """Free text as a list of words, or as a pretrained sentence encoder's vector."""
 
-import os
 import threading
 from functools import cache
 from typing import Any
@@ -51,7 +50,7 @@ def _shortened(text: pa.Array) -> pa.Array:
 @cache
 def _loaded(encoder: str) -> tuple[Any, dict[str, np.ndarray]]:
     """The model, and the vectors that it has given."""
-    os.environ.setdefault("USE_TF", "0")  # Transformers would import TensorFlow too.
+    # Transformers imports TensorFlow too. USE_TF=0 would prevent that, but then Merlin Models cannot be imported.
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:

@@ -91,6 +91,7 @@ def test_every_operation_has_a_gpu_kernel_for_its_types(graph):
 @needs_gpu_kernels
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "two_tower", "joint"])
+@pytest.mark.ci_runs("dlrm", "two_tower")
 def test_only_the_batch_and_a_few_sizes_cross_between_host_and_card(problem_for, model):
     graph = traced(problem_for(model))
     crossing = copies(graph)
