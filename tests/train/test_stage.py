@@ -73,7 +73,7 @@ def test_without_times_the_item_to_item_signal_is_fitted_and_shipped(run_on):
         split: {valid: 0, test: 0.1}
         retrieval: {epochs: 1}"""
     run = run_on(job, events=tastes())
-    assert run.metrics["retrieval"]["signals"]["weights"]["item_to_item"] > 0
+    assert sum(run.metrics["retrieval"]["signals"]["weights"]["item_to_item"]) > 0
     assert list(run.metrics["retrieval"]["test"]["baselines"]) == ["popularity", "item_to_item"]
     users = pd.DataFrame({"user_id": ["3", "new"], "recent_items": [None, ["61", "62", "63"]]})
     found = Recommender.load(run.folder.bundle).recommend(users, k=5)
