@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -39,16 +40,17 @@ def within_caps(
     `ranked` gives the rankings of some rows to some depth. Those that fall short of `k` are asked for again, deeper.
     """
     nums, scores = np.full((rows, k), -1, np.int32), np.full((rows, k), -np.inf, np.float32)
-    items, wanted = caps[0].values.items, min(k, *(cap.most_items(allowed) for cap in caps))
+    items = caps[0].values.items
+    longest = cache(lambda: min(cap.most_items(allowed) for cap in caps))  # It reads the whole catalogue.
     pending, depth = list(range(rows)), min(max(_FIRST_DEPTH, 2 * k), items)
     while pending:
         asked, pending, step = pending, [], max(_RESULTS_AT_ONCE // depth, 1)
         for start in range(0, len(asked), step):
             part = asked[start : start + step]
             for row, own_nums, own_scores in zip(part, *ranked(np.array(part), depth), strict=True):
-                places = _places_kept(own_nums[own_nums >= 0].tolist(), caps, wanted)
+                places = _places_kept(own_nums[own_nums >= 0].tolist(), caps, k)
                 nums[row, : len(places)], scores[row, : len(places)] = own_nums[places], own_scores[places]
-                if len(places) < wanted and own_nums[-1] >= 0 and depth < items:
+                if len(places) < k and own_nums[-1] >= 0 and depth < items and len(places) < longest():
                     pending.append(row)
         depth = min(depth * _GROWTH, items)
     return nums, scores

@@ -4,6 +4,8 @@ import numpy as np
 
 from tiercel.search.exact import ExactSearch, Pairs
 
+_HEAD_FACTOR = 16  # Most filters leave enough among so many times the wanted items, and the rest is not read.
+
 
 class PopularSearch:
     """As `ExactSearch`, without scanning the catalogue for each user."""
@@ -17,9 +19,16 @@ class PopularSearch:
         self, users: int, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """item_nums and scores, [users, k] each. `allowed` holds item_nums."""
-        order = self._order
-        if allowed is not None:
-            order = order[np.bincount(allowed, minlength=len(order))[order] > 0]
         # Only the best items, and as many more as any user is barred from, can be in a list.
         barred = np.bincount(exclude[0]).max(initial=0) if exclude else 0
-        return self._exact.search(np.ones((users, 1), np.float32), k, exclude, order[: k + barred])
+        return self._exact.search(np.ones((users, 1), np.float32), k, exclude, self._best(k + barred, allowed))
+
+    def _best(self, count: int, allowed: np.ndarray | None) -> np.ndarray:
+        if allowed is None:
+            return self._order[:count]
+        is_allowed = np.zeros(len(self._order), bool)
+        is_allowed[allowed] = True
+        head = self._order[: count * _HEAD_FACTOR]
+        if np.count_nonzero(is_allowed[head]) < count:
+            head = self._order
+        return head[is_allowed[head]][:count]
