@@ -40,7 +40,7 @@ def within_caps(
     `ranked` gives the rankings of some rows to some depth. Those that fall short of `k` are asked for again, deeper.
     """
     nums, scores = np.full((rows, k), -1, np.int32), np.full((rows, k), -np.inf, np.float32)
-    items = caps[0].values.items
+    items, wanted = caps[0].values.items, k
     longest = cache(lambda: min(cap.most_items(allowed) for cap in caps))  # It reads the whole catalogue.
     pending, depth = list(range(rows)), min(max(_FIRST_DEPTH, 2 * k), items)
     while pending:
@@ -48,9 +48,11 @@ def within_caps(
         for start in range(0, len(asked), step):
             part = asked[start : start + step]
             for row, own_nums, own_scores in zip(part, *ranked(np.array(part), depth), strict=True):
-                places = _places_kept(own_nums[own_nums >= 0].tolist(), caps, k)
+                places = _places_kept(own_nums[own_nums >= 0].tolist(), caps, wanted)
                 nums[row, : len(places)], scores[row, : len(places)] = own_nums[places], own_scores[places]
-                if len(places) < k and own_nums[-1] >= 0 and depth < items and len(places) < longest():
+                if len(places) < wanted:
+                    wanted = min(k, longest())
+                if len(places) < wanted and own_nums[-1] >= 0 and depth < items:
                     pending.append(row)
         depth = min(depth * _GROWTH, items)
     return nums, scores
