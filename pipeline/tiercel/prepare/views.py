@@ -16,8 +16,9 @@ from tiercel.prepare.executors import gpu
 from tiercel.prepare.executors.scheduling import Threads, open_scheduler
 from tiercel.prepare.histories.baskets import write_baskets
 from tiercel.prepare.histories.user_tables import write_users
-from tiercel.prepare.parts.catalogue import write_attributes, write_items, write_popularity
+from tiercel.prepare.parts.catalogue import write_attributes, write_items
 from tiercel.prepare.parts.digests import write_digests
+from tiercel.prepare.parts.popularity import write_popularity
 from tiercel.prepare.parts.splits import write_splits
 from tiercel.prepare.workflow import passthrough
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
@@ -36,7 +37,7 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
     opened = gpu.open_cards(address) if on_gpu else open_scheduler(address)
     with opened as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
-        rows, by_user, report = select_events(job, output, scratch)
+        rows, by_user, report = select_events(job, output, scratch, scheduler)
         view = Processed(output)
         details = _write_view(rows, by_user, fit, view, scheduler, scratch)
         write_digests(rows, output)
@@ -45,8 +46,7 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
         if job.retrieval and job.events.session and by_user:
             write_baskets(rows.index, by_user, view.baskets, job.seed)
         if job.refit:
-            for kept in rows.index.kept():
-                rows.index["split"][kept] = TRAIN
+            rows.index.update("Joining the splits", lambda chunk: {"split": chunk["split"].clip(max=TRAIN)})
             _write_view(rows, by_user, fit, view.refit, scheduler, scratch)
     return {**vars(report), **details, "notes": [redact(note) for note in report.notes]}
 
@@ -54,16 +54,12 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
 def _write_view(
     rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scheduler: Threads, scratch: Path
 ) -> dict[str, Any]:
-    if scheduler.remote:
-        rows.index.flush()
     fitted = fit(rows, scheduler)
     fitted.save(view, raw_columns(rows.job))
     if rows.job.items:
         write_items(rows, fitted.encoder, view.items, scratch)
         write_attributes(rows, view.attributes)
     truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0
-    if scheduler.remote:
-        rows.index.flush()
     parts, counts = write_splits(rows, fitted, view, scheduler, scratch)
     if rows.history:
         counts[rows.history.name, "truncated"] = truncated

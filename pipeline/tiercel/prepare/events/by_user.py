@@ -1,133 +1,128 @@
-"""The kept events sorted by user and time, out of core, and handed out in blocks of whole users."""
+"""Work on whole users: events are dealt from chunks into blocks of users, and results are gathered back."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from tiercel import progress
-from tiercel.encoding.hashing import mix
-from tiercel.prepare.events.event_index import EventIndex
-from tiercel.prepare.executors.scheduling import Threads
+from tiercel.prepare.events.event_index import DROPPED, Chunk, Columns, EventIndex, Events, type_of
+from tiercel.prepare.events.user_block import UserBlock, changes
+from tiercel.prepare.executors.task_files import map_array, read_range, write_array
 
-BLOCK_EVENTS = 1 << 21
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Pairs:
-    """A block's distinct (user, item) pairs: by user, and within a user in a seeded order of its own."""
-
-    order: np.ndarray  # the events, pair by pair
-    starts: np.ndarray  # where each pair starts in `order`
-    of_event: np.ndarray
-    user: np.ndarray
-    item: np.ndarray
-
-    def reduce(self, ufunc: Any, values: np.ndarray) -> np.ndarray:
-        """One value for each pair, from one for each event."""
-        return ufunc.reduceat(values[self.order], self.starts)
-
-
-class UserBlock:
-    """The events of the users `first_user` to `first_user + users`. `user` counts from the block's first."""
-
-    def __init__(self, index: EventIndex, rows: np.ndarray, first_user: int, users: int, seed: int) -> None:
-        self.rows, self.first_user, self.users = rows, first_user, users
-        self.user = index["users"][rows] - np.int32(first_user)
-        self.item = index["items"][rows] if "items" in index else np.zeros(len(rows), np.int32)
-        self.split = index["split"][rows]
-        self.positive = index.positive(rows)
-        self.timed = "time" in index
-        self._index, self._seed = index, seed
-
-    @cached_property
-    def bounds(self) -> np.ndarray:
-        """User u has the events `bounds[u]` to `bounds[u + 1]`."""
-        return self.bounds_of(self.user)
-
-    def bounds_of(self, user: np.ndarray) -> np.ndarray:
-        """As `bounds`, for some of the events, given by their users."""
-        return np.concatenate([[0], np.cumsum(np.bincount(user, minlength=self.users))])
-
-    @cached_property
-    def label(self) -> np.ndarray:
-        """Each event's first binary label."""
-        return self._index["label 0"][self.rows]
-
-    def draws(self) -> np.ndarray:
-        """A seeded number in [0, 1) for each user."""
-        return (mix(self.first_user + np.arange(self.users), self._seed) >> np.uint64(44)) / 2**20
-
-    @cached_property
-    def tie_start(self) -> np.ndarray:
-        """For each event, the first one of the same user at the same time: all before that are strictly earlier."""
-        positions = np.arange(len(self.rows), dtype=np.int32)
-        if not self.timed:
-            return positions
-        opens_tie = _changes(self.user) | _changes(self._index["time"][self.rows])
-        return np.maximum.accumulate(positions * opens_tie)
-
-    @cached_property
-    def pairs(self) -> Pairs:
-        """The block's distinct pairs of user and item."""
-        salts = mix(np.arange(self.first_user, self.first_user + self.users), self._seed).astype(np.uint32)
-        scrambled = self.item.astype(np.uint32) ^ salts[self.user]
-        for _ in range(2):  # each step is one to one, so two items never meet
-            scrambled *= np.uint32(0x9E3779B1)
-            scrambled ^= scrambled >> np.uint32(16)
-        keys = self.user.astype(np.int64) << 32 | scrambled
-        order = np.argsort(keys, kind="stable").astype(np.int32)
-        new = _changes(keys[order])
-        of_event = np.empty(len(order), np.int32)
-        of_event[order] = np.cumsum(new, dtype=np.int32) - 1
-        return Pairs(order, np.flatnonzero(new), of_event, self.user[order[new]], self.item[order[new]])
+BLOCK_EVENTS = 1 << 19
+# A block reads a run of every chunk's file, so large logs get larger blocks, and fewer runs.
+MOST_BLOCKS, LARGEST_BLOCK = 256, 1 << 22
+_DEALT = ("users", "items", "split", "time", "label 0", "weight", "target", "session")
 
 
 class ByUser:
-    """Rows are dealt into blocks of users in one pass, and each block is then sorted alone."""
+    """Runs a task for each block. Blocks depend on the events alone, and no event may be dropped between two runs."""
 
     def __init__(self, index: EventIndex, users: int, seed: int) -> None:
         self._index, self._seed = index, seed
-        counts = index.count_by("users", users)
-        before = np.concatenate([[0], np.cumsum(counts)])
+        self._folder = Path(tempfile.mkdtemp(prefix="by-user-", dir=index.folder))
+        self._folder.chmod(index.folder.stat().st_mode)  # Workers may run under another account.
+        before = np.concatenate([[0], np.cumsum(index.count_by("users", users))])
+        size = min(max(BLOCK_EVENTS, index.kept_rows // MOST_BLOCKS), LARGEST_BLOCK)
         # A user weighs one more than their events, which bounds a block of users who have none.
-        opens_block = _changes((before[:-1] + np.arange(users)) // BLOCK_EVENTS)
-        self._users = np.append(np.flatnonzero(opens_block), users)
-        self._events = before[self._users]
-        self._deal(np.cumsum(opens_block, dtype=np.int32) - 1)
-        Threads().map("Sorting by user", self._sort, range(len(self._users) - 1), np.diff(self._events).tolist())
+        opens_block = changes((before[:-1] + np.arange(users)) // size)
+        self._first_users = np.append(np.flatnonzero(opens_block), users)
+        self._rows = np.diff(before[self._first_users]).tolist()
+        self._block_of_user = (np.cumsum(opens_block) - 1).astype(np.min_scalar_type(len(self._rows)))
+        self._versions: dict[str, int] = {}  # of the columns that are dealt
+        self._counts = np.zeros((0, 0), np.int64)  # [chunks, blocks]
 
-    def blocks(self, title: str) -> Iterator[UserBlock]:
-        """Every block in turn, with progress shown under `title`."""
-        with progress.step(title, int(self._events[-1])) as advance:
-            for number, users in enumerate(np.diff(self._users).tolist()):
-                rows = self._rows(number).copy()
-                yield UserBlock(self._index, rows, int(self._users[number]), users, self._seed)
-                advance(len(rows))
+    def __len__(self) -> int:
+        return len(self._rows)
 
-    def _rows(self, block: int) -> np.ndarray:
-        return self._index["order"][self._events[block] : self._events[block + 1]]
+    def map(self, title: str, function: Callable[[UserBlock], T]) -> list[T]:
+        """The result for each block, in the order of the users."""
+        return self._each_block(title, lambda number: function(self._block(number)[0]))
 
-    def _deal(self, block_of_user: np.ndarray) -> None:
-        self._index.create("order", int(self._events[-1]))
-        free = self._events[:-1].copy()
-        for rows in self._index.kept():
-            blocks = block_of_user[self._index["users"][rows]].astype(np.min_scalar_type(len(free)))
-            sizes = np.bincount(blocks, minlength=len(free))
-            places = np.repeat(free - (np.cumsum(sizes) - sizes), sizes) + np.arange(len(rows))
-            self._index["order"][places] = rows[np.argsort(blocks, kind="stable")]
-            free += sizes
+    def update(self, title: str, work: Callable[[UserBlock], tuple[Columns, T]]) -> list[T]:
+        """As `map`. The columns that `work` also returns, in the order of its block's events, go into the index."""
+        folder = self._folder / "results"
+        folder.mkdir()
 
-    def _sort(self, block: int) -> None:
-        rows = self._rows(block)
-        keys = [self._index[name][rows] for name in ("time", "users") if name in self._index]
-        rows[:] = rows[np.lexsort(keys)]
+        def write(number: int) -> tuple[list[str], T]:
+            block, order = self._block(number)
+            columns, result = work(block)
+            records = np.empty(len(order), _record_type(list(columns)))
+            for name, values in columns.items():
+                records[name][order] = values
+            if columns:
+                write_array(folder / str(number), records)
+            return list(columns), result
+
+        written = self._each_block(title, write)
+        if names := written[0][0]:
+            self._index.update(title, lambda chunk: self._gathered(folder, names, chunk))
+        shutil.rmtree(folder)
+        return [result for _, result in written]
+
+    def _each_block(self, title: str, task: Callable[[int], T]) -> list[T]:
+        versions = {name: version for name, version in self._index.versions.items() if name in _DEALT}
+        if versions != self._versions:
+            shutil.rmtree(self._dealt, ignore_errors=True)
+            self._versions = versions
+            self._dealt.mkdir()
+            self._counts = self._index.fold("Grouping by user", self._deal, np.concatenate)
+        return self._index.scheduler.map(title, task, range(len(self)), self._rows)
+
+    @property
+    def _dealt(self) -> Path:
+        return self._folder / f"dealt.{max(self._versions.values(), default=0)}"
+
+    def _places(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+        """The chunk's kept rows, block by block, and how many each block has."""
+        kept = np.flatnonzero(chunk["split"] != DROPPED)
+        blocks = self._block_of_user[chunk["users"][kept]]
+        return kept[np.argsort(blocks, kind="stable")], np.bincount(blocks, minlength=len(self))
+
+    def _deal(self, chunk: Chunk) -> np.ndarray:
+        places, counts = self._places(chunk)
+        records = np.empty(len(places), _record_type(list(self._versions)))
+        for name in self._versions:
+            records[name] = chunk[name][places]
+        write_array(self._dealt / str(chunk.number), records)
+        return counts[None]
+
+    def _block(self, number: int) -> tuple[UserBlock, np.ndarray]:
+        """The block, sorted by user and time, and the place that each of its events was dealt to."""
+        names = list(self._versions)
+        records = _runs(self._dealt, names, self._counts[:, :number].sum(1), self._counts[:, number])
+        first_user, stop = self._first_users[number : number + 2].tolist()
+        order_file = self._folder / f"order-{number}"
+        if not order_file.exists():
+            # NumPy sorts 16-bit keys in linear time.
+            user = (records["users"] - first_user).astype(np.min_scalar_type(stop - first_user))
+            write_array(order_file, np.lexsort([records["time"], user] if "time" in names else [user]).astype(np.int32))
+        order = map_array(order_file, np.dtype(np.int32))
+        columns = {name: records[name][order] for name in names}
+        events = Events(len(order), names, columns.__getitem__)
+        return UserBlock(events, number, first_user, stop - first_user, self._seed), order
+
+    def _gathered(self, folder: Path, names: list[str], chunk: Chunk) -> Columns:
+        records = _runs(folder, names, self._counts[: chunk.number].sum(0), self._counts[chunk.number])
+        places, _ = self._places(chunk)
+        columns = {name: np.full(len(chunk), DROPPED if name == "split" else 0, type_of(name)) for name in names}
+        for name, values in columns.items():
+            values[places] = records[name]
+        return columns
 
 
-def _changes(values: np.ndarray) -> np.ndarray:
-    """True for the first value, and for each that differs from the one before."""
-    changed = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changed[1:])
-    return changed
+def _record_type(names: Sequence[str]) -> np.dtype:
+    return np.dtype([(name, type_of(name)) for name in names])
+
+
+def _runs(folder: Path, names: list[str], starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """One run of records from each of the folder's numbered files, end to end."""
+    kind = _record_type(names)
+    runs = [read_range(folder / str(n), kind, starts[n], starts[n] + counts[n]) for n in np.flatnonzero(counts)]
+    # Joined as bytes, since NumPy would copy records field by field.
+    return np.concatenate([np.zeros(0, np.uint8), *(run.view(np.uint8) for run in runs)]).view(kind)

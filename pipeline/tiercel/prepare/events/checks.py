@@ -2,6 +2,7 @@
 
 import difflib
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from tiercel.formats.tables.event_columns import places_among
 from tiercel.job.features import Feature
 from tiercel.job.periods import moment_text
 from tiercel.job.schema import Categorical, Job, Split, SplitPaths
-from tiercel.prepare.events.event_index import TRAIN, EventIndex
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Chunk, EventIndex
 from tiercel.prepare.events.screening import binary_labels, kind_columns, source_of
 from tiercel.store.processed import SPLITS
 
@@ -63,17 +64,13 @@ def check_kinds(job: Job, found: dict[str, pa.Array]) -> list[str]:
 
 def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]]:
     """Refuse an empty split, or a label with one class in training. Returns the rows of each split, and warnings."""
-    sizes = dict(zip(SPLITS, index.count_by("split", len(SPLITS)).tolist(), strict=True))
+    sizes = dict(zip(SPLITS, index.sizes.sum(0).tolist(), strict=True))
     for name, size in sizes.items():
         if size == 0 and _is_wanted(job, name):
             raise InputError(_empty_split(job, name, index))
     notes = _calendar_notes(index, sizes) if job.split.by_calendar else _share_notes(job.split_by, job.split, sizes)
     for column, label in binary_labels(job.events.label).items():
-        counts = np.zeros(len(SPLITS), np.int64)
-        for rows in index.kept():
-            positive = rows[index[column][rows]]
-            counts += np.bincount(index["split"][positive], minlength=len(SPLITS))
-        for split, positives in enumerate(counts):
+        for split, positives in enumerate(index.fold("Counting labels", partial(_positives, column))):
             name = SPLITS[split]
             if sizes[name] == 0 or 0 < positives < sizes[name]:
                 continue
@@ -87,14 +84,16 @@ def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]
     return sizes, notes
 
 
+def _positives(label: str, chunk: Chunk) -> np.ndarray:
+    """How many rows of each split have the label."""
+    kept = chunk.kept()
+    return np.bincount(kept["split"][kept[label]], minlength=len(SPLITS))
+
+
 def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
     """A warning if nearly all held-out events are of users who never train, whom no list can be made to suit."""
-    trains, held_out = np.zeros(users, bool), np.zeros(users, np.int64)
-    for chunk in index.chunks():
-        user, split = index["users"][chunk], index["split"][chunk]
-        trains[user[split == TRAIN]] = True
-        held_out += np.bincount(user[split > TRAIN], minlength=users)
-    share = held_out[~trains].sum() / max(held_out.sum(), 1)
+    trained, held_out = index.count_by("users", users, [TRAIN]), index.count_by("users", users, [VALID, TEST])
+    share = held_out[trained == 0].sum() / max(held_out.sum(), 1)
     if share < _MOSTLY_NEW_USERS:
         return []
     note = (
@@ -110,7 +109,7 @@ def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
 
 def _calendar_notes(index: EventIndex, sizes: dict[str, int]) -> list[str]:
     """When each split's events happened. One stray time in the future moves every duration, so that is said too."""
-    times, spans, start = index["sorted time"], [], 0
+    times, spans, start = index.whole("sorted time"), [], 0
     for name, size in sizes.items():
         if size:
             spans.append(f"{name} from {_span(times[start : start + size])}")
@@ -154,10 +153,10 @@ def _empty_split(job: Job, split: str, index: EventIndex) -> str:
     window = ", or widen `events.window`" if job.events.window else ""
     if job.split_by == "given":
         return f"{problem}. Give `events.path.{split}` a file with usable rows{window}."
-    rows = sum(map(len, index.kept()))
+    rows = index.kept_rows
     if job.split.by_calendar:
         return (
-            f"{problem}: its {rows:,} usable rows run from {_span(index['sorted time'])}, and the job has "
+            f"{problem}: its {rows:,} usable rows run from {_span(index.whole('sorted time'))}, and the job has "
             f"`valid: {job.split.valid}` and `test: {job.split.test}`. Give periods that fit those times{window}."
         )
     cause = {

@@ -1,14 +1,23 @@
 """A few numbers for each event, on disk, in the order of the input. The wide columns are never copied."""
 
-import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-CHUNK = 1 << 20
+from tiercel.prepare.executors.scheduling import Threads
+from tiercel.prepare.executors.task_files import map_array, replacing, write_array
+
+T = TypeVar("T")
+Columns = Mapping[str, np.ndarray]
+
+CHUNK = 1 << 18  # A chunk takes pieces until it has so many rows.
 DROPPED, TRAIN, VALID, TEST = -1, 0, 1, 2
+KEPT = TRAIN, VALID, TEST
 _TYPES = {
     "split": np.int8,
     "time": np.int64,
@@ -20,76 +29,196 @@ _TYPES = {
     "target": np.bool_,
     "session": np.uint64,  # a hash of its id; 0 for none
     "repeat": np.bool_,
-    "order": np.int64,
     "lateness": np.int64,  # an event's place among its user's, on a scale that all users share
-    "sorted": np.int64,  # "sorted time", "sorted lateness": the kept rows' values
-    "history_items": np.int32,
-    "history_start": np.int64,
+    "history_block": np.int32,
+    "history_start": np.int32,
     "history_count": np.int32,
     "history_offset": np.int32,
     "history_length": np.int16,
     "recent_labels": np.float32,  # "recent_labels 2", "recent_labels 8", ... by span
+    # These are stored whole.
+    "sorted": np.int64,  # "sorted time", "sorted lateness": the kept rows' values
+    "drawn": np.int8,  # a split for each kept row
+    "history_items": np.int32,
+    "history_blocks": np.int64,  # where each block of users starts in "history_items"
 }
 
 
+def type_of(name: str) -> np.dtype:
+    """How a column is stored."""
+    return np.dtype(_TYPES[name.split()[0]])
+
+
 @dataclass(frozen=True)
-class EventIndex:
-    """Each access maps a column afresh, so its pages leave the process's memory with the array."""
+class Events:
+    """Some events. Each of their columns is read when it is asked for."""
 
-    folder: Path
-    rows: int
+    size: int
+    names: Collection[str]
+    read: Callable[[str], np.ndarray]
 
-    def create(self, name: str, rows: int | None = None) -> None:
-        """Space is taken now: on a full disk, a later write through the map would kill the process."""
-        size = (self.rows if rows is None else rows) * self._type(name).itemsize
-        with (self.folder / name).open("wb") as file:
-            if size:
-                os.posix_fallocate(file.fileno(), 0, size)
-
-    def append(self, name: str, values: np.ndarray) -> int:
-        """Returns the position of the first value added."""
-        with (self.folder / name).open("ab") as file:
-            position = file.tell() // self._type(name).itemsize
-            file.write(values.astype(self._type(name)).data)
-        return position
+    def __len__(self) -> int:
+        return self.size
 
     def __contains__(self, name: str) -> bool:
-        return (self.folder / name).exists()
+        return name in self.names
 
     def __getitem__(self, name: str) -> np.ndarray:
-        path = self.folder / name
-        if path.stat().st_size == 0:
-            return np.zeros(0, self._type(name))
-        return np.memmap(path, self._type(name), "r+").view(np.ndarray)
+        return self.read(name)
 
-    def positive(self, rows: np.ndarray | slice) -> np.ndarray:
+    def between(self, start: int, stop: int) -> "Events":
+        """A run of them."""
+        return Events(stop - start, self.names, lambda name: self[name][start:stop])
+
+    def at(self, places: np.ndarray) -> "Events":
+        """Those at these places, in that order."""
+        return Events(len(places), self.names, lambda name: self[name][places])
+
+    def where(self, mask: np.ndarray) -> "Events":
+        """Those for which `mask` is true."""
+        return self if mask.all() else self.at(np.flatnonzero(mask))
+
+    def kept(self, splits: Sequence[int] = KEPT) -> "Events":
+        """Those that are not dropped, or those of some splits."""
+        own = self["split"]
+        return self.where(np.logical_or.reduce([own == split for split in splits]))
+
+    def positive(self) -> np.ndarray:
         """Whether each teaches a liking: by its weight, or else by the first binary label. Without either, all do."""
         if "weight" in self:
-            return self["weight"][rows] > 0
-        return self["label 0"][rows] if "label 0" in self else np.ones(len(self["split"][rows]), bool)
+            return self["weight"] > 0
+        return self["label 0"] if "label 0" in self else np.ones(self.size, bool)
 
-    def target(self, rows: np.ndarray | slice) -> np.ndarray:
+    def target(self) -> np.ndarray:
         """Whether lists are judged by each."""
-        return self["target"][rows] if "target" in self else self.positive(rows)
+        return self["target"] if "target" in self else self.positive()
 
-    def chunks(self) -> Iterator[slice]:
-        """All rows, dropped ones too, in slices that fit in memory."""
-        return (slice(start, start + CHUNK) for start in range(0, self.rows, CHUNK))
 
-    def kept(self) -> Iterator[np.ndarray]:
-        """The numbers of the rows that are not dropped, a chunk at a time."""
-        return (chunk.start + np.flatnonzero(self["split"][chunk] != DROPPED) for chunk in self.chunks())
+@dataclass(frozen=True)
+class Chunk(Events):
+    """All events of some consecutive pieces, dropped ones too. The column `row` has their places in the input."""
 
-    def count_by(self, name: str, size: int) -> np.ndarray:
-        """How many kept rows have each value of a column."""
-        return sum((np.bincount(self[name][rows], minlength=size) for rows in self.kept()), np.zeros(size, np.int64))
+    number: int
+    pieces: slice
 
-    def flush(self) -> None:
-        """Make every column visible to other machines."""
-        for path in self.folder.iterdir():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
 
-    @staticmethod
-    def _type(name: str) -> np.dtype:
-        return np.dtype(_TYPES[name.split()[0]])
+class EventIndex:
+    """Each column has a file for each chunk, and is worked on by a task for each chunk.
+
+    A changed column is written anew beside the old one, so a task that runs twice gives the same.
+    """
+
+    def __init__(self, folder: Path, piece_rows: Sequence[int], scheduler: Threads) -> None:
+        self.folder, self.scheduler = folder, scheduler
+        self._starts = np.cumsum([0, *piece_rows])
+        self.rows = int(self._starts[-1])
+        self.sizes = np.zeros((len(piece_rows), 3), np.int64)  # how many rows of each split each piece has
+        self.versions: dict[str, int] = {}  # by column, the pass that wrote it
+        self._first_pieces = [0]
+        for piece, stop in enumerate(self._starts[1:], 1):
+            if stop - self._starts[self._first_pieces[-1]] >= CHUNK or piece == len(piece_rows):
+                self._first_pieces.append(piece)
+        folder.mkdir()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "scheduler": None}  # A worker only reads.
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.versions
+
+    @property
+    def chunks(self) -> int:
+        """How many there are."""
+        return len(self._first_pieces) - 1
+
+    @property
+    def kept_rows(self) -> int:
+        """How many events are not dropped."""
+        return int(self.sizes.sum())
+
+    def chunk(self, number: int) -> Chunk:
+        """One chunk, as its columns now stand."""
+        first, last = self._first_pieces[number : number + 2]
+        start, stop = self._starts[[first, last]].tolist()
+
+        def read(name: str) -> np.ndarray:
+            if name == "row":
+                return np.arange(start, stop)
+            return map_array(self._folder_of(name, self.versions[name]) / str(number), type_of(name))
+
+        return Chunk(stop - start, self.versions, read, number, slice(first, last))
+
+    def piece(self, number: int) -> Events:
+        """All events of one piece."""
+        chunk = self.chunk(int(np.searchsorted(self._first_pieces, number, side="right")) - 1)
+        return chunk.between(*(self._starts[number : number + 2] - self._starts[chunk.pieces.start]).tolist())
+
+    def fold(
+        self,
+        title: str,
+        summarise: Callable[[Chunk], Any],
+        merge: Callable[[list[Any]], Any] = sum,
+        finish: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """The chunks' summaries, merged in their order. With `finish`, what a worker makes of that."""
+        rows = np.diff(self._starts[self._first_pieces]).tolist()
+        return self.scheduler.fold(title, lambda n: summarise(self.chunk(n)), range(self.chunks), rows, merge, finish)
+
+    def update(self, title: str, change: Callable[[Chunk], Columns]) -> None:
+        """Add or replace the columns that `change` returns."""
+        self.update_and_fold(title, lambda chunk: (change(chunk), None), lambda nothing: None)
+
+    def update_and_fold(
+        self, title: str, work: Callable[[Chunk], tuple[Columns, T]], merge: Callable[[list[T]], T]
+    ) -> T:
+        """`update` and `fold` in one pass."""
+        version = max(self.versions.values(), default=0) + 1
+
+        def write(chunk: Chunk) -> tuple[list[str], list[np.ndarray], T]:
+            columns, summary = work(chunk)
+            for name, values in columns.items():
+                self._folder_of(name, version).mkdir(exist_ok=True)
+                write_array(
+                    self._folder_of(name, version) / str(chunk.number), values.astype(type_of(name), copy=False)
+                )
+            return list(columns), self._piece_sizes(chunk, columns["split"]) if "split" in columns else [], summary
+
+        def merge_written(parts: list[Any]) -> tuple[list[str], list[np.ndarray], T]:
+            names, sizes, summaries = zip(*parts, strict=True)
+            return names[0], [size for own in sizes for size in own], merge(list(summaries))
+
+        names, sizes, summary = self.fold(title, write, merge_written)
+        for name in names:
+            if name in self.versions:
+                shutil.rmtree(self._folder_of(name, self.versions[name]), ignore_errors=True)
+            self.versions[name] = version
+        if sizes:
+            self.sizes = np.array(sizes)
+        return summary
+
+    def count_by(self, name: str, size: int, splits: Sequence[int] = KEPT) -> np.ndarray:
+        """How many rows of these splits have each value of a column."""
+        return self.fold(f"Counting {name}", lambda chunk: np.bincount(chunk.kept(splits)[name], minlength=size))
+
+    def write_whole(self, name: str, parts: Iterable[np.ndarray], *, sort: bool = False) -> None:
+        """Store values that are not cut into chunks. They are sorted in place on disk."""
+        with replacing(self.folder / name, self.folder) as partial:
+            with partial.open("wb") as file:
+                for values in parts:
+                    file.write(np.ascontiguousarray(values, type_of(name)).data)
+            if sort:
+                stored = np.memmap(partial, type_of(name), "r+")
+                stored.sort()
+                stored.flush()  # Other machines see only what has been written back.
+
+    def whole(self, name: str) -> np.ndarray:
+        """What `write_whole` stored."""
+        return map_array(self.folder / name, type_of(name))
+
+    def _folder_of(self, name: str, version: int) -> Path:
+        return self.folder / f"{name}.{version}"
+
+    def _piece_sizes(self, chunk: Chunk, splits: np.ndarray) -> list[np.ndarray]:
+        starts = self._starts[chunk.pieces.start : chunk.pieces.stop + 1] - self._starts[chunk.pieces.start]
+        own = (splits[start:stop] for start, stop in pairwise(starts))
+        return [np.array([np.count_nonzero(piece == split) for split in KEPT]) for piece in own]

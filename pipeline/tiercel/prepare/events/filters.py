@@ -1,6 +1,7 @@
 """Row filters that need more than the row itself: the newest time, or all of a user's or an item's events."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,7 +9,10 @@ from tiercel.errors import InputError
 from tiercel.job.periods import moment_text, start_of
 from tiercel.job.schema import Job
 from tiercel.prepare.events.by_user import ByUser
-from tiercel.prepare.events.event_index import DROPPED, EventIndex
+from tiercel.prepare.events.event_index import DROPPED, Chunk, Columns, EventIndex
+from tiercel.prepare.events.user_block import UserBlock
+
+_EARLIEST = np.iinfo(np.int64).min
 
 
 def apply_filters(job: Job, index: EventIndex, sizes: dict[str, int]) -> Counter[str]:
@@ -25,41 +29,40 @@ def apply_filters(job: Job, index: EventIndex, sizes: dict[str, int]) -> Counter
         before = dropped.total()
         for name, least in minimums.items():
             reason = f"{name.removesuffix('s')} with fewer than {least} events"
-            dropped[reason] += _drop_rare(index, name, index.count_by(name, sizes[name]) < least)
+            dropped[reason] += _drop_rare(index, name, index.count_by(name, sizes[name]), least)
         if dropped.total() == before:
             return +dropped
 
 
 def _drop_older(index: EventIndex, window: str) -> int:
     """The window ends with the newest event and not with the clock, so the same files always give the same rows."""
-    newest = max(int(index["time"][rows].max()) for rows in index.kept() if len(rows))
+    newest = int(index.fold("Finding the newest event", lambda chunk: chunk.kept()["time"].max(initial=_EARLIEST), max))
     start = start_of(window, newest + 1)
     if start > newest:
         raise InputError(
             f"`events.window` starts on {window}, but the newest event is of {moment_text(newest)}. "
             "Give an earlier date, or a duration such as 90d."
         )
-    dropped = 0
-    for rows in index.kept():
-        older = rows[index["time"][rows] < start]
-        index["split"][older] = DROPPED
-        dropped += len(older)
-    return dropped
+    return _drop(index, lambda chunk: chunk["time"] < start)
 
 
 def _drop_repeats(index: EventIndex, by_user: ByUser) -> int:
-    dropped = 0
-    for block in by_user.blocks("Dropping repeats"):
-        repeated = np.delete(block.rows, block.pairs.order[block.pairs.starts])
-        index["split"][repeated] = DROPPED
-        dropped += len(repeated)
-    return dropped
+    def keep_firsts(block: UserBlock) -> tuple[Columns, int]:
+        firsts = block.pairs.order[block.pairs.starts]
+        splits = np.full_like(block.split, DROPPED)
+        splits[firsts] = block.split[firsts]
+        return {"split": splits}, len(splits) - len(firsts)
+
+    return sum(by_user.update("Dropping repeats", keep_firsts))
 
 
-def _drop_rare(index: EventIndex, name: str, is_rare: np.ndarray) -> int:
-    dropped = 0
-    for rows in index.kept():
-        rare = rows[is_rare[index[name][rows]]]
-        index["split"][rare] = DROPPED
-        dropped += len(rare)
-    return dropped
+def _drop_rare(index: EventIndex, name: str, counts: np.ndarray, least: int) -> int:
+    is_rare = (counts > 0) & (counts < least)
+    # A row that was dropped before it got a number has a negative one.
+    return _drop(index, lambda chunk: is_rare.take(chunk[name], mode="clip")) if is_rare.any() else 0
+
+
+def _drop(index: EventIndex, which: Callable[[Chunk], np.ndarray]) -> int:
+    before = index.kept_rows
+    index.update("Filtering", lambda chunk: {"split": np.where(which(chunk), DROPPED, chunk["split"])})
+    return before - index.kept_rows

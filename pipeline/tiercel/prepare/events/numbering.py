@@ -1,7 +1,6 @@
 """Numbering users and items. Row n of their table describes number n, so a join is a `take`."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ from tiercel.errors import InputError
 from tiercel.job.features import Feature
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Entity
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Chunk, Columns, EventIndex
 from tiercel.prepare.events.reading import EventPiece
-from tiercel.prepare.executors.scheduling import Threads
 from tiercel.store.processed import ID, TITLE
 
 FEW_MATCHES = 0.8
@@ -73,17 +71,21 @@ def number_events(
 ) -> None:
     """Write each event's user_num and item_num."""
     look_ups = {id_features[name].name: (name, Vocabulary(whole(ids.table[ID]))) for name, ids in id_tables.items()}
-    for name in id_tables:
-        index.create(name)
+
+    def number(chunk: Chunk) -> Columns:
+        tables = [piece.read(list(look_ups)) for piece in pieces[chunk.pieces]]
+        return {
+            name: np.concatenate([known.positions(whole(table[column])) for table in tables])
+            for column, (name, known) in look_ups.items()
+        }
+
     if id_tables:
-        sizes = [piece.source.rows for piece in pieces]
-        Threads().map("Numbering ids", partial(_number_piece, look_ups, index), pieces, sizes)
+        index.update("Numbering ids", number)
 
 
-def _number_piece(look_ups: dict[str, tuple[str, Vocabulary]], index: EventIndex, piece: EventPiece) -> None:
-    table = piece.read(list(look_ups))
-    for column, (name, known) in look_ups.items():
-        index[name][piece.rows] = known.positions(whole(table[column]))
+def _renumber(name: str, numbers: np.ndarray, index: EventIndex) -> None:
+    """A row that was dropped before it got a number has a negative one."""
+    index.update(f"Renumbering {name}", lambda chunk: {name: numbers.take(chunk[name], mode="clip")})
 
 
 def without_dropped(name: str, id_table: IdTable, index: EventIndex) -> IdTable:
@@ -91,9 +93,7 @@ def without_dropped(name: str, id_table: IdTable, index: EventIndex) -> IdTable:
     stays = id_table.listed | (index.count_by(name, len(id_table)) > 0)
     if stays.all():
         return id_table
-    renumbered = np.cumsum(stays) - 1
-    for rows in index.kept():
-        index[name][rows] = renumbered[index[name][rows]]
+    _renumber(name, np.cumsum(stays) - 1, index)
     return IdTable(id_table.table.filter(pa.array(stays)), id_table.listed[stays])
 
 
@@ -103,18 +103,14 @@ def in_order_of_arrival(items: IdTable, index: EventIndex) -> tuple[IdTable, dic
     An item that only held-out events name is sure to be chosen in them, so a list that could hold it would cheat.
     """
     arrival = np.where(items.listed, TRAIN, TEST)
-    for chunk in index.chunks():
-        for split in (TRAIN, VALID):
-            numbers = index["items"][chunk][index["split"][chunk] == split]
-            arrival[numbers] = np.minimum(arrival[numbers], split)
+    for split in (VALID, TRAIN):
+        arrival[(arrival > split) & (index.count_by("items", len(items), [split]) > 0)] = split
     trained, validated = (int(np.count_nonzero(arrival <= split)) for split in (TRAIN, VALID))
     known = {"train": trained, "valid": trained, "test": validated}
     if trained == len(items):
         return items, known
     order = np.argsort(arrival, kind="stable")
-    renumbered = np.argsort(order)
-    for rows in index.kept():
-        index["items"][rows] = renumbered[index["items"][rows]]
+    _renumber("items", np.argsort(order), index)
     return IdTable(items.table.take(order), items.listed[order]), known
 
 

@@ -1,7 +1,9 @@
 """Raw rows as the workflow takes them: a piece's own columns, with joins, labels and histories added."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ from tiercel.encoding.list_columns import as_column, as_lists, whole
 from tiercel.formats.tables.event_columns import features_in_events, label_values
 from tiercel.job.features import Feature, features_of
 from tiercel.job.schema import Job
-from tiercel.prepare.events.event_index import EventIndex
+from tiercel.prepare.events.event_index import EventIndex, Events
 from tiercel.prepare.events.numbering import StoredIdTable
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.histories.history import read_histories
@@ -19,20 +21,21 @@ from tiercel.prepare.parts.balancing import PieceSpan, sizes_within
 from tiercel.store.processed import ID, ITEM_NUM, LIKED, PAIR_WEIGHT, REPEAT, USER_NUM, WEIGHT
 from tiercel.values.clock import clock_of
 
+T = TypeVar("T")
 SLICE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
 class PieceRows:
-    """Some of a piece's rows: their numbers in the index, and their columns."""
+    """Some of a piece's rows: their columns in the index, and in the input."""
 
-    rows: np.ndarray
+    events: Events
     table: pa.Table
 
     def slices(self, limit: int) -> list["PieceRows"]:
         """Even slices of at most `limit` rows."""
-        ends = np.cumsum([0, *sizes_within(len(self.rows), limit)]).tolist()
-        return [PieceRows(self.rows[a:b], self.table[a:b]) for a, b in pairwise(ends)]
+        ends = np.cumsum([0, *sizes_within(len(self.events), limit)]).tolist()
+        return [PieceRows(self.events.between(a, b), self.table[a:b]) for a, b in pairwise(ends)]
 
 
 class EventRows:
@@ -56,7 +59,12 @@ class EventRows:
 
     def sizes(self, split: int) -> list[int]:
         """How many rows of a split each piece has."""
-        return [int(np.count_nonzero(self.index["split"][piece.rows] == split)) for piece in self.pieces]
+        return self.index.sizes[:, split].tolist()
+
+    def map_pieces(self, title: str, task: Callable[[int], T]) -> list[T]:
+        """The result of a task for each piece, which is given the piece's number."""
+        rows = [piece.source.rows for piece in self.pieces]
+        return self.index.scheduler.map(title, task, range(len(rows)), rows)
 
     def slice_rows(self, more_bytes: int = 0) -> int:
         """How many rows to widen at once, given what joins and the caller add to each."""
@@ -65,58 +73,55 @@ class EventRows:
 
     def select(self, split: int, span: PieceSpan, names: list[str]) -> PieceRows:
         """A span of a split's rows, with those of `names` that are columns of the events."""
-        piece = self.pieces[span.piece]
-        places = np.flatnonzero(self.index["split"][piece.rows] == split)[span.start : span.stop]
-        table = piece.read([name for name in names if name in self._in_events])
-        if table.num_columns:
-            unbroken = places[-1] - places[0] + 1 == len(places)
-            table = table.slice(places[0], len(places)) if unbroken else table.take(places)
-        return PieceRows(places + piece.rows.start, table)
+        events = self.index.piece(span.piece)
+        places = np.flatnonzero(events["split"] == split)[span.start : span.stop]
+        table = self.pieces[span.piece].read([name for name in names if name in self._in_events])
+        if places[-1] - places[0] + 1 == len(places):
+            return PieceRows(events.between(places[0], places[-1] + 1), table.slice(places[0], len(places)))
+        return PieceRows(events.at(places), table.take(places) if table.num_columns else table)
 
     def widen(self, selection: PieceRows, names: list[str], *, histories: bool) -> pa.Table:
         """Without `histories`, the history is empty and the averages of recent labels are zero."""
         columns = {name: whole(selection.table[name]) for name in selection.table.column_names}
         for name in self.labels.keys() & columns.keys():
             columns[name] = pa.array(label_values(self.labels[name], columns[name]))
+        events = selection.events
         id_tables = {name: id_table.read() for name, id_table in self.id_tables.items()}
-        numbers = {name: pa.array(self.index[name][selection.rows]) for name in id_tables}
+        numbers = {name: pa.array(events[name]) for name in id_tables}
         for feature in self.features:
             if feature.name not in names or feature.name in columns:
                 continue
             if feature.role == "history":
-                empty = np.zeros(0, np.int32), np.zeros(len(selection.rows), np.int32)
-                items, lengths = read_histories(self.index, selection.rows) if histories else empty
+                empty = np.zeros(0, np.int32), np.zeros(len(events), np.int32)
+                items, lengths = read_histories(self.index, events) if histories else empty
                 columns[feature.name] = as_lists(as_ids(items, id_tables["items"]), lengths)
             elif feature.role == "streak":
-                columns[feature.name] = as_column(read_recent_labels(self.index, selection.rows, recorded=histories))
+                columns[feature.name] = as_column(read_recent_labels(events, recorded=histories))
             elif feature.role == "clock":
-                columns[feature.name] = clock_of(pa.array(self.index["time"][selection.rows]))[feature.name]
+                columns[feature.name] = clock_of(pa.array(events["time"]))[feature.name]
             elif feature.role == "id":
                 columns[feature.name] = as_ids(numbers[feature.table], id_tables[feature.table])
             else:
                 columns[feature.name] = id_tables[feature.table][feature.name].take(numbers[feature.table])
         return pa.table({name: columns[name] for name in names})
 
-    def bookkeeping(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def bookkeeping(self, events: Events) -> dict[str, np.ndarray]:
         """The columns that parts hold beside those of their schema."""
-        job, index, columns = self.job, self.index, {}
+        job, columns = self.job, {}
         if job.retrieval and job.events.time:
-            columns[REPEAT] = index["repeat"][rows].astype(np.int8)
+            columns[REPEAT] = events["repeat"].astype(np.int8)
         if job.retrieval and job.events.is_weighted:
-            columns |= {LIKED: index.positive(rows).astype(np.int8), WEIGHT: index["weight"][rows]}
-            columns[PAIR_WEIGHT] = index["pair_weight" if job.events.time else "weight"][rows]
+            columns |= {LIKED: events.positive().astype(np.int8), WEIGHT: events["weight"]}
+            columns[PAIR_WEIGHT] = events["pair_weight" if job.events.time else "weight"]
         if job.ranks_candidates:
-            columns |= {
-                USER_NUM: index["users"][rows],
-                ITEM_NUM: np.where(index.target(rows), index["items"][rows], -1),
-            }
+            columns |= {USER_NUM: events["users"], ITEM_NUM: np.where(events.target(), events["items"], -1)}
         return columns
 
-    def periods(self, rows: np.ndarray) -> np.ndarray:
+    def periods(self, events: Events) -> np.ndarray:
         """Each row's period, from 0. Without a time, there is only one."""
         if self.period_ends is None:
-            return np.zeros(len(rows), np.int16)
-        return np.searchsorted(self.period_ends, self.index["time"][rows]).astype(np.int16)
+            return np.zeros(len(events), np.int16)
+        return np.searchsorted(self.period_ends, events["time"]).astype(np.int16)
 
     @property
     def history(self) -> Feature | None:

@@ -1,9 +1,7 @@
 """The first pass: which events are usable, with their times and labels, and which ids occur."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -23,20 +21,22 @@ from tiercel.formats.tables.event_columns import (
 )
 from tiercel.formats.tables.event_weights import are_targets, event_weights
 from tiercel.job.schema import Job, Label, SplitPaths
-from tiercel.ops.fitting import merge_tree
-from tiercel.prepare.events.event_index import DROPPED, EventIndex
+from tiercel.prepare.events.event_index import DROPPED, Chunk, Columns, EventIndex
 from tiercel.prepare.events.reading import EventPiece
-from tiercel.prepare.executors.scheduling import Threads, tasks_of
 from tiercel.store.processed import SPLITS
 
 
 @dataclass(frozen=True)
-class _Drops:
-    reasons: Counter[str]
+class _Found:
+    dropped: Counter[str]  # by reason
+    values: dict[str, Counts]
 
     @classmethod
-    def merge(cls, parts: Sequence["_Drops"]) -> "_Drops":
-        return cls(sum((part.reasons for part in parts), Counter()))
+    def merge(cls, parts: list["_Found"]) -> "_Found":
+        if len(parts) == 1:
+            return parts[0]
+        values = {name: Counts.merge([part.values[name] for part in parts]) for name in parts[0].values}
+        return cls(sum((part.dropped for part in parts), Counter()), values)
 
 
 def source_of(path: str | SplitPaths, split: str) -> str:
@@ -63,23 +63,18 @@ def screen(job: Job, pieces: list[EventPiece], index: EventIndex) -> tuple[Count
 
     Those are the ids under `users` and `items`, and the values of each of `kind_columns`.
     """
-    events = job.events
-    needed = {
-        "time": events.time,
-        "weight": events.is_weighted,
-        "target": events.is_weighted,
-        "session": events.session,
-    }
-    for name in ["split", *binary_labels(events.label), *filter(needed.get, needed)]:
-        index.create(name)
     features = {feature.name for feature in features_in_events(job)}
     names = [name for name in event_columns(job) if name not in features]
-    tasks = tasks_of(partial(_screen_piece, job, index, names), pieces)
-    found = Threads().compute("Checking rows", merge_tree(tasks), tasks, [piece.source.rows for piece in pieces])
-    return found.pop("dropped").reasons, {table: counts.texts for table, counts in found.items()}
+
+    def screen_chunk(chunk: Chunk) -> tuple[Columns, _Found]:
+        columns, found = zip(*(_screen_piece(job, names, piece) for piece in pieces[chunk.pieces]), strict=True)
+        return {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}, _Found.merge(list(found))
+
+    found = index.update_and_fold("Checking rows", screen_chunk, _Found.merge)
+    return found.dropped, {name: counts.texts for name, counts in found.values.items()}
 
 
-def _screen_piece(job: Job, index: EventIndex, names: list[str], piece: EventPiece) -> dict[str, Counts | _Drops]:
+def _screen_piece(job: Job, names: list[str], piece: EventPiece) -> tuple[Columns, _Found]:
     table = piece.read(names)
     columns = {name: whole(table[name]) for name in names}
     kept = np.ones(len(table), bool)
@@ -87,18 +82,18 @@ def _screen_piece(job: Job, index: EventIndex, names: list[str], piece: EventPie
     for reason, passed in row_tests(job, columns):
         dropped[reason] += int(np.count_nonzero(kept & ~passed))
         kept &= passed
-    index["split"][piece.rows] = np.where(kept, piece.split, DROPPED)
+    indexed = {"split": np.where(kept, np.int8(piece.split), np.int8(DROPPED))}
     for name, label in binary_labels(job.events.label).items():
-        index[name][piece.rows] = label_values(label, columns[label.output]) == 1
+        indexed[name] = label_values(label, columns[label.output]) == 1
     if job.events.time:
-        index["time"][piece.rows] = columns[TIME].fill_null(0).to_numpy()
+        indexed["time"] = columns[TIME].fill_null(0).to_numpy()
     if job.events.is_weighted:
-        passed_rows, rows = table.filter(pa.array(kept)), piece.rows.start + np.flatnonzero(kept)
-        source = source_of(job.events.path, SPLITS[piece.split])
-        index["weight"][rows] = event_weights(job, passed_rows, source)
-        index["target"][rows] = are_targets(job, passed_rows, source)
+        passed_rows, source = table.filter(pa.array(kept)), source_of(job.events.path, SPLITS[piece.split])
+        indexed |= {"weight": np.zeros(len(kept), np.float32), "target": np.zeros(len(kept), bool)}
+        indexed["weight"][kept] = event_weights(job, passed_rows, source)
+        indexed["target"][kept] = are_targets(job, passed_rows, source)
     if job.events.session:
-        index["session"][piece.rows] = hash_ids(columns[SESSION])
+        indexed["session"] = hash_ids(columns[SESSION])
     counted = {name: f.name for name, f in id_features(job).items()} | {name: name[1:] for name in kind_columns(job)}
-    ids = {name: Counts.of(columns[column].filter(pa.array(kept))) for name, column in counted.items()}
-    return {"dropped": _Drops(+dropped), **ids}
+    values = {name: Counts.of(columns[column].filter(pa.array(kept))) for name, column in counted.items()}
+    return indexed, _Found(+dropped, values)

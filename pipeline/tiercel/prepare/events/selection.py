@@ -1,4 +1,4 @@
-"""From the job's files to numbered, filtered and split events. These steps run on this machine."""
+"""From the job's files to numbered, filtered and split events."""
 
 import shutil
 from collections import Counter
@@ -17,11 +17,12 @@ from tiercel.job.features import features_of
 from tiercel.job.schema import Job
 from tiercel.prepare.events import checks, numbering, sessions, splitting
 from tiercel.prepare.events.by_user import ByUser
-from tiercel.prepare.events.event_index import TRAIN, EventIndex
+from tiercel.prepare.events.event_index import TRAIN, Chunk, EventIndex
 from tiercel.prepare.events.filters import apply_filters
 from tiercel.prepare.events.reading import EventPiece, open_events
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.screening import screen
+from tiercel.prepare.executors.scheduling import Threads
 
 
 @dataclass
@@ -38,19 +39,20 @@ class InputReport:
     weight_scale: float = 1.0  # what the events' weights were divided by
 
 
-def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByUser | None, InputReport]:
+def select_events(
+    job: Job, output: Path, scratch: Path, scheduler: Threads
+) -> tuple[EventRows, ByUser | None, InputReport]:
     """Read, filter, number and split the events. Malformed rows are kept in `output`."""
     report = InputReport()
     checks.check_vocabulary_limits(features_of(job))
     check_headers(job)
     pieces, sources = open_events(job, scratch)
-    index = EventIndex(scratch / "index", sum(source.rows for source in sources))
+    index = EventIndex(scratch / "index", [piece.source.rows for piece in pieces], scheduler)
     report.dropped += Counter({"malformed row": _set_aside(sources, "events", output, report)})
     report.read = index.rows + report.dropped.total()
     side_tables = _read_side_tables(job, output, scratch, report)
     checks.check_rows_left(job.events.path, report.read, report.dropped)
 
-    index.folder.mkdir()
     id_tables = _filter_and_number(job, pieces, index, side_tables, report)
     for name in side_tables:
         report.joins[name], warning = numbering.describe_join(getattr(job, name), name, id_tables[name], index)
@@ -63,7 +65,7 @@ def select_events(job: Job, output: Path, scratch: Path) -> tuple[EventRows, ByU
         period_ends = splitting.period_ends(index)
     splitting.assign_splits(job.split_by, job.split, index, by_user, job.seed)
     if by_user and job.events.session and not _splits_sessions(job):
-        sessions.keep_sessions_whole(index, by_user)
+        sessions.keep_sessions_whole(by_user)
     if job.events.is_weighted:
         report.weight_scale = _scale_weights(index)
     report.rows, warnings = checks.check_splits(job, index)
@@ -86,13 +88,14 @@ def _splits_sessions(job: Job) -> bool:
 
 def _scale_weights(index: EventIndex) -> float:
     """Bring the mean of the positive training events to 1, so that no setting depends on the unit. Returns the unit."""
-    total, count = 0.0, 0
-    for chunk in index.chunks():
-        weights = index["weight"][chunk][index["split"][chunk] == TRAIN]
-        total, count = total + weights.sum(dtype=np.float64), count + np.count_nonzero(weights)
+
+    def add_up(chunk: Chunk) -> np.ndarray:
+        weights = chunk.kept([TRAIN])["weight"]
+        return np.array([weights.sum(dtype=np.float64), np.count_nonzero(weights)])
+
+    total, count = index.fold("Adding up weights", add_up)
     scale = float(total / count) if count else 1.0
-    for chunk in index.chunks():
-        index["weight"][chunk] /= scale
+    index.update("Scaling weights", lambda chunk: {"weight": chunk["weight"] / scale})
     return scale
 
 

@@ -4,13 +4,13 @@ from copy import copy
 
 import numpy as np
 
-from tiercel.prepare.events.by_user import ByUser, UserBlock
-from tiercel.prepare.events.event_index import EventIndex
+from tiercel.prepare.events.by_user import ByUser
+from tiercel.prepare.events.user_block import UserBlock
 
 
-def first_events(index: EventIndex, block: UserBlock, by_split: bool = False) -> np.ndarray:
+def first_events(block: UserBlock, by_split: bool = False) -> np.ndarray:
     """For each event, the position of its session's first. No two users share one. An event with none is alone."""
-    sessions = index["session"][block.rows]
+    sessions = block.events["session"]
     keys = np.stack([sessions.view(np.int64), block.user, block.split * by_split])
     order = np.lexsort(keys)
     opens = np.ones(len(order), bool)
@@ -20,19 +20,19 @@ def first_events(index: EventIndex, block: UserBlock, by_split: bool = False) ->
     return firsts
 
 
-def keep_sessions_whole(index: EventIndex, by_user: ByUser) -> None:
+def keep_sessions_whole(by_user: ByUser) -> None:
     """Give each event the split of its session's first."""
-    for block in by_user.blocks("Keeping sessions whole"):
-        index["split"][block.rows] = block.split[first_events(index, block)]
+    by_user.update("Keeping sessions whole", lambda block: ({"split": block.split[first_events(block)]}, None))
 
 
 def are_mostly_baskets(by_user: ByUser) -> bool:
     """Where sessions stand for users: whether most of those with several events have them all at one time."""
-    baskets = several = 0
-    for block in by_user.blocks("Looking at sessions"):
+
+    def count(block: UserBlock) -> tuple[int, int]:
         has_several = np.diff(block.bounds) > 1
-        several += int(has_several.sum())
-        baskets += int((has_several & ~_are_ordered(block)).sum())
+        return int((has_several & ~_are_ordered(block)).sum()), int(has_several.sum())
+
+    baskets, several = np.sum(by_user.map("Looking at sessions", count), axis=0).tolist()
     return baskets > several / 2
 
 

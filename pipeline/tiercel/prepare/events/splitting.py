@@ -1,18 +1,21 @@
 """Giving each kept event its split. Events at one time stay together, so that none can see its own moment."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tiercel.job.periods import start_of
 from tiercel.job.schema import Split
-from tiercel.prepare.events.by_user import ByUser, UserBlock
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
+from tiercel.prepare.events.by_user import ByUser
+from tiercel.prepare.events.event_index import DROPPED, TEST, TRAIN, VALID, Chunk, Columns, EventIndex
+from tiercel.prepare.events.user_block import UserBlock
 from tiercel.store.processed import PERIODS
 
 # Rounding user by user is kept while each split is this close: as a share of its own size, and of all events.
 _CLOSE_TO_OWN_SIZE, _CLOSE_TO_ALL = 0.15, 0.03
 _LATENESS_STEPS = 2**52
+DRAW_ROWS = 1 << 20  # Changing it would change every random split of a longer log.
 
 
 class Shares(NamedTuple):
@@ -29,19 +32,18 @@ def sort_times(index: EventIndex) -> None:
 
 def period_ends(index: EventIndex) -> np.ndarray:
     """The last time of each period but the final one. A period holds an equal share of the events."""
-    times = index["sorted time"]
-    events_by_end = -(-np.arange(1, PERIODS) * len(times) // PERIODS)  # rounded up
-    return times[events_by_end - 1]
+    events_by_end = -(-np.arange(1, PERIODS) * index.kept_rows // PERIODS)  # rounded up
+    return index.scheduler.call("Finding the periods", lambda: index.whole("sorted time")[events_by_end - 1])
 
 
 def assign_splits(split_by: str, sizes: Split, index: EventIndex, by_user: ByUser | None, seed: int) -> None:
     """Write the column `split`. Events that came already split keep theirs."""
     if sizes.by_calendar:
-        _cut(index, "time", _calendar_cuts(sizes, index["sorted time"]))
+        _cut(index, "time", _calendar_cuts(sizes, index.whole("sorted time")))
         return
     shares = Shares(float(sizes.valid), float(sizes.test))
     if split_by == "time":
-        _cut(index, "time", _time_cuts(shares, index["sorted time"]))
+        _cut(index, "time", _time_cuts(shares, index.whole("sorted time")))
     elif split_by == "user_time" and by_user:
         _by_user_time(shares, index, by_user)
     elif split_by == "row_order":
@@ -57,21 +59,37 @@ def _exact_cuts(shares: Shares, rows: int) -> tuple[int, int]:
 
 
 def _by_row_order(shares: Shares, index: EventIndex) -> None:
-    cuts, done = _exact_cuts(shares, sum(map(len, index.kept()))), 0
-    for rows in index.kept():
-        index["split"][rows] = np.searchsorted(cuts, done + np.arange(len(rows)), side="right")
-        done += len(rows)
+    cuts = _exact_cuts(shares, index.kept_rows)
+    _assign_in_order(index, lambda start, stop: np.searchsorted(cuts, np.arange(start, stop), side="right"))
 
 
 def _at_random(shares: Shares, index: EventIndex, seed: int) -> None:
-    """Each chunk draws without replacement from what is left, so the totals are exact."""
-    random = np.random.default_rng(seed)
-    total = sum(map(len, index.kept()))
-    left = np.diff([0, *_exact_cuts(shares, total), total])
-    for rows in index.kept():
-        sizes = np.diff(np.cumsum(left) * len(rows) // max(left.sum(), 1), prepend=0)
-        index["split"][rows] = random.permutation(np.repeat(np.array([TRAIN, VALID, TEST], np.int8), sizes))
-        left -= sizes
+    """Each stretch of the input draws without replacement from what is left, so the totals are exact."""
+    stretches, total = -(-index.rows // DRAW_ROWS), index.kept_rows
+    kept = index.fold("Splitting", lambda chunk: np.bincount(chunk.kept()["row"] // DRAW_ROWS, minlength=stretches))
+
+    def draws() -> Iterator[np.ndarray]:
+        random = np.random.default_rng(seed)
+        left = np.diff([0, *_exact_cuts(shares, total), total])
+        for rows in kept:
+            sizes = np.diff(np.cumsum(left) * rows // max(left.sum(), 1), prepend=0)
+            yield random.permutation(np.repeat(np.array([TRAIN, VALID, TEST], np.int8), sizes))
+            left -= sizes
+
+    index.scheduler.call("Drawing the splits", lambda: index.write_whole("drawn", draws()))
+    _assign_in_order(index, lambda start, stop: index.whole("drawn")[start:stop])
+
+
+def _assign_in_order(index: EventIndex, splits_of: Callable[[int, int], np.ndarray]) -> None:
+    """`splits_of(start, stop)` gives the splits of a run of the kept rows."""
+    kept_before = np.concatenate([[0], np.cumsum(index.sizes.sum(1))])
+
+    def assign(chunk: Chunk) -> Columns:
+        splits = chunk["split"].copy()
+        splits[splits != DROPPED] = splits_of(kept_before[chunk.pieces.start], kept_before[chunk.pieces.stop])
+        return {"split": splits}
+
+    index.update("Splitting", assign)
 
 
 def _time_cuts(shares: Shares, times: np.ndarray) -> tuple[int, int]:
@@ -102,20 +120,15 @@ def _calendar_cuts(sizes: Split, times: np.ndarray) -> tuple[int, int]:
 
 def _by_user_time(shares: Shares, index: EventIndex, by_user: ByUser) -> None:
     """Each user gives the shares of their own events. Where too many cannot, the others make up for them."""
-    sizes = np.zeros(3, np.int64)
-    for block in by_user.blocks("Splitting"):
-        splits = _rounded_by_user(shares, block)
-        index["split"][block.rows] = splits
-        sizes += np.bincount(splits, minlength=3)
+    by_user.update("Splitting", lambda block: ({"split": _rounded_by_user(shares, block)}, None))
+    sizes = index.sizes.sum(0)
     asked = np.array([shares.valid, shares.test])
     missed_by = np.abs(sizes[VALID:] / sizes.sum() - asked)
     if (missed_by <= np.minimum(_CLOSE_TO_OWN_SIZE * asked, _CLOSE_TO_ALL)).all():
         return
-    index.create("lateness")
-    for block in by_user.blocks("Evening out the splits"):
-        index["lateness"][block.rows] = _lateness(block)
+    by_user.update("Evening out the splits", lambda block: ({"lateness": _lateness(block)}, None))
     _sort(index, "lateness")
-    if cuts := _best_cuts(shares, index["sorted lateness"]):
+    if cuts := _best_cuts(shares, index.whole("sorted lateness")):
         _cut(index, "lateness", cuts)
 
 
@@ -181,16 +194,19 @@ def _nearest_gap(values: np.ndarray, wanted: int) -> int:
 
 
 def _sort(index: EventIndex, column: str) -> None:
-    """Sorted in place on disk."""
-    index.create(f"sorted {column}", 0)
-    for rows in index.kept():
-        index.append(f"sorted {column}", index[column][rows])
-    index[f"sorted {column}"].sort()
+    def write() -> None:
+        values = (index.chunk(number).kept()[column] for number in range(index.chunks))
+        index.write_whole(f"sorted {column}", values, sort=True)
+
+    index.scheduler.call(f"Sorting by {column}", write)
 
 
 def _cut(index: EventIndex, column: str, cuts: tuple[int, int]) -> None:
     """`cuts` are the places in the sorted column at which validation and test start."""
-    values = index[f"sorted {column}"]
+    values = index.whole(f"sorted {column}")
     last_values = np.array([values[cut - 1] if cut else values[0] - 1 for cut in cuts])
-    for rows in index.kept():
-        index["split"][rows] = np.searchsorted(last_values, index[column][rows])
+
+    def assign(chunk: Chunk) -> Columns:
+        return {"split": np.where(chunk["split"] == DROPPED, DROPPED, np.searchsorted(last_values, chunk[column]))}
+
+    index.update("Splitting", assign)

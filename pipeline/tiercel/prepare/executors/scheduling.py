@@ -24,7 +24,8 @@ Result = TypeVar("Result")
 
 CONNECT_SECONDS = 15
 WAIT_FOR_WORKER_SECONDS = 60
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
+_FAN_IN = 8
 
 
 def constant(value: object) -> Delayed:
@@ -40,6 +41,10 @@ def _call(function: Callable[..., Any], item: object) -> object:
     return function(item)
 
 
+def _is_done(result: object) -> bool:
+    return True
+
+
 def tasks_of(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Delayed]:
     """A Dask task for each item. The function is sent to a worker once."""
     shared = constant(function)
@@ -48,8 +53,6 @@ def tasks_of(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Del
 
 class Threads:
     """Runs tasks on this machine's cores."""
-
-    remote = False
 
     def check_shared(self, folder: Path) -> None:
         """Raise unless every worker has Tiercel and can see the folder."""
@@ -71,6 +74,27 @@ class Threads:
         tasks = tasks_of(function, items)
         return self.compute(title, dask.delayed(list)(tasks), tasks, rows)
 
+    def call(self, title: str, function: Callable[[], Result]) -> Result:
+        """For work that cannot be divided, and that would take a cluster's client more time the more events it has."""
+        return self.map(title, lambda _: function(), [None], [1])[0]
+
+    def fold(
+        self,
+        title: str,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        rows: Sequence[int],
+        merge: Callable[[list[Result]], Result],
+        finish: Callable[[Result], Any] | None = None,
+    ) -> Any:
+        """As `map`, with the results merged in order. The tree's shape is fixed, so sums round alike anywhere."""
+        level = tasks = tasks_of(function, items)
+        while len(level) > 1:
+            level = [
+                dask.delayed(_call)(constant(merge), level[n : n + _FAN_IN]) for n in range(0, len(level), _FAN_IN)
+            ]
+        return self.compute(title, dask.delayed(_call)(constant(finish or _identity), level[0]), tasks, rows)
+
 
 @contextmanager
 def _joined_pool() -> Iterator[ThreadPoolExecutor]:
@@ -84,8 +108,6 @@ def _joined_pool() -> Iterator[ThreadPoolExecutor]:
 
 class Cluster(Threads):
     """Dask runs again whatever a lost worker held, so every task is safe to repeat."""
-
-    remote = True
 
     def __init__(self, client: Any) -> None:
         self.client = client
@@ -112,7 +134,7 @@ class Cluster(Threads):
         from distributed import KilledWorker
 
         # Waiting on a step itself would pin its output in a worker's memory.
-        marks = [dask.delayed(bool)(step) for step in steps]
+        marks = [dask.delayed(_is_done)(step) for step in steps]
         final, *futures = self.client.compute([result, *marks], optimize_graph=False)
         pending = dict(zip(futures, rows, strict=True))
         staffed = time.monotonic()

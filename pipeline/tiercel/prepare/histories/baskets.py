@@ -10,7 +10,8 @@ from tiercel.encoding.list_columns import as_lists
 from tiercel.prepare.events.by_user import ByUser
 from tiercel.prepare.events.event_index import EventIndex
 from tiercel.prepare.events.sessions import first_events
-from tiercel.prepare.parts.balancing import open_writer
+from tiercel.prepare.events.user_block import UserBlock
+from tiercel.prepare.parts.fragments import fragment_paths, join_fragments, write_fragment
 from tiercel.store.timelines import EVENT_ITEMS
 
 _SCHEMA = pa.schema({"split": pa.int8(), EVENT_ITEMS: pa.list_(pa.int32())})
@@ -18,10 +19,15 @@ _SCHEMA = pa.schema({"split": pa.int8(), EVENT_ITEMS: pa.list_(pa.int32())})
 
 def write_baskets(index: EventIndex, by_user: ByUser, path: Path, seed: int) -> None:
     """A row for each session and split: its distinct positive items. Both the rows and the items are shuffled."""
-    with open_writer(path, _SCHEMA) as writer:
-        for block in by_user.blocks("Gathering baskets"):
-            pairs = np.unique((first_events(index, block, by_split=True) << 32 | block.item)[block.positive])
-            pairs = pairs[np.lexsort([mix(pairs, seed), mix(pairs >> 32, seed)])]
-            starts = np.flatnonzero(np.diff(pairs >> 32, prepend=-1))
-            items = as_lists((pairs & 0xFFFFFFFF).astype(np.int32), np.diff(starts, append=len(pairs)))
-            writer.write_table(pa.table([pa.array(block.split[pairs[starts] >> 32]), items], schema=_SCHEMA))
+    fragments = fragment_paths(index.folder, "baskets", len(by_user))
+
+    def write(block: UserBlock) -> None:
+        pairs = np.unique((first_events(block, by_split=True) << 32 | block.item)[block.positive])
+        pairs = pairs[np.lexsort([mix(pairs, seed), mix(pairs >> 32, seed)])]
+        starts = np.flatnonzero(np.diff(pairs >> 32, prepend=-1))
+        items = as_lists((pairs & 0xFFFFFFFF).astype(np.int32), np.diff(starts, append=len(pairs)))
+        table = pa.table([pa.array(block.split[pairs[starts] >> 32]), items], schema=_SCHEMA)
+        write_fragment(fragments[block.number], iter([table]))
+
+    by_user.map("Gathering baskets", write)
+    index.scheduler.call("Writing baskets", lambda: join_fragments(fragments, path))

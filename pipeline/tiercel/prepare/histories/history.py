@@ -5,12 +5,14 @@ the user's other positive items.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from tiercel.encoding.list_columns import ranges
-from tiercel.prepare.events.by_user import UserBlock
-from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, EventIndex
+from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Columns, EventIndex, Events, type_of
+from tiercel.prepare.events.user_block import UserBlock
+from tiercel.prepare.executors.task_files import map_array, write_array
 
 _WINDOW = ("history_start", "history_count", "history_offset", "history_length")
 
@@ -45,7 +47,7 @@ def distinct_items(block: UserBlock, events: np.ndarray) -> ItemLists:
 
 def seen(block: UserBlock, split: int) -> ItemLists:
     """Distinct items up to `split`, in the order of their last event."""
-    positions = np.arange(len(block.rows), dtype=np.int32)
+    positions = np.arange(len(block.events), dtype=np.int32)
     last = block.pairs.reduce(np.maximum, np.where(block.split <= split, positions, -1))
     is_last = last[block.pairs.of_event] == positions
     return ItemLists(block.item[is_last], block.bounds_of(block.user[is_last]))
@@ -62,7 +64,7 @@ def pair_weights(block: UserBlock, weights: np.ndarray) -> np.ndarray:
 
 def repeats(block: UserBlock, among: np.ndarray | bool = True) -> np.ndarray:
     """Which events can see a strictly earlier one on the same item, of those that the mask `among` picks."""
-    positions = np.arange(len(block.rows), dtype=np.int32)
+    positions = np.arange(len(block.events), dtype=np.int32)
     found = np.zeros(len(positions), bool)
     for split in (TRAIN, VALID, TEST):
         first = block.pairs.reduce(np.minimum, np.where(among & (block.split <= split), positions, len(positions)))
@@ -70,28 +72,37 @@ def repeats(block: UserBlock, among: np.ndarray | bool = True) -> np.ndarray:
     return found
 
 
-def start_histories(index: EventIndex) -> None:
-    """Create the columns that `record_histories` fills."""
-    index.create("history_items", 0)
-    for name in _WINDOW:
-        index.create(name)
+def record_histories(index: EventIndex, block: UserBlock, limit: int, ordered: bool = True) -> tuple[Columns, int]:
+    """Store the block's items. Returns each event's window, and how many were cut short.
 
-
-def record_histories(index: EventIndex, block: UserBlock, limit: int, ordered: bool = True) -> int:
-    """Returns how many of the block's histories were cut short. Unless `ordered`, times are passed over."""
-    truncated = 0
+    Unless `ordered`, times are passed over.
+    """
+    columns = {name: np.zeros(len(block.events), type_of(name)) for name in _WINDOW}
+    items, truncated = [block.item[:0]], 0
     for split in (TRAIN, VALID, TEST):
         events = np.flatnonzero(block.split == split)
         if len(events) == 0:
             continue
         window = _earlier_events if block.timed and ordered else _other_items
         lists, count, offset, available = window(block, split, events, limit)
-        start = index.append("history_items", lists.items) + lists.bounds[block.user[events]]
-        rows = block.rows[events]
+        start = sum(map(len, items)) + lists.bounds[block.user[events]]
         for name, values in zip(_WINDOW, (start, count, offset, np.minimum(available, limit)), strict=True):
-            index[name][rows] = values
+            columns[name][events] = values
+        items.append(lists.items)
         truncated += int((available > limit).sum())
-    return truncated
+    write_array(_items_file(index, block.number), np.concatenate(items))
+    return {**columns, "history_block": np.full(len(block.events), block.number, np.int32)}, truncated
+
+
+def join_histories(index: EventIndex, blocks: int) -> None:
+    """Put all blocks' items end to end, for `read_histories`."""
+    files, kind = [_items_file(index, block) for block in range(blocks)], type_of("history_items")
+    index.write_whole("history_items", (map_array(file, kind) for file in files))
+    index.write_whole("history_blocks", [np.cumsum([0, *(file.stat().st_size // kind.itemsize for file in files)])])
+
+
+def _items_file(index: EventIndex, block: int) -> Path:
+    return index.folder / f"history_items-{block}"
 
 
 def _earlier_events(
@@ -119,10 +130,11 @@ def _other_items(
     return lists, count, after_own_item % np.maximum(count, 1), available
 
 
-def read_histories(index: EventIndex, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The item_nums of these rows' histories, end to end, and their lengths."""
-    start, count, offset, length = (index[name][rows].astype(np.int64) for name in _WINDOW)
+def read_histories(index: EventIndex, events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """The item_nums of these events' histories, end to end, and their lengths."""
+    start, count, offset, length = (events[name].astype(np.int64) for name in _WINDOW)
+    start += index.whole("history_blocks")[events["history_block"]]
     before_wrap = np.minimum(length, count - offset)
     starts = np.column_stack([start + offset, start])
     lengths = np.column_stack([before_wrap, length - before_wrap])
-    return index["history_items"][ranges(starts.ravel(), lengths.ravel())], length
+    return index.whole("history_items")[ranges(starts.ravel(), lengths.ravel())], length

@@ -1,5 +1,6 @@
 """The encoded features of each user or item, from their own table or from one chosen event."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,32 +9,32 @@ import pyarrow as pa
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column
 from tiercel.formats.tables.event_columns import features_in_events, id_features
-from tiercel.prepare.events.event_index import EventIndex
-from tiercel.prepare.events.reading import EventPiece
+from tiercel.prepare.events.event_index import Chunk
+from tiercel.prepare.events.numbering import StoredIdTable
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.executors.scheduling import Threads
+from tiercel.prepare.events.user_block import changes
 from tiercel.store.processed import ID, TITLE
 
 NO_ROW = -1
 
 
-def chosen_rows(rows: EventRows, name: str, split: int | None, *, last: bool) -> np.ndarray:
-    """Each user's or item's first or last event, in one split or any, or NO_ROW: by time, then by input order."""
-    index, size = rows.index, rows.id_tables[name].size
-    chosen, best = np.full(size, NO_ROW), np.zeros(size, np.int64)
-    for kept in index.kept():
-        kept = kept if split is None else kept[index["split"][kept] == split]
-        kept = _in_time_order(index, kept)[:: 1 if last else -1]
-        owner = index[name][kept]
-        time = index["time"][kept] if "time" in index else kept
-        better = (chosen[owner] == NO_ROW) | (time >= best[owner] if last else time < best[owner])
-        # Where an index repeats, the last value stays.
-        chosen[owner[better]], best[owner[better]] = kept[better], time[better]
+def chosen_rows(rows: EventRows, name: str, splits: Sequence[int], *, last: bool) -> np.ndarray:
+    """Each user's or item's first or last event in these splits, or NO_ROW: by time, then by input order."""
+
+    def best(parts: list[np.ndarray]) -> np.ndarray:
+        """Each part is [3, events]: their times, owners and rows. One owner's come in the order of the input."""
+        found = np.concatenate(parts, axis=1)
+        order = np.lexsort(found[:2])[:: -1 if last else 1]
+        return found[:, order[changes(found[1, order])]]
+
+    def best_of(chunk: Chunk) -> np.ndarray:
+        events = chunk.kept(splits)
+        return best([np.stack([events["time" if "time" in events else "row"], events[name], events["row"]])])
+
+    _, owners, found = rows.index.fold(f"Describing {name}", best_of, best)
+    chosen = np.full(rows.id_tables[name].size, NO_ROW)
+    chosen[owners] = found
     return chosen
-
-
-def _in_time_order(index: EventIndex, rows: np.ndarray) -> np.ndarray:
-    return rows[np.argsort(index["time"][rows], kind="stable")] if "time" in index else rows
 
 
 def event_feature_names(rows: EventRows, name: str) -> list[str]:
@@ -46,14 +47,14 @@ def event_feature_names(rows: EventRows, name: str) -> list[str]:
 class Profiles:
     """What is known of every user, or of every item, by number."""
 
-    id_table: pa.Table
+    id_table: StoredIdTable
     id_feature: str
     encoder: Encoder
     from_events: dict[str, np.ndarray]  # by feature, a row for each number
 
     def columns(self, numbers: np.ndarray) -> dict[str, pa.Array]:
         """The raw id and title, and the encoded features, of these users or items."""
-        raw = self.id_table.take(numbers)
+        raw = self.id_table.read().take(numbers)
         encoded = self.encoder.encode(pa.table({self.id_feature: raw[ID]})) | self.encoder.encode(raw)
         encoded |= {name: values[numbers] for name, values in self.from_events.items()}
         texts = {name: raw[name] for name in (ID, TITLE) if name in raw.column_names}
@@ -76,18 +77,16 @@ def gather_profiles(
     orders = {key: np.argsort(chosen) for key, chosen in choices.items()} if names else {}
     ascending = {key: choices[key][order] for key, order in orders.items()}
 
-    def gather(piece: EventPiece) -> None:
-        table = None
-        for key, order in orders.items():
-            start, stop = np.searchsorted(ascending[key], [piece.rows.start, piece.rows.stop])
-            if start == stop:
-                continue
-            table = piece.read(names) if table is None else table
-            chosen = table.take(ascending[key][start:stop] - piece.rows.start)
-            for feature, values in encode(chosen).items():
-                found[key][feature][order[start:stop]] = values
+    def gather(number: int) -> list[tuple[str, slice, dict[str, np.ndarray]]]:
+        piece = rows.pieces[number]
+        spans = {key: slice(*own.searchsorted([piece.rows.start, piece.rows.stop])) for key, own in ascending.items()}
+        spans = {key: span for key, span in spans.items() if span.start < span.stop}
+        table = piece.read(names if spans else [])
+        return [(key, span, encode(table.take(ascending[key][span] - piece.rows.start))) for key, span in spans.items()]
 
-    if names:
-        Threads().map(f"Describing {name}", gather, rows.pieces, [piece.source.rows for piece in rows.pieces])
-    id_table, id_feature = rows.id_tables[name].read(), id_features(rows.job)[name].name
-    return {key: Profiles(id_table, id_feature, encoder, found[key]) for key in choices}
+    for of_piece in rows.map_pieces(f"Describing {name}", gather) if names else []:
+        for key, span, encoded in of_piece:
+            for feature, values in encoded.items():
+                found[key][feature][orders[key][span]] = values
+    id_feature = id_features(rows.job)[name].name
+    return {key: Profiles(rows.id_tables[name], id_feature, encoder, found[key]) for key in choices}

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from tiercel.prepare.executors.task_files import replacing
 
 if TYPE_CHECKING:
     from merlin.schema import Schema
@@ -69,15 +70,13 @@ def plan_parts(piece_rows: Sequence[int], count: int) -> list[list[PieceSpan]]:
 
 
 def write_part(path: Path, tables: Iterable[pa.Table], rows: int, row_group_size: int, scratch: Path) -> None:
-    """Write `rows` rows in even row groups. The file appears whole or not at all, so a repeated task is harmless."""
-    partial = scratch / f"{uuid.uuid4().hex}.partial"
+    """Write `rows` rows in even row groups."""
     groups = regrouped(iter(tables), sizes_within(rows, row_group_size))
     first = next(groups)
-    with open_writer(partial, first.schema) as writer:
+    with replacing(path, scratch) as partial, open_writer(partial, first.schema) as writer:
         writer.write_table(first, row_group_size)
         for group in groups:
             writer.write_table(group, row_group_size)
-    partial.replace(path)
 
 
 def open_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

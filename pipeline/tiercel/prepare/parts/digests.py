@@ -6,20 +6,18 @@ import numpy as np
 
 from tiercel.evaluate.event_digests import DROPPED_REPEAT, FILE_NAME, EventHasher, Samples, joined_samples, save_samples
 from tiercel.prepare.events.event_index import DROPPED
-from tiercel.prepare.events.reading import EventPiece
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.executors.scheduling import Threads
 
 
 def write_digests(rows: EventRows, folder: Path) -> None:
     """Sample the kept events, each with its split."""
     hasher = EventHasher(rows.job)
 
-    def sample(piece: EventPiece) -> Samples:
-        splits = rows.index["split"][piece.rows]
+    def sample(number: int) -> Samples:
+        splits = rows.index.piece(number)["split"]
         if rows.job.events.drop_repeats:  # The index keeps no reason, so every dropped row is taken for a repeat.
             splits = np.where(splits == DROPPED, DROPPED_REPEAT, splits)
-        return hasher.samples(piece.read(hasher.names), splits, rows.index.rows)
+        return hasher.samples(rows.pieces[number].read(hasher.names), splits, rows.index.rows)
 
-    parts = Threads().map("Hashing events", sample, rows.pieces, [piece.source.rows for piece in rows.pieces])
+    parts = rows.map_pieces("Hashing events", sample)
     save_samples(folder / FILE_NAME, joined_samples(parts))
