@@ -1,9 +1,12 @@
-"""The cores and NVIDIA cards that this process may use, found without starting CUDA."""
+"""The cores and NVIDIA cards that this process may use, found without starting CUDA, and its use of memory."""
 
+import ctypes
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,14 @@ class Card:
 def usable_cores() -> int:
     """The cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def reuse_freed_memory() -> bool:
+    """Keep freed arrays for the next ones, which would otherwise fault the same pages in again. Needs glibc."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    return mallopt is not None
 
 
 def visible_cards(environment: Mapping[str, str] = os.environ) -> list[Card]:

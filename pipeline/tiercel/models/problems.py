@@ -106,7 +106,8 @@ class RetrievalProblem(Problem):
         self.inputs = self.features + self.labels if targets else self.user_features + item_id
         self.inputs += Schema([ColumnSchema(weight, dtype=np.float32)] if weight else [])
         positive = next((target for target in targets if target.kind == "binary"), None)
-        self.weight, self.liked = weight, positive and (weight or positive.name)
+        self.weight = weight
+        self.liked = (weight or positive.name) if positive else None
         self.unknown_rates = self._unknown_rates(vocabulary_of(item_id.first))
 
         self.catalogue = {name: catalogue[name] for name in self.item_features.column_names}

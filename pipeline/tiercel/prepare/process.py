@@ -1,6 +1,5 @@
 """Settings for a process that does nothing but preprocess. Only the command applies them."""
 
-import ctypes
 import gc
 import sys
 import warnings
@@ -9,13 +8,14 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from tiercel.hardware import reuse_freed_memory
 
 
 @contextmanager
 def dedicated_process(needs_torch: bool = False) -> Iterator[None]:
     """Tune memory and imports for speed. Some of this lasts until the process ends."""
-    _reuse_freed_memory()
+    if reuse_freed_memory():
+        pa.set_memory_pool(pa.system_memory_pool())
     gc.set_threshold(100_000)  # importing Merlin makes so many objects that collecting them is slow
     # Merlin imports these if it can, which takes seconds, and does without them otherwise.
     unused = ["tensorflow"] if needs_torch else ["tensorflow", "torch"]
@@ -30,11 +30,3 @@ def dedicated_process(needs_torch: bool = False) -> Iterator[None]:
         for name in hidden:
             del sys.modules[name]
         gc.freeze()  # spares the last collection, at exit
-
-
-def _reuse_freed_memory() -> None:
-    """Otherwise each piece's arrays go back to the kernel, and the next piece faults the same pages in again."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        pa.set_memory_pool(pa.system_memory_pool())

@@ -63,7 +63,8 @@ def _cross_entropy(left: tf.Tensor, right: tf.Tensor, chosen: tf.Tensor, log_q: 
         weighted = left * weights
         pulled = tf.math.unsorted_segment_sum(weighted, chosen, tf.shape(right)[0])
         for_left = (tf.matmul(chances, right) - tf.gather(right, chosen)) * weights
-        return for_left, tf.matmul(chances, weighted, transpose_a=True) - pulled, None, None
+        # Transposing the small factor and the result is quicker than transposing `chances`.
+        return for_left, tf.transpose(tf.matmul(weighted, chances, transpose_a=True)) - pulled, None, None
 
     return -tf.math.log(tf.gather(chances, chosen, batch_dims=1) + _LEAST_CHANCE), gradient
 

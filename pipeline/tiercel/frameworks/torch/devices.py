@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from tiercel.hardware import Card
+from tiercel.hardware import Card, reuse_freed_memory
 
 
 def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | None:
@@ -11,6 +11,9 @@ def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | No
     # By default idle threads spin so long that a step takes ten times as long beside any other busy process.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     os.environ.setdefault("KMP_BLOCKTIME", "0")
+    if card is None:  # A step makes and frees the same arrays again and again. The largest get huge pages.
+        reuse_freed_memory()
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     import torch
 
     if card is None:

@@ -28,6 +28,13 @@ class EmbeddingTable(tf.keras.layers.Layer):
         return table_rows(self._schema)
 
 
+class Entries(NamedTuple):
+    """A list feature's codes, without the padding."""
+
+    places: tf.Tensor  # [entries, 2], int64: each one's row, and its slot
+    weights: list[tf.Tensor]  # [entries] for each span
+
+
 class LookUp(NamedTuple):
     """A batch's embeddings. Each distinct row of the table is gathered once."""
 
@@ -35,6 +42,7 @@ class LookUp(NamedTuple):
     vectors: tf.Tensor  # [distinct, dim]
     slots: tf.Tensor  # [codes], each code's place among those
     scalar_slots: tf.Tensor  # [rows, scalar features]
+    entries: dict[str, Entries]  # by list feature
     pooled: dict[str, list[tf.Tensor]]  # by list feature, [rows, dim] for each span
 
     def fields(self, last: tf.Tensor | None = None) -> tf.Tensor:
@@ -56,7 +64,40 @@ class LookUp(NamedTuple):
         """[rows, dim]: the sum of the fields, times `weights` [fields]."""
         fields = [self.scalar(position) for position in range(self.scalar_slots.shape[1])]
         fields += [span for spans in self.pooled.values() for span in spans]
-        return added([field * weight for field, weight in zip(fields, tf.unstack(weights), strict=True)])
+        if placement.on_card(self.slots):
+            return _mix(fields, weights)
+
+        @tf.custom_gradient
+        def mix(vectors: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, object]:
+            def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                for_weights = tf.stack([tf.reduce_sum(field * upstream) for field in fields])
+                return self._spread(upstream, weights), for_weights
+
+            return _mix(fields, weights), gradient
+
+        return mix(self.vectors, weights)
+
+    def _spread(self, upstream: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """`mixed`'s gradient for the vectors, by one sparse product. One for each field would each fill as many."""
+        rows, shares = tf.range(tf.shape(upstream)[0]), iter(tf.unstack(weights))
+        scalars = tf.unstack(self.scalar_slots, axis=1)
+        places = [tf.cast(tf.stack([rows, slots], 1), tf.int64) for slots in scalars]
+        values = [tf.fill(tf.shape(rows), next(shares)) for _ in scalars]
+        for entries in self.entries.values():
+            places.append(entries.places)
+            values.append(added([span * next(shares) for span in entries.weights]))
+        return _weighted_sums(upstream, tf.size(self.ids), tf.concat(places, 0)[:, ::-1], tf.concat(values, 0))
+
+
+def _mix(fields: list[tf.Tensor], weights: tf.Tensor) -> tf.Tensor:
+    return added([field * weight for field, weight in zip(fields, tf.unstack(weights), strict=True)])
+
+
+def _weighted_sums(vectors: tf.Tensor, rows: tf.Tensor, places: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """[rows, dim]. `places` [entries, 2] says to which row each weight adds which vector."""
+    shape = placement.sizes(tf.stack([rows, tf.shape(vectors)[0]]), tf.int64)
+    sums = tf.raw_ops.SparseTensorDenseMatMul(a_indices=places, a_values=weights, a_shape=shape, b=vectors)
+    return tf.ensure_shape(sums, [None, vectors.shape[1]])
 
 
 def _gather(vectors: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
@@ -88,11 +129,16 @@ class FieldEmbeddings(tf.keras.layers.Layer):
         vectors = tf.gather(self.table.rows, ids)
         edges = accumulate((tf.size(part) for part in wanted), initial=0)
         scalar_slots, *list_slots = (slots[start:stop] for start, stop in pairwise(edges))
-        pooled = {
-            name: self._pool(vectors, name, inputs[name], places[name][:, 0], own)
+        entries = {
+            name: self._entries(name, inputs[name], places[name][:, 0], own)
             for name, own in zip(lists, list_slots, strict=True)
         }
-        return LookUp(ids, vectors, slots, tf.reshape(scalar_slots, [tf.shape(first)[0], len(scalars)]), pooled)
+        rows = tf.shape(first)[0]
+        pooled = {
+            name: [_weighted_sums(vectors, rows, own.places, span) for span in own.weights]
+            for name, own in entries.items()
+        }
+        return LookUp(ids, vectors, slots, tf.reshape(scalar_slots, [rows, len(scalars)]), entries, pooled)
 
     def _scalar_ids(self, inputs: Mapping[str, tf.Tensor], random: RandomSource | None) -> tf.Tensor:
         codes = tf.transpose(tf.stack([inputs[name] for name in self.fields.scalars]))
@@ -100,23 +146,15 @@ class FieldEmbeddings(tf.keras.layers.Layer):
             codes = tf.where(random.chance(codes, self._rates), tf.constant(UNKNOWN, codes.dtype), codes)
         return codes + [self._first_row(name) for name in self.fields.scalars]
 
-    def _pool(
-        self, vectors: tf.Tensor, name: str, codes: tf.Tensor, rows: tf.Tensor, slots: tf.Tensor
-    ) -> list[tf.Tensor]:
-        """[rows, dim] for each span, by sparse products that skip padding. `rows` and `slots` place each entry."""
+    def _entries(self, name: str, codes: tf.Tensor, rows: tf.Tensor, slots: tf.Tensor) -> Entries:
+        """`rows` and `slots` place each code that is not padding."""
         lengths = tf.reduce_sum(tf.cast(tf.not_equal(codes, PADDING), codes.dtype), 1)
         # Entries come row by row, so an entry's age is its distance from the last of its row.
         ages = tf.gather(tf.cumsum(lengths), rows) - 1 - placement.places(0, tf.size(rows), codes.dtype)
         last_ages = tf.gather(lengths, rows) - 1
-        indices = tf.stack([rows, tf.cast(slots, tf.int64)], 1)
-        shape = placement.sizes(tf.stack([tf.shape(codes)[0], tf.shape(vectors)[0]]), tf.int64)
-        pooled = []
-        for decay, norms in zip(*self.fields.pooling(name), strict=True):
-            weights = tf.gather(decay, ages) / tf.gather(norms, last_ages)
-            pooled.append(
-                tf.raw_ops.SparseTensorDenseMatMul(a_indices=indices, a_values=weights, a_shape=shape, b=vectors)
-            )
-        return [tf.ensure_shape(span, [None, self.table.dim]) for span in pooled]
+        spans = zip(*self.fields.pooling(name), strict=True)
+        weights = [tf.gather(decay, ages) / tf.gather(norms, last_ages) for decay, norms in spans]
+        return Entries(tf.stack([rows, tf.cast(slots, tf.int64)], 1), weights)
 
     def _first_row(self, name: str) -> int:
         return self.table.rows_by_vocabulary()[vocabulary_of(self.fields.columns[name])].start
