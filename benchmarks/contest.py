@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -51,12 +52,13 @@ class Contest:
         self._processed("stock")
         return measure(*script("stock_train.py"), self.workload, self._folder, learning_rate).with_answer()
 
-    def tiercel_train(self, *launcher: object) -> Result:
+    def tiercel_train(self, *launcher: object, settings: Sequence[str] = ()) -> Result:
         self._processed("tiercel")
         for output in (self._run.checkpoints, self._run.bundle):  # or it would resume, with nothing left to do
             shutil.rmtree(output, ignore_errors=True)
         self._run.metrics.unlink(missing_ok=True)
-        costs = measure(*launcher, TIERCEL, "train", self._job, "--run-dir", self._run.root).costs()
+        options = "--run-dir", self._run.root, *(f"--set={setting}" for setting in settings)
+        costs = measure(*launcher, TIERCEL, "train", self._job, *options).costs()
         metrics = json.loads(self._run.metrics.read_text())
         task, measure_name = TASKS[self.workload]
         return {

@@ -33,7 +33,8 @@ def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_d
     """So the learning rate is not rescaled, and the two-tower's negatives come from the global batch."""
     run = both_data.but(framework)
     three = start(*ranks(run, 3), sys.executable, RANK_STEP, run.job_file, run.folder.root, tmp_path)
-    alone = runpy.run_path(RANK_STEP)["weights_after_two_steps"](run.job, run.folder, framework_class(run.framework)())
+    script = runpy.run_path(RANK_STEP)
+    alone = script["weights_after_two_steps"](run.job, run.folder, framework_class(run.framework)())
     three.succeeds()
     first, *others = (np.load(tmp_path / f"{rank}-of-3.npz") for rank in range(3))
     for model in ("dlrm", "two_tower", "joint"):
@@ -41,6 +42,17 @@ def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_d
         np.testing.assert_allclose(first[model], alone[model], atol=2e-5)
         for other in others:
             np.testing.assert_array_equal(other[model], first[model])
+
+    for case, look_ups in script["LOOK_UPS"].items():
+        table = np.zeros((10, 4))
+        for rank, ids in enumerate(look_ups):
+            np.add.at(table, np.array(ids, int), script["rows_for"](ids, rank))
+        expected = [[row, *table[row]] for row in sorted(set().union(*look_ups))]
+        for found in (first, *others):
+            assert sorted(found[case].tolist()) == expected
+    # Two rows of 16 bytes are added up over a ring of three, and the other ranks' four ids come. The rest is framing.
+    least = 2 * 16 * 4 / 3 + 4 * 4
+    assert least <= first["all shared bytes"] <= least + 50
 
 
 @pytest.mark.ci_runs("tensorflow")

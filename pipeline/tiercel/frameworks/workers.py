@@ -36,6 +36,10 @@ class Workers:
         """Every worker's value, in rank order."""
         return [value]
 
+    def add(self, values: np.ndarray) -> np.ndarray:
+        """The sum of every worker's array, which is the same on all."""
+        return np.sum(self.gather(values), axis=0)
+
     def diagnose(self, error: BaseException) -> TiercelError | None:
         """What an error of the exchange means, or None for any other error."""
         return None

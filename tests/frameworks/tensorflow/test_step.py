@@ -5,12 +5,14 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_registry
 
+from tiercel.frameworks.tensorflow.exchange import Exchange
 from tiercel.frameworks.tensorflow.framework import TensorFlow
 from tiercel.frameworks.tensorflow.step import GraphStep
 from tiercel.hardware import Card
 from tiercel.models.optimizers import Optimizer
 
 CARD = Card("0")
+ALONE = Exchange(1, *[lambda rows, name: tf.identity(rows, f"all_{name}")] * 2)
 needs_gpu_kernels = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="built without GPU kernels")
 
 
@@ -59,25 +61,33 @@ def copies(graph):
     return list(crossing.values())
 
 
-def traced(problem, concat=None, card=CARD):
-    return GraphStep(TensorFlow(card=card).learner(problem), Optimizer.of(problem), concat).graph.graph
+def traced(problem, exchange=None, card=CARD):
+    return GraphStep(TensorFlow(card=card).learner(problem), Optimizer.of(problem), exchange).graph.graph
 
 
 @pytest.fixture(scope="module", params=["dlrm", "dcn", "joint"])
 def graph(request, problem_for):
     """On one of several workers."""
-    return traced(problem_for(request.param), lambda rows, name: tf.identity(rows, f"all_{name}"))
+    return traced(problem_for(request.param), ALONE)
 
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "joint"])
 def test_on_a_cpu_no_sum_has_an_order_that_threads_can_change(problem_for, model):
-    graph = traced(problem_for(model), tf.identity, card=None)
+    graph = traced(problem_for(model), ALONE, card=None)
     assert [each.name for each in graph.get_operations() if each.type == "AddN" and len(each.inputs) > 2] == []
 
 
 def test_ids_travel_as_integers_which_mixed_precision_leaves_alone(graph):
-    (message,) = graph.get_operation_by_name("all_gradients").outputs
+    (message,) = graph.get_operation_by_name("all_table_0_ids").outputs
     assert message.dtype == tf.int64
+
+
+def test_ids_can_be_sent_before_the_backward_pass(graph):
+    waiting, needed = [graph.get_operation_by_name("all_table_0_ids")], set()
+    while waiting:
+        needed.add(operation := waiting.pop())
+        waiting += {tensor.op for tensor in operation.inputs} - needed
+    assert not {"MatMul", "Softmax"} & {operation.type for operation in needed}
 
 
 @needs_gpu_kernels
@@ -107,7 +117,7 @@ def test_only_the_batch_and_a_few_sizes_cross_between_host_and_card(problem_for,
 def test_a_cards_step_with_its_exchange_gives_the_cpus_weights(problem_for, take_steps, model, dim):
     """Both run on the CPU here, but a card's has other integer types and sums."""
     problem, plain, card = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(card=CARD)
-    card.step = lambda learner, optimizer: GraphStep(learner, optimizer, lambda rows, name: rows)
+    card.step = lambda learner, optimizer: GraphStep(learner, optimizer, ALONE)
     expected, found = plain.learner(problem), card.learner(problem)
     np.testing.assert_allclose(take_steps(card, found), take_steps(plain, expected), rtol=1e-5)
     for ours, theirs in zip(found.weights, expected.weights, strict=True):

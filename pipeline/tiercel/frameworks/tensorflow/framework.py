@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tiercel.frameworks.interface import Framework
+from tiercel.frameworks.tensorflow.exchange import Exchange
 from tiercel.frameworks.tensorflow.learner import KerasLearner, RankingLearner
 from tiercel.frameworks.tensorflow.loader import Loader
 from tiercel.frameworks.tensorflow.retrieval_learner import RetrievalLearner
 from tiercel.frameworks.tensorflow.sequence_learner import SequenceLearner
-from tiercel.frameworks.tensorflow.step import Concat, GraphStep
+from tiercel.frameworks.tensorflow.step import GraphStep
 from tiercel.frameworks.tensorflow.workers import HorovodWorkers
-from tiercel.frameworks.workers import Workers
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.problems import Problem, RankingProblem, RetrievalProblem
 from tiercel.models.sequence import SequenceProblem
@@ -50,22 +49,11 @@ class TensorFlow(Framework):
 
     def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:
         """One graph for the loss, the exchange and the update."""
-        return GraphStep(learner, optimizer, _concat_over(self.workers) if self.workers.size > 1 else None)
+        return GraphStep(learner, optimizer, Exchange.over(self.workers) if self.workers.size > 1 else None)
 
     def table_copies_on_card(self, slots: int) -> int:
         """Filling or assigning a variable makes a whole new tensor beside the old one."""
         return slots + 2
-
-
-def _concat_over(workers: Workers) -> Concat:
-    if isinstance(workers, HorovodWorkers):
-        return lambda rows, name: workers.horovod.allgather(rows, name=name)
-
-    def concat(rows: tf.Tensor, name: str) -> tf.Tensor:
-        gathered = tf.numpy_function(lambda mine: np.concatenate(workers.gather(mine)), [rows], rows.dtype, name=name)
-        return tf.ensure_shape(gathered, [None, *rows.shape[1:]])
-
-    return concat
 
 
 FRAMEWORK = TensorFlow

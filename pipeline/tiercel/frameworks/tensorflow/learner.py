@@ -24,7 +24,7 @@ from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
 from tiercel.models.targets import outputs_by_label
 
 Tensors = Mapping[str, tf.Tensor]
-# Inside a graph: every worker's rows, in rank order. Calls in one step must depend on each other.
+# Inside a graph: every worker's rows, in rank order.
 Concat = Callable[[tf.Tensor, str], tf.Tensor]
 
 

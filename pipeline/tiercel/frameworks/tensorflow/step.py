@@ -1,26 +1,24 @@
 """One step on a global batch as one graph, with embedding gradients kept sparse from the loss to the update."""
 
 from collections.abc import Generator, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tiercel.frameworks.interface import Position, Report, Step
-from tiercel.frameworks.tensorflow.learner import Concat, KerasLearner, KerasWeight, signature
+from tiercel.frameworks.tensorflow.exchange import Exchange, Gradient
+from tiercel.frameworks.tensorflow.learner import KerasLearner, KerasWeight, signature
 from tiercel.frameworks.tensorflow.loader import Loader
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.loader.arrays import Batch
 from tiercel.models.optimizers import EPSILON, Optimizer
 
-Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
-
 
 class GraphStep(Step):
-    """`concat` joins all workers' rows, and is None for a single worker."""
+    """`exchange` is None for a single worker."""
 
-    def __init__(self, learner: KerasLearner, optimizer: Optimizer, concat: Concat | None) -> None:
-        self._learner, self._optimizer, self._concat = learner, optimizer, concat
+    def __init__(self, learner: KerasLearner, optimizer: Optimizer, exchange: Exchange | None) -> None:
+        self._learner, self._optimizer, self._exchange = learner, optimizer, exchange
         embeddings = {rows.position for rows in learner.embeddings}
         self._slots = [
             [tf.Variable(tf.fill(v.shape, start), trainable=False) for start in optimizer.slot_starts(n in embeddings)]
@@ -51,7 +49,7 @@ class GraphStep(Step):
         return Report(float(losses.sum(dtype=np.float64)), [bool(flag[-1]) for flag in flags], int(exchanged.max()))
 
     def _run(self, control: tf.Tensor, *stacks: tf.Tensor) -> tf.Tensor:
-        """Returns the loss, the two flags and the bytes exchanged."""
+        """Returns the loss, the two flags and the bytes received."""
         batch: dict[str, tf.Tensor] = {}
         for names, stack in zip(self._stacks.values(), stacks, strict=True):
             # `unstack` is quicker, but would copy int64 columns to the host.
@@ -62,15 +60,16 @@ class GraphStep(Step):
             random = RandomSource.at(self._learner.problem.seed, position)
             flags, count = tf.cast(control[-2:], tf.float32), tf.cast(position.number, tf.float32)
         random.seed_layers(self._learner.model)
-        loss = self._learner.loss(batch, random, self._concat)
+        loss = self._learner.loss(batch, random, self._exchange.concat if self._exchange else None)
         # Gradients are added two at a time, for the reason that `layers.sums` gives.
         variables = self._learner.trained
         found = tf.gradients(loss, variables, aggregation_method=tf.AggregationMethod.EXPERIMENTAL_TREE)
         gradients = {position: gradient for position, gradient in enumerate(found) if gradient is not None}
         report, exchanged = tf.concat([[loss], flags], 0), tf.constant(0.0)
-        if self._concat:
-            gradients, report, exchanged = _summed_over_workers(self._concat, gradients, report, variables)
-        elif not getattr(self._learner.model, "looks_up_once", False):
+        distinct = getattr(self._learner.model, "looks_up_once", False)
+        if self._exchange:
+            gradients, report, exchanged = self._exchange.summed(gradients, report, variables, distinct)
+        elif not distinct:
             gradients = {n: _summed_by_id(g) if isinstance(g, tf.IndexedSlices) else g for n, g in gradients.items()}
         for n, gradient in gradients.items():
             self._apply(variables[n], self._slots[n], gradient, count)
@@ -98,51 +97,6 @@ class GraphStep(Step):
         else:
             for each, values in zip(state, optimizer.updated(variable, slots, gradient, count), strict=True):
                 each.assign(values)
-
-
-def _summed_over_workers(
-    concat: Concat, gradients: dict[int, Gradient], report: tf.Tensor, variables: list[tf.Variable]
-) -> tuple[dict[int, Gradient], tf.Tensor, tf.Tensor]:
-    """The sums of the gradients and of the report, and the bytes received, from one all-gather of numbered rows.
-
-    Dense values are cut into rows and come first. Each table's rows follow, numbered on from the one before.
-    """
-    widths = {n: variables[n].shape[1:] for n, g in gradients.items() if isinstance(g, tf.IndexedSlices)}
-    dim = next((shape[0] for shape in widths.values() if len(shape) == 1), 16)
-    tables = [n for n, shape in widths.items() if shape == [dim]]
-    dense = {n: tf.convert_to_tensor(gradient) for n, gradient in gradients.items() if n not in tables}
-    sizes = [report.shape[0], *(variables[n].shape.num_elements() for n in dense)]
-    dense_rows = -(-sum(sizes) // dim)
-    flat = [report, *(tf.reshape(values, [-1]) for values in dense.values()), tf.zeros(dense_rows * dim - sum(sizes))]
-    firsts = np.cumsum([dense_rows, *(variables[n].shape[0] for n in tables)]).tolist()
-    id_type = gradients[tables[0]].indices.dtype if tables else tf.int32
-    ids = [tf.cast(gradients[n].indices, id_type) + first for n, first in zip(tables, firsts, strict=False)]
-    ids = tf.concat([tf.range(dense_rows, dtype=id_type), *ids], 0)
-    rows = tf.concat([tf.reshape(tf.concat(flat, 0), [dense_rows, dim]), *(gradients[n].values for n in tables)], 0)
-
-    summed, exchanged = _exchanged(concat, ids, rows)
-    # Ids keep the order in which they first come, so the dense rows are still on top.
-    report, *pieces = tf.split(tf.reshape(summed.values[:dense_rows], [-1])[: sum(sizes)], sizes)
-    result = {n: tf.reshape(piece, variables[n].shape) for n, piece in zip(dense, pieces, strict=True)}
-    ids, rows = summed.indices[dense_rows:], summed.values[dense_rows:]
-    for n, first, stop in zip(tables, firsts, firsts[1:], strict=False):
-        own = (ids >= first) & (ids < stop)
-        result[n] = tf.IndexedSlices(rows[own], ids[own] - first) if tables[1:] else tf.IndexedSlices(rows, ids - first)
-    return result, report, exchanged
-
-
-def _exchanged(concat: Concat, ids: tf.Tensor, rows: tf.Tensor) -> tuple[tf.IndexedSlices, tf.Tensor]:
-    """Every worker's rows summed by id, in rank order, and the bytes received.
-
-    The message is of integers that carry the rows' bits. Were it of floats, mixed precision would round the ids.
-    """
-    dim, per_word = rows.shape[1], ids.dtype.size // 4
-    if per_word > 1:
-        rows = tf.reshape(tf.pad(rows, [[0, 0], [0, dim % 2]]), [-1, (dim + 1) // 2, per_word])
-    messages = concat(tf.concat([ids[:, None], tf.bitcast(rows, ids.dtype)], 1), "gradients")
-    rows = tf.reshape(tf.bitcast(messages[:, 1:], tf.float32), [-1, (messages.shape[1] - 1) * per_word])[:, :dim]
-    received = ids.dtype.size * tf.cast(tf.size(messages), tf.float32)
-    return _summed_by_id(tf.IndexedSlices(rows, messages[:, 0])), received
 
 
 def _summed_by_id(gradient: tf.IndexedSlices) -> tf.IndexedSlices:

@@ -27,6 +27,8 @@ class HorovodWorkers(Workers):
             raise InputError("Horovod is not installed. Run `make setup-horovod`, or use --ray-workers.")
         os.environ["HOROVOD_GLOO_TIMEOUT_SECONDS"] = str(EXCHANGE_SECONDS)
         os.environ["HOROVOD_STALL_CHECK_DISABLE"] = "1"
+        # Which sums are fused depends on timing, and fusing changes the order in which they round.
+        os.environ["HOROVOD_FUSION_THRESHOLD"] = "0"
         # Horovod's thread polls every millisecond, and Open MPI would spin in it on a core that training needs.
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
         import horovod.tensorflow as hvd

@@ -73,15 +73,24 @@ class TorchLearner(Learner):
         """Summed over this worker's rows, so that workers' gradients add up."""
 
     def gradients(
-        self, batch: Tensors, random: RandomSource, concat: Concat | None
+        self,
+        batch: Tensors,
+        random: RandomSource,
+        concat: Concat | None,
+        on_ids: Callable[[list[torch.Tensor]], None] | None = None,
     ) -> tuple[torch.Tensor, dict[int, torch.Tensor], dict[int, LookUps]]:
-        """The loss, and by position the dense gradients and the sparse ones."""
+        """The loss, and by position the dense gradients and the sparse ones.
+
+        `on_ids` is given the ids that a built-in model has looked up, before the backward pass.
+        """
         self._set_training(True)
         with torch.autocast(
             precision_kind(self.trained[0]), torch.bfloat16, self._mixed_precision, cache_enabled=False
         ):
             loss = self.loss(batch, random, concat)
         uses = self.table.take_uses() if self.table else []
+        if uses and on_ids:
+            on_ids([use.ids for use in uses])
         leaves = [leaf for use in uses for leaf in use.leaves]
         wanted = {n: weight for n, weight in enumerate(self.trained) if weight.requires_grad}
         found = iter(torch.autograd.grad(loss, [*wanted.values(), *leaves], materialize_grads=True))

@@ -1,6 +1,7 @@
 """One step on a global batch, with embedding gradients kept sparse from the loss to the update."""
 
 from collections.abc import Generator, Sequence
+from functools import partial
 
 import torch
 
@@ -51,25 +52,46 @@ class EagerStep(Step):
         return report
 
     def _run(self, batch: Tensors, position: Position, words: Words) -> None:
-        learner, exchange = self._learner, self._exchange
-        random = RandomSource(learner.problem.seed, words, position.first_row)
-        join = (lambda nums: exchange.concat(nums, position)) if exchange else None
-        loss, gradients, sparse = learner.gradients(batch, random, join)
-        dense = [gradients[n] for n in self._dense]
+        random = RandomSource(self._learner.problem.seed, words, position.first_row)
+        if self._exchange:
+            self._run_together(self._exchange, batch, position, random)
+            return
+        loss, gradients, sparse = self._learner.gradients(batch, random, None)
         with torch.no_grad():
-            if exchange:
-                flags = torch.tensor(self._flags, dtype=loss.dtype, device=loss.device)
-                (loss, self._flags, *dense), sparse, self._bytes = exchange.summed([loss, flags, *dense], sparse)
             self._loss += loss
             self._apply_sparse(sparse, position.number)
+            self._apply_dense([gradients[n] for n in self._dense], position.number)
+
+    def _run_together(self, exchange: Exchange, batch: Tensors, position: Position, random: RandomSource) -> None:
+        """Ids travel during the backward pass, and dense gradients while the tables are updated."""
+        announced, exchange.received = {}, 0
+
+        def announce(ids: list[torch.Tensor]) -> None:
+            announced[0] = exchange.announce(ids)
+
+        join = partial(exchange.concat, position=position)
+        loss, gradients, sparse = self._learner.gradients(batch, random, join, announce)
+        with torch.no_grad():
+            flags = torch.tensor(self._flags, dtype=loss.dtype, device=loss.device)
+            sums = exchange.add([loss, flags, *(gradients[n] for n in self._dense)])
+            for n, look_ups in sorted(sparse.items()):
+                own = announced.get(n) or exchange.announce([ids for ids, _ in look_ups])
+                for ids, rows in exchange.summed_rows(own, look_ups):
+                    self._apply_rows(n, ids, rows, position.number)
+            loss, self._flags, *dense = sums()
+            self._loss += loss
             self._apply_dense(dense, position.number)
+        self._bytes = max(self._bytes, round(exchange.received))
 
     def _apply_sparse(self, sparse: dict[int, LookUps], count: int) -> None:
         for n, look_ups in sparse.items():
-            (ids, gradient), state = summed_by_id(look_ups), [self._learner.trained[n], *self._slots[n]]
-            weight, *slots = (each.index_select(0, ids) for each in state)
-            for each, rows in zip(state, self._optimizer.updated(weight, slots, gradient, count), strict=True):
-                each.index_copy_(0, ids, rows)
+            self._apply_rows(n, *summed_by_id(look_ups), count)
+
+    def _apply_rows(self, n: int, ids: torch.Tensor, gradient: torch.Tensor, count: int) -> None:
+        state = [self._learner.trained[n], *self._slots[n]]
+        weight, *slots = (each.index_select(0, ids) for each in state)
+        for each, rows in zip(state, self._optimizer.updated(weight, slots, gradient, count), strict=True):
+            each.index_copy_(0, ids, rows)
 
     def _apply_dense(self, gradients: list[torch.Tensor], count: int | torch.Tensor) -> None:
         weights, slots = [self._learner.trained[n] for n in self._dense], [self._slots[n] for n in self._dense]
