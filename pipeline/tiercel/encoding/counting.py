@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from tiercel.encoding.hashing import hash_strings
 
 
 def distinct(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -21,6 +24,15 @@ def distinct(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
     if places.null_count:
         places = places.cast(pa.int32()).fill_null(len(texts))
     return texts.cast(pa.string()), places.to_numpy()
+
+
+def _distinct_by_hash(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """As `distinct`, for texts with no null. Where most are distinct, a table of their hashes is quicker."""
+    places, hashes = pd.factorize(hash_strings(texts))
+    examples = np.empty(len(hashes), np.int64)
+    examples[places] = np.arange(len(places))
+    found = texts.take(examples)
+    return (found, places) if found.take(places).equals(texts) else distinct(texts)
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,7 @@ class Counts:
     @classmethod
     def merge(cls, parts: Sequence["Counts"]) -> "Counts":
         """The counts of several pieces added up."""
-        texts, places = distinct(pa.concat_arrays([part.texts for part in parts]))
+        texts, places = _distinct_by_hash(pa.concat_arrays([part.texts for part in parts]))
         counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(texts))
         return cls(texts, counts.astype(np.int64))
 

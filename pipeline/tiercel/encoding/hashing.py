@@ -4,15 +4,21 @@ import numpy as np
 import pyarrow as pa
 
 _WORD = 8
+_BLOCK = 1 << 15  # numbers that stay in the cache between passes
 
 
 def mix(numbers: np.ndarray, seed: int = 0) -> np.ndarray:
     """Scramble 64-bit integers, one to one (the SplitMix64 finaliser)."""
-    mixed = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed = numbers.astype(np.uint64, order="C")
+    mixed += np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    flat = mixed.reshape(-1)
+    for start in range(0, len(flat), _BLOCK):
+        block = flat[start : start + _BLOCK]
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            block ^= block >> np.uint64(shift)
+            block *= np.uint64(factor)
+        block ^= block >> np.uint64(31)
+    return mixed
 
 
 def hash_strings(strings: pa.Array) -> np.ndarray:

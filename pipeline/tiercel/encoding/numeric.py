@@ -34,6 +34,13 @@ def all_present(values: np.ndarray) -> bool:
     return bool(values.max(initial=0) <= _LARGEST and values.min(initial=0) >= -_LARGEST)
 
 
+def lacks_only_nulls(column: pa.Array) -> bool:
+    """A quick test that a float64 column has no NaN, infinity or huge number. It may say no to one that has none."""
+    if column.type != pa.float64() or len(column) == 0:
+        return False
+    return all_present(np.frombuffer(column.buffers()[1], np.float64, len(column), column.offset * 8))
+
+
 def fill_missing(values: np.ndarray, fill: float) -> np.ndarray:
     """The same array if nothing is missing, and otherwise a copy."""
     return values if all_present(values) else np.where(is_present(values), values, fill)

@@ -51,7 +51,7 @@ class Vocabulary:
         codes[:-1] = np.where(positions >= 0, positions + self.first_code, unknown)
         if texts.null_count:
             codes[:-1][texts.is_null().to_numpy(zero_copy_only=False)] = NULL
-        return codes[places]
+        return codes.take(places)
 
     def positions(self, ids: pa.Array) -> np.ndarray:
         """Each id's place in `values`, or a negative number where it is null or unknown."""

@@ -19,6 +19,7 @@ import pyarrow as pa
 from tiercel.encoding.counting import distinct
 from tiercel.encoding.hashing import hash_strings, mix
 from tiercel.encoding.list_columns import whole
+from tiercel.encoding.numeric import all_present
 from tiercel.formats.tables.event_columns import TIME, features_in_events, id_features
 from tiercel.job.schema import POSITION, Job
 from tiercel.store.manifest import make_key
@@ -177,8 +178,8 @@ def _stored_sample(arrays: Mapping[str, np.ndarray], name: str) -> Sample:
 
 def _hash_numbers(numbers: pa.Array) -> np.ndarray:
     """By their float32 bits, so that a CSV file and a Parquet copy of it agree."""
-    values = numbers.cast(pa.float64(), safe=False).cast(pa.float32(), safe=False).fill_null(0)
-    return np.nan_to_num(values.to_numpy()).view(np.uint32).astype(np.uint64)
+    floats = numbers.cast(pa.float64(), safe=False).cast(pa.float32(), safe=False).fill_null(0).to_numpy()
+    return (floats if all_present(floats) else np.nan_to_num(floats)).view(np.uint32).astype(np.uint64)
 
 
 def _chance_of_a_match(known: Sample) -> float:

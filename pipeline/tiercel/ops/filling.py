@@ -10,7 +10,7 @@ import pyarrow as pa
 from merlin.dag import ColumnSelector, Operator
 from merlin.schema import ColumnSchema, Schema
 
-from tiercel.encoding.numeric import as_floats, fill_missing, is_present
+from tiercel.encoding.numeric import as_floats, fill_missing, is_present, lacks_only_nulls
 from tiercel.encoding.summaries import Distribution, Moments
 from tiercel.ops.fitting import OnFrames, Summarising
 from tiercel.ops.frames import numbers_of, to_arrow, with_columns
@@ -109,6 +109,8 @@ def _filled(column: pa.Array, fill: Any) -> pa.Array | np.ndarray:
         column = column.dictionary_decode()
     if column.null_count == len(column) and isinstance(fill, str):
         return pa.array([fill] * len(column), pa.string())
+    if lacks_only_nulls(column):
+        return column.fill_null(float(fill)).to_numpy()
     fractional = pa.types.is_integer(column.type) and column.null_count and fill != int(fill)
     if pa.types.is_floating(column.type) or pa.types.is_null(column.type) or fractional:
         filled = fill_missing(as_floats(column), fill)

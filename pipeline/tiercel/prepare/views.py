@@ -25,6 +25,7 @@ from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.graph import raw_columns
 from tiercel.prepare.workflow.health import describe_columns
 from tiercel.store.processed import Processed
+from tiercel.store.publishing import flushing
 
 Fit = Callable[[EventRows, Threads], Fitted]
 
@@ -40,7 +41,8 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
         rows, by_user, report = select_events(job, output, scratch, scheduler)
         view = Processed(output)
         details = _write_view(rows, by_user, fit, view, scheduler, scratch)
-        write_digests(rows, output)
+        with flushing(output.glob("*/part-*.parquet")):
+            write_digests(rows, output)
         if job.retrieval:
             write_popularity(rows, view.popularity)
         if job.retrieval and job.events.session and by_user:

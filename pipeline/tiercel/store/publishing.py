@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,6 +49,15 @@ def publish_file(target: Path) -> Iterator[Path]:
         yield staging
         _flush(staging)
         staging.replace(place)
+
+
+@contextmanager
+def flushing(files: Iterable[Path]) -> Iterator[None]:
+    """Write finished files out to the disk while the block runs, so that publishing has less to wait for."""
+    with ThreadPoolExecutor(1) as pool:
+        flushed = pool.map(_flush, files)
+        yield
+        list(flushed)  # The kernel reports a failed write only once.
 
 
 @contextmanager

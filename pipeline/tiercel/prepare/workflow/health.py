@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import elements_of, lengths_of, whole
-from tiercel.encoding.numeric import as_floats, is_present
+from tiercel.encoding.numeric import as_floats, is_present, lacks_only_nulls
 from tiercel.encoding.vocabulary import NULL
 from tiercel.job.features import Feature
 
@@ -23,7 +23,7 @@ def tally(encoder: Encoder, raw: pa.Table, encoded: Mapping[str, pa.Array], *, v
         column = whole(raw[name])
         if rule.kind == "vector":
             counts[name, "nulls"] = np.count_nonzero(lengths_of(column) == 0)
-        elif rule.vocabulary:
+        elif rule.vocabulary or lacks_only_nulls(column):
             counts[name, "nulls"] = column.null_count
         else:
             counts[name, "nulls"] = len(column) - np.count_nonzero(is_present(as_floats(column)))
