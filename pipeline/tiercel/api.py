@@ -142,7 +142,7 @@ def _writing_inputs(folder: RunFolder) -> Iterator[None]:
             yield
     except OSError as error:
         refusal = InputError(f"Cannot write to {folder.inputs}: {error.strerror}. Choose another `run_dir`.")
-        raise explain(error) or refusal from None
+        raise (refusal if isinstance(error, PermissionError) else explain(error) or refusal) from None
 
 
 def _in_callers_words(line: str, tables: dict[Path, str], job: Path | None) -> str:

@@ -4,6 +4,7 @@ import errno
 import os
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_STORAGE_FAILED = (errno.EIO, errno.EROFS, errno.ESTALE, errno.EACCES)
 
 
 class TiercelError(Exception):
@@ -30,7 +31,18 @@ def explain(error: BaseException) -> TiercelError | None:
         return error
     if isinstance(error, KeyboardInterrupt):
         return Interrupted("Interrupted. Run the same command again to resume.")
-    # TensorFlow and DuckDB pass on only the words.
-    if getattr(error, "errno", None) in _DISK_FULL or any(os.strerror(code) in str(error) for code in _DISK_FULL):
+    if _code_among(error, _DISK_FULL):
         return TiercelError("The disk is full. Earlier outputs are untouched: free some space and run this again.")
+    if code := _code_among(error, _STORAGE_FAILED):
+        place = getattr(error, "filename", None) or "a file"
+        return TiercelError(
+            f"Cannot use {place}: {os.strerror(code)}. Earlier outputs are untouched: "
+            "check the disk, its mount and its permissions, and run this again."
+        )
     return None
+
+
+def _code_among(error: BaseException, codes: tuple[int, ...]) -> int | None:
+    """TensorFlow and DuckDB pass on only the words."""
+    number, words = getattr(error, "errno", None), str(error)
+    return next((code for code in codes if code == number or os.strerror(code) in words), None)

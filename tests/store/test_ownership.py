@@ -123,3 +123,12 @@ def test_the_commands_refuse_in_one_line(tmp_path, tiercel, command):
     (line,) = tiercel(command, path, "--run-dir", tmp_path / "data", status=2).stderr.splitlines()
     assert str(events) in line
     assert contents(tmp_path) == before
+
+
+def test_a_lock_that_was_cut_short_is_taken_over(tmp_path):
+    with RunFolder(tmp_path).lock():
+        whole = (tmp_path / ".lock").read_text()
+    for size in range(len(whole)):
+        write(tmp_path / ".lock", whole[:size])
+        with RunFolder(tmp_path).lock():
+            assert (tmp_path / ".lock").read_text() == whole

@@ -14,6 +14,7 @@ from tiercel.bundle.files import BundleFiles
 from tiercel.encoding.list_columns import ranges
 from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.search.exact import Pairs
+from tiercel.store.arrays import save_array
 from tiercel.store.processed import ID, SEEN, TITLE
 from tiercel.store.timelines import TIMELINE_COLUMNS
 
@@ -44,7 +45,7 @@ def _write_seen(table: pq.ParquetFile, folder: Path) -> None:
     batches = table.iter_batches(_ROWS_AT_ONCE, columns=[SEEN])
     lengths = [batch.column(0).value_lengths().fill_null(0).to_numpy() for batch in batches]
     offsets = np.concatenate([[0], *lengths]).cumsum(dtype=np.int64)
-    np.save(folder / _SEEN_OFFSETS, offsets)
+    save_array(folder / _SEEN_OFFSETS, offsets)
     with (folder / _SEEN_ITEMS).open("wb") as file:
         for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[SEEN]):
             _append(file, batch.column(0).flatten().to_numpy().astype(np.int32), int(offsets[-1]))

@@ -14,6 +14,7 @@ from tiercel.search.exact import ExactSearch
 from tiercel.signals.blend import SIGNALS, TOWERS, TOWERS_ALONE, Weights
 from tiercel.signals.interface import Histories, Signal
 from tiercel.signals.sequence import SequenceSignal
+from tiercel.store.arrays import save_array
 from tiercel.store.timelines import Timelines
 
 _USERS, _ITEMS, _BASKETS = "timeline", "added", "basket_"
@@ -52,7 +53,7 @@ class StoredSignals:
             for name, array in arrays.items():
                 if not np.isfinite(array.sum(dtype=np.float64)):
                     raise TiercelError(f"The {group} signal holds NaN or infinity, so no bundle was written.")
-                np.save(folder / layout.SIGNAL_ARRAY.format(group, name), np.ascontiguousarray(array))
+                save_array(folder / layout.SIGNAL_ARRAY.format(group, name), np.atleast_1d(array))
         return {
             "weights": dict(self.for_users.weights),
             "basket_weights": baskets and dict(baskets.weights),

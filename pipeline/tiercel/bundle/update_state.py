@@ -10,6 +10,7 @@ import numpy as np
 from tiercel.bundle import layout
 from tiercel.bundle.files import BundleFiles
 from tiercel.signals.item_terms import ItemTerms
+from tiercel.store.arrays import save_array
 
 _STATE = f"{layout.UPDATE}/state.json"
 _ARRAYS = ("trained_counts", "expected_counts", "applied")
@@ -32,7 +33,7 @@ class UpdateState:
         """Into a bundle that is being written."""
         (folder / layout.UPDATE).mkdir()
         for name, array in {**self.cells, **{name: getattr(self, name) for name in _ARRAYS}}.items():
-            np.save(folder / layout.UPDATE / f"{name}.npy", np.ascontiguousarray(array))
+            save_array(folder / layout.UPDATE / f"{name}.npy", np.atleast_1d(array))
         record = {name: getattr(self, name) for name in ("fallback", "weight_scale", "trained_until")}
         (folder / _STATE).write_text(json.dumps({**record, "terms": asdict(self.terms), "cells": list(self.cells)}))
 

@@ -20,6 +20,7 @@ from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
 from tiercel.progress import say
 from tiercel.search.faiss_index import build_index
+from tiercel.store.arrays import save_array
 from tiercel.store.manifest import MANIFEST, checksums, read_json_object, write_manifest
 from tiercel.store.processed import Processed
 from tiercel.version import VERSION
@@ -64,7 +65,7 @@ def add_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     manifest = read_json_object(folder / MANIFEST)
     details = {name: manifest[name] for name in ("tiercel", layout.USERS, layout.ITEMS, "checksums")}
     for name, array in arrays.items():
-        np.save(folder / name, array)
+        save_array(folder / name, array)
         details["checksums"][name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
     write_manifest(folder, layout.KIND, manifest["format_version"], manifest["key"], details)
 
@@ -85,7 +86,7 @@ def _write_retrieval(
             raise ValueError(f"expected the shape {shape} for {name}, got {array.shape}")
         if not np.isfinite(array.sum(dtype=np.float64)):
             raise TiercelError(f"{name} holds NaN or infinity, so no bundle was written. Lower the learning rate.")
-        np.save(folder / name, np.ascontiguousarray(array, dtype=np.float32), allow_pickle=False)
+        save_array(folder / name, np.ascontiguousarray(array, dtype=np.float32))
     index = None
     if with_index:
         content, index = build_index(export.item_vectors, export.user_vectors, seed)

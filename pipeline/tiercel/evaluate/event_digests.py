@@ -8,6 +8,7 @@ Events are hashed in up to two ways, each under a name. Two logs can be compared
 """
 
 import math
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from tiercel.encoding.list_columns import whole
 from tiercel.encoding.numeric import all_present
 from tiercel.formats.tables.event_columns import TIME, features_in_events, id_features
 from tiercel.job.schema import POSITION, Job
+from tiercel.store.arrays import save_arrays
 from tiercel.store.manifest import make_key
 
 FILE_NAME = "event_digests.npz"  # in `processed/` and in a bundle
@@ -161,7 +163,7 @@ def save_samples(path: Path, samples: Samples) -> None:
     for name, sample in samples.items():
         fields = vars(sample) | {"limit": np.uint64(sample.limit)}
         arrays.update({f"{name}.{field}": values for field, values in fields.items()})
-    np.savez_compressed(path, **arrays)
+    save_arrays(path, arrays, zipfile.ZIP_DEFLATED)
 
 
 def load_samples(file: Path | BinaryIO) -> Samples:

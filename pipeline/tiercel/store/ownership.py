@@ -87,9 +87,11 @@ def is_our_report(path: Path) -> bool:
 
 
 def is_our_lock(path: Path) -> bool:
-    """Empty, or naming its last holder."""
+    """Naming its last holder, or cut short by a full disk."""
+    if not path.is_file() or path.is_symlink():
+        return False
     return (
-        path.is_file() and not path.is_symlink() and re.fullmatch(rb"(process \d+ on .*\n)?", _head(path)) is not None
+        b"process ".startswith(_head(path)) or re.fullmatch(rb"process \d+( o?| on( .*\n?)?)?", _head(path)) is not None
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tiercel.store.arrays import save_array
 from tiercel.tabular.columns import Rows
 
 CONTEXT_LIFTS = "_context_lifts"  # the ranker's input
@@ -64,7 +65,7 @@ class ContextLifts:
         """Beside the network."""
         (folder / LIFTS_FILE).write_text(json.dumps(self.pairs))
         for number, table in enumerate(self.tables):
-            np.save(folder / f"lifts_{number}.npy", table)
+            save_array(folder / f"lifts_{number}.npy", table)
 
     @classmethod
     def load(cls, folder: Path) -> "ContextLifts":

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tiercel.store.arrays import save_array
 from tiercel.tabular.calibration import UserGroups, calibrated
 from tiercel.tabular.code_statistics import CodeStatistics
 from tiercel.tabular.columns import Columns, Rows
@@ -82,7 +83,7 @@ class Stack:
             arrays = label.companions.arrays() if label.companions else {}
             files = {key: f"stack_{number}_{key}.npy" for key in arrays}  # A label's name may not suit a file.
             for key, array in arrays.items():
-                np.save(folder / files[key], array, allow_pickle=False)
+                save_array(folder / files[key], array)
             labels[name] = {"loss": asdict(label.loss), "weights": label.weights.tolist(), "arrays": files}
         if labels:
             record = {"columns": asdict(self.columns), "groups": asdict(self.groups), "labels": labels}

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tiercel.progress import say
+from tiercel.store.arrays import save_array
 from tiercel.store.manifest import checksums, read_manifest, write_manifest
 from tiercel.store.publishing import publish_folder
 
 KIND = "checkpoint"
 VERSION = 1
 _KEPT = 2
-_WRITE_BYTES = 1 << 26
 
 Arrays = Mapping[str, list[np.ndarray]]
 
@@ -32,7 +32,7 @@ class Checkpoints:
         with publish_folder(self._folder / f"{number:08}") as staging:
             for group, members in arrays.items():
                 for position, array in enumerate(members):
-                    _write_array(staging / f"{group}-{position}.npy", array, on_progress)
+                    save_array(staging / f"{group}-{position}.npy", array, on_progress)
             counts = {group: len(members) for group, members in arrays.items()}
             details = {"state": state, "arrays": counts, "checksums": checksums(staging)}
             write_manifest(staging, KIND, VERSION, self._key, details)
@@ -57,13 +57,3 @@ class Checkpoints:
     def _numbered(self) -> list[Path]:
         """Newest first."""
         return sorted((path for path in self._folder.glob("[0-9]*") if path.name.isdigit()), reverse=True)
-
-
-def _write_array(path: Path, array: np.ndarray, on_progress: Callable[[], None]) -> None:
-    """`np.save` reports a full disk with no error number, so the bytes go through Python's own file."""
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        content = array.reshape(-1).view(np.uint8)
-        for start in range(0, len(content), _WRITE_BYTES):
-            file.write(content[start : start + _WRITE_BYTES].data)
-            on_progress()

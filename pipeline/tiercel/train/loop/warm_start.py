@@ -14,13 +14,15 @@ from tiercel.errors import InputError
 from tiercel.evaluate.event_digests import in_splits
 from tiercel.frameworks.interface import EmbeddingRows, Learner
 from tiercel.progress import say
+from tiercel.store.arrays import save_arrays
 from tiercel.store.processed import Processed
 
 
 def save_weights(bundle: Path, section: str, learner: Learner) -> None:
     """The weights in their order, and which rows of which ones are each vocabulary's embeddings."""
     (bundle / "weights").mkdir(exist_ok=True)
-    np.savez(bundle / f"weights/{section}.npz", *(weight.read() for weight in learner.weights))
+    arrays = {f"arr_{position}": weight.read() for position, weight in enumerate(learner.weights)}
+    save_arrays(bundle / f"weights/{section}.npz", arrays)
     record = {
         "features": _described(learner),
         "rows": {rows.vocabulary: [rows.start, rows.stop] for rows in learner.embeddings if rows.position == 0},
