@@ -4,6 +4,7 @@ preprocess  whole process, against stock's better setting; on `clicks` also agai
 load        one shuffled pass through the loader alone
 train       one epoch, after warm-up; then the test AUC (clicks) or whole-catalogue recall@10 (lists)
 horovod     DLRM on two ranks with a core each, against one process on one core
+torchrun    the same in PyTorch
 """
 
 import argparse
@@ -14,11 +15,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from contest import STOCK_WORKERS, TASKS, Contest, Result
-from measuring import TIERCEL, CommandFailed, describe_machine, script
+from contest import LAUNCHERS, STOCK_WORKERS, TASKS, Contest, Result
+from measuring import CommandFailed, describe_machine
 
-PARTS = ("preprocess", "load", "train", "horovod")
-HOROVODRUN = TIERCEL.with_name("horovodrun")
+RANK_PARTS = {"horovod": "tensorflow", "torchrun": "torch"}
+PARTS = ("preprocess", "load", "train", *RANK_PARTS)
 
 Row = tuple[str, str, Result]  # name, summary, details
 
@@ -82,19 +83,17 @@ def against_stock(workload: str, arguments: argparse.Namespace, folder: Path) ->
         yield f"test {TASKS[workload][1]} {workload}", summary, quality
 
 
-def two_ranks(rows: int, folder: Path) -> Iterator[Row]:
-    if not HOROVODRUN.exists() or len(os.sched_getaffinity(0)) < 2:
-        yield "horovod", "not measured: it needs two cores and `make setup-horovod`", {}
+def two_ranks(part: str, rows: int, folder: Path) -> Iterator[Row]:
+    framework = RANK_PARTS[part]
+    if not Path(str(LAUNCHERS[framework][0])).exists() or len(os.sched_getaffinity(0)) < 2:
+        yield part, "not measured: it needs two cores and `make setup-all`", {}
         return
     contest = Contest("clicks", rows, folder)
-    one = contest.tiercel_train(*script("pinned.py"))
-    two = contest.tiercel_train(HOROVODRUN, "-np", 2, *script("pinned.py"))
-    if two["workers"] != 2:
-        raise CommandFailed(f"horovodrun -np 2 trained on {two['workers']} workers.")
+    one, two = contest.on_ranks(framework, 1), contest.on_ranks(framework, 2)
     efficiency = two["rows_per_second"] / (2 * one["rows_per_second"])
     speeds = f"one core {one['rows_per_second']:,.0f} rows/s; two ranks {two['rows_per_second']:,.0f} rows/s"
     summary = f"{efficiency:.0%} efficient   {speeds}; {two['bytes_per_step']:,.0f} bytes a step"
-    yield "horovod", summary, {"efficiency": efficiency, "one_rank": one, "two_ranks": two}
+    yield part, summary, {"efficiency": efficiency, "one_rank": one, "two_ranks": two}
 
 
 def main() -> None:
@@ -103,10 +102,10 @@ def main() -> None:
     print(record["machine"], flush=True)
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="tiercel-bench-") as scratch:
-        workloads = dict.fromkeys(arguments.workloads if set(arguments.parts) - {"horovod"} else [])
+        workloads = dict.fromkeys(arguments.workloads if set(arguments.parts) - set(RANK_PARTS) else [])
         series = [against_stock(workload, arguments, Path(scratch, workload)) for workload in workloads]
-        if "horovod" in arguments.parts:
-            series.append(two_ranks(arguments.horovod_rows, Path(scratch, "horovod")))
+        for part in filter(RANK_PARTS.get, arguments.parts):
+            series.append(two_ranks(part, arguments.horovod_rows, Path(scratch, part)))
         for rows in series:
             try:
                 for name, summary, details in rows:

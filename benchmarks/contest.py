@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from measuring import TIERCEL, measure, script
+from measuring import TIERCEL, CommandFailed, measure, script
 from tiercel.store.run_folder import RunFolder
 from workloads import BATCH_SIZES, write_workload
 
@@ -15,6 +15,11 @@ Result = dict[str, Any]
 
 STOCK_WORKERS = {"process": 0, "workers": 2}
 TASKS = {"clicks": ("ranking", "auc"), "lists": ("retrieval", "recall@10")}
+LAUNCHERS = {
+    "tensorflow": (TIERCEL.with_name("horovodrun"), "-np"),
+    "torch": (TIERCEL.with_name("torchrun"), "--standalone", "--no-python", "--nproc-per-node"),
+}
+RANKS_BATCH = 16_384
 TINY_ROWS, TRIAL_SHRINK, TRIAL_FILES = 2_000, 20, 4
 
 
@@ -69,6 +74,15 @@ class Contest:
             "workers": metrics["workers"],
             "bytes_per_step": metrics[task].get("bytes_per_step"),
         }
+
+    def on_ranks(self, framework: str, ranks: int, pinned: bool = True) -> Result:
+        """DLRM at a large global batch. A pinned rank has one core."""
+        launcher = [*LAUNCHERS[framework], ranks] if ranks > 1 else []
+        settings = f"training.framework={framework}", f"ranking.batch_size={RANKS_BATCH}"
+        result = self.tiercel_train(*launcher, *(script("pinned.py") if pinned else ()), settings=settings)
+        if result["workers"] != ranks:
+            raise CommandFailed(f"{ranks} ranks were started, and {result['workers']} trained.")
+        return result
 
     def _processed(self, system: str) -> Path:
         getattr(self, f"{system}_preprocess")

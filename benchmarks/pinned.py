@@ -1,9 +1,10 @@
-"""Run a command on one core, chosen by its Horovod rank. Usage: pinned.py COMMAND ..."""
+"""Run a command on one core, chosen by its local rank. Usage: pinned.py COMMAND ..."""
 
 import os
 import sys
 
 if __name__ == "__main__":
-    rank = int(os.environ.get("HOROVOD_LOCAL_RANK") or os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or 0)
+    names = "HOROVOD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK"
+    rank = int(next(filter(None, map(os.environ.get, names)), 0))
     os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
     os.execv(sys.argv[1], sys.argv[1:])

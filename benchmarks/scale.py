@@ -2,6 +2,7 @@
 
 `growth` preprocesses the clicks workload at 2M and 20M rows, and `training` trains on those with capped vocabularies.
 `history` preprocesses 25M events with two joins and a history, stored as one row group, a tenth of them from one user.
+`cluster` preprocesses 2M and 20M such events, with filters, on two Dask workers, and measures the client alone.
 At full size each needs about 8 GB of disk, freed at the end.
 """
 
@@ -21,6 +22,7 @@ from workloads import write_workload
 USERS, ITEMS, GENRES = 160_000, 60_000, 20
 BUSIEST_SHARE = 0.1
 CAPPED_VOCABULARIES = "events.categorical={C1..C26: {max_size: 50000}}"
+FILTERS = "events.window=6500d", "users.min_events=3", "items.min_events=3", "split.by=user_time"
 HISTORY_JOB = """\
 version: 1
 events: {path: events.parquet, time: time, label: {column: rating, at_least: 4}}
@@ -32,7 +34,7 @@ ranking: {model: dlrm}
 """
 
 
-def write_history_job(rows: int, folder: Path) -> Path:
+def write_history_job(rows: int, folder: Path, row_group_size: int) -> Path:
     random = np.random.default_rng(0)
     folder.mkdir()
     users = np.where(random.random(rows) < BUSIEST_SHARE, 0, USERS * random.random(rows) ** 2).astype(np.int32)
@@ -42,7 +44,7 @@ def write_history_job(rows: int, folder: Path) -> Path:
         "time": random.integers(1_000_000_000, 1_600_000_000, rows),
         "rating": random.integers(1, 6, rows, np.int8),
     }
-    pq.write_table(pa.table(events), folder / "events.parquet", row_group_size=rows)
+    pq.write_table(pa.table(events), folder / "events.parquet", row_group_size=row_group_size)
     countries = random.integers(0, 200, USERS).astype(str)
     pq.write_table(
         pa.table({"user": np.arange(USERS), "country": countries, "age": random.integers(18, 80, USERS)}),
@@ -54,8 +56,8 @@ def write_history_job(rows: int, folder: Path) -> Path:
     return folder / "job.yaml"
 
 
-def preprocess(title: str, job: Path) -> Measurement:
-    cost = measure(TIERCEL, "preprocess", job, "--run-dir", job.with_name("run"), "--device", "cpu")
+def preprocess(title: str, job: Path, *options: str) -> Measurement:
+    cost = measure(TIERCEL, "preprocess", job, "--run-dir", job.with_name("run"), "--device", "cpu", *options)
     shutil.rmtree(job.parent)
     print(f"{title}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s, peak {cost.peak_mib:,.0f} MiB", flush=True)
     return cost
@@ -68,7 +70,7 @@ def growth(scale: float, folder: Path) -> bool:
     )
     time, memory = large.seconds / small.seconds, large.peak_mib / small.peak_mib
     print(f"ten times the rows: {time:.1f} times the time (at most 12), {memory:.2f} times the memory (at most 2)")
-    return time <= 12 and memory <= 2 and large.peak_mib < 3 * 1024
+    return time <= 12 and memory <= 2 and large.peak_mib <= 1.5 * 1024
 
 
 def training(scale: float, folder: Path) -> bool:
@@ -85,11 +87,24 @@ def training(scale: float, folder: Path) -> bool:
 
 def history(scale: float, folder: Path) -> bool:
     rows = round(25e6 * scale)
-    return preprocess(f"joins and history, {rows:,} events", write_history_job(rows, folder / "log")).peak_mib < 4096
+    job = write_history_job(rows, folder / "log", row_group_size=rows)
+    return preprocess(f"joins and history, {rows:,} events", job).peak_mib < 4096
+
+
+def cluster(scale: float, folder: Path) -> bool:
+    from distributed import LocalCluster
+
+    costs = []
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as workers:
+        for rows in (round(2e6 * scale), round(2e7 * scale)):
+            job = write_history_job(rows, folder / "log", row_group_size=250_000)
+            options = f"--scheduler={workers.scheduler_address}", *(f"--set={setting}" for setting in FILTERS)
+            costs.append(preprocess(f"a cluster's client, {rows:,} events", job, *options))
+    return costs[1].peak_mib < 1.25 * costs[0].peak_mib and costs[1].cpu_seconds < 2 * costs[0].cpu_seconds
 
 
 def main() -> None:
-    checks = {"growth": growth, "training": training, "history": history}
+    checks = {"growth": growth, "training": training, "history": history, "cluster": cluster}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=checks)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every row count")

@@ -20,7 +20,7 @@ import yaml
 
 import holdouts
 from measuring import TIERCEL, measure
-from serve import post, serving
+from serve import ask, post, serving
 from tiercel import Recommender
 from tiercel.sample.demo_files import write_sample
 
@@ -136,6 +136,7 @@ def requests(_: Path, folder: Path) -> Iterator[str]:
         "explain": lambda: {"explain": True},
     }
     with serving(folder / "run/bundle", "--preload") as connection:
+        yield f"/health: median {np.median([ask(connection, None) for _ in range(300)]) * 1e3:.2f} ms"
         for name, body in bodies.items():
             seconds = []
             for user in rng.integers(1, 5_000, 300):

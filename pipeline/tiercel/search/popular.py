@@ -21,7 +21,14 @@ class PopularSearch:
         """item_nums and scores, [users, k] each. `allowed` holds item_nums."""
         # Only the best items, and as many more as any user is barred from, can be in a list.
         barred = np.bincount(exclude[0]).max(initial=0) if exclude else 0
-        return self._exact.search(np.ones((users, 1), np.float32), k, exclude, self._best(k + barred, allowed))
+        best = self._best(k + barred, allowed)
+        if users != 1:
+            return self._exact.search(np.ones((users, 1), np.float32), k, exclude, best)
+        # For a single request, each call into NumPy counts.
+        best = (best[~np.isin(best, exclude[1])] if exclude and barred else best)[:k]
+        nums, scores = np.full((1, k), -1, np.int32), np.full((1, k), -np.inf, np.float32)
+        nums[0, : len(best)], scores[0, : len(best)] = best, self._scores[best]
+        return nums, scores
 
     def _best(self, count: int, allowed: np.ndarray | None) -> np.ndarray:
         if allowed is None:

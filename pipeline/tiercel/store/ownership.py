@@ -90,9 +90,8 @@ def is_our_lock(path: Path) -> bool:
     """Naming its last holder, or cut short by a full disk."""
     if not path.is_file() or path.is_symlink():
         return False
-    return (
-        b"process ".startswith(_head(path)) or re.fullmatch(rb"process \d+( o?| on( .*\n?)?)?", _head(path)) is not None
-    )
+    text = _head(path)
+    return b"process ".startswith(text) or re.fullmatch(rb"process \d+( o?| on( .*\n?)?)?", text) is not None
 
 
 def _bears_a_mark(folder: Path, kind: str) -> bool:
