@@ -5,8 +5,10 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tiercel.encoding import counting
 from tiercel.encoding import vocabulary as module
 from tiercel.encoding.counting import Counts
+from tiercel.encoding.hashing import mix
 from tiercel.encoding.vocabulary import Vocabulary
 
 ids = st.lists(st.none() | st.text("ab\0é", max_size=20), max_size=30)
@@ -24,6 +26,16 @@ def test_codes_match_a_python_dictionary(first, second, later, as_dictionary):
     codes = {value: code for code, value in enumerate(sorted(counts, key=lambda v: (-counts[v], v)), 3)}
     asked = first + later
     assert vocabulary.encode(column(asked)).tolist() == [1 if v is None else codes.get(v, 2) for v in asked]
+
+
+def test_ids_that_share_a_hash_are_counted_apart(monkeypatch):
+    monkeypatch.setattr(counting, "hash_strings", lambda texts: np.zeros(len(texts), np.uint64))
+    merged = Counts.merge([Counts.of(pa.array(["a", "b", "a"])), Counts.of(pa.array(["c", "b"]))])
+    assert dict(zip(merged.texts.to_pylist(), merged.counts, strict=True)) == {"a": 2, "b": 2, "c": 1}
+
+
+def test_mixing_gives_splitmix64s_first_number_all_along_a_long_array():
+    assert set(mix(np.zeros((40_000, 2), np.int64).T).ravel().tolist()) == {0xE220A8397B1DCDAF}
 
 
 def test_buckets_are_even_and_the_same_for_any_type_of_id():
