@@ -9,7 +9,7 @@ from tiercel.job.schema import Job
 from tiercel.prepare.executors.choice import use_gpu
 from tiercel.prepare.input_files import check_outside, unchanged_inputs
 from tiercel.prepare.printed_summary import summary_of
-from tiercel.store.manifest import fast_checksums, make_key, write_manifest
+from tiercel.store.manifest import make_key, write_manifest
 from tiercel.store.processed import KIND, LEAK, REVISION, VERSION, Processed, may_leak
 from tiercel.store.publishing import publish_folder
 from tiercel.store.run_folder import RunFolder
@@ -32,7 +32,7 @@ def preprocess(job: Job, run: RunFolder, *, scheduler: str | None = None, device
         scratch.mkdir()
         details = write_processed(job, output, scratch, scheduler, on_gpu)
         shutil.rmtree(scratch)
-        details |= {"job_key": make_key(job.data_settings()), "revision": REVISION, "checksums": fast_checksums(output)}
+        details |= {"job_key": make_key(job.data_settings()), "revision": REVISION}
         details["seconds"] = round(time.monotonic() - started, 2)
         write_manifest(output, KIND, VERSION, key, details)
     progress.say(summary_of(details))

@@ -24,6 +24,7 @@ from tiercel.prepare.workflow import passthrough
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.graph import raw_columns
 from tiercel.prepare.workflow.health import describe_columns
+from tiercel.store.manifest import crc32c_of
 from tiercel.store.processed import Processed
 from tiercel.store.publishing import flushing
 
@@ -50,6 +51,7 @@ def write_processed(job: Job, output: Path, scratch: Path, address: str | None, 
         if job.refit:
             rows.index.update("Joining the splits", lambda chunk: {"split": chunk["split"].clip(max=TRAIN)})
             _write_view(rows, by_user, fit, view.refit, scheduler, scratch)
+        details["checksums"] = _checksums(output, scratch, scheduler)
     return {**vars(report), **details, "notes": [redact(note) for note in report.notes]}
 
 
@@ -66,6 +68,13 @@ def _write_view(
     if rows.history:
         counts[rows.history.name, "truncated"] = truncated
     return {"parts": parts, "columns": describe_columns(rows.features, fitted.encoder, counts)}
+
+
+def _checksums(output: Path, scratch: Path, scheduler: Threads) -> dict[str, str]:
+    entries = [entry for entry in output.iterdir() if entry != scratch]
+    files = sorted(path for entry in entries for path in (entry, *entry.rglob("*")) if path.is_file())
+    checksums = scheduler.map("Taking checksums", crc32c_of, files, [1] * len(files))
+    return {file.relative_to(output).as_posix(): checksum for file, checksum in zip(files, checksums, strict=True)}
 
 
 @contextmanager

@@ -83,7 +83,12 @@ def sha256_of(path: Path) -> str:
 
 def fast_checksums(folder: Path) -> dict[str, str]:
     """As `checksums`, with CRC-32C, which finds damage as fast as the files can be read."""
-    return {name: _digest(folder / name, google_crc32c.Checksum()) for name in _files(folder)}
+    return {name: crc32c_of(folder / name) for name in _files(folder)}
+
+
+def crc32c_of(path: Path) -> str:
+    """A file's CRC-32C, in hexadecimal."""
+    return _digest(path, google_crc32c.Checksum())
 
 
 def _files(folder: Path) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ Result = TypeVar("Result")
 
 CONNECT_SECONDS = 15
 WAIT_FOR_WORKER_SECONDS = 60
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 1.0
 _FAN_IN = 8
 
 
@@ -137,7 +138,8 @@ class Cluster(Threads):
         marks = [dask.delayed(_is_done)(step) for step in steps]
         final, *futures = self.client.compute([result, *marks], optimize_graph=False)
         pending = dict(zip(futures, rows, strict=True))
-        staffed = time.monotonic()
+        staffed, ended = time.monotonic(), threading.Event()
+        final.add_done_callback(lambda _: ended.set())
         try:
             with progress.step(title, sum(rows)) as advance:
                 while not final.done():
@@ -149,7 +151,7 @@ class Cluster(Threads):
                             f"The Dask cluster has had no worker for {WAIT_FOR_WORKER_SECONDS} s. "
                             "Start one with `dask worker ADDRESS`, and run this again."
                         )
-                    time.sleep(_POLL_SECONDS)
+                    ended.wait(_POLL_SECONDS)
             if final.cancelled():
                 raise _scheduler_lost()
             return final.result()
