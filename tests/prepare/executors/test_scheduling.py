@@ -93,6 +93,7 @@ def test_the_size_of_tasks_does_not_change_the_output(busy_shop, run_job, monkey
 
 @pytest.mark.slow
 @pytest.mark.parametrize("split", ["user_time", "random"])
+@pytest.mark.ci_runs("user_time")
 def test_a_clusters_client_reads_no_event(busy_shop, run_job, monkeypatch, cluster, split):
     in_small_tasks(monkeypatch)
     local = run_job(busy_shop, "local", [f"split.by={split}"])
