@@ -64,11 +64,12 @@ def main() -> None:
     parser.add_argument("--framework", choices=["tensorflow", "torch"], default="tensorflow")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the events and the items")
     arguments = parser.parse_args()
+    scale = arguments.scale
     print(describe_machine(), flush=True)
     with tempfile.TemporaryDirectory(prefix="tiercel-growth-") as scratch:
         costs = {
-            name: run(*(round(count * arguments.scale) for count in size), Path(scratch, name), arguments.framework)
-            for name, size in SIZES.items()
+            name: run(round(events * scale), round(items * scale), Path(scratch, name), arguments.framework)
+            for name, (events, items) in SIZES.items()
         }
     base = costs.pop("base")
     for name, cost in costs.items():

@@ -157,7 +157,7 @@ def import_ahead(framework: str) -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="3", GOMP_SPINCOUNT="10000")
     use_fast_cpu_kernels()
     unused = {"tensorflow", "torch", "transformers", "horovod"} - {framework}
-    sys.modules.update(dict.fromkeys(unused))
+    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
     exporters = ["torch.onnx", "torch._dynamo", "onnxscript"] if framework == "torch" else []
     for name in ["tiercel.cli.main", "tiercel.prepare.views", framework, *exporters]:
         importlib.import_module(name)

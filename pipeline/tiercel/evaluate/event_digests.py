@@ -161,7 +161,7 @@ def save_samples(path: Path, samples: Samples) -> None:
     """As plain arrays, named `NAME.FIELD`."""
     arrays = {}
     for name, sample in samples.items():
-        fields = vars(sample) | {"limit": np.uint64(sample.limit)}
+        fields = vars(sample) | {"limit": np.array(sample.limit, np.uint64)}
         arrays.update({f"{name}.{field}": values for field, values in fields.items()})
     save_arrays(path, arrays, zipfile.ZIP_DEFLATED)
 
