@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +15,7 @@ import pytest
 
 from tiercel import InputError, RunResult, TiercelError, run
 from tiercel.child_process import failure_of
+from tiercel.store import given_inputs
 
 
 def test_a_finished_run_comes_back_with_its_metrics_and_bundle(trained, trained_job, tmp_path, capsys):
@@ -81,6 +84,24 @@ FRAME = pd.DataFrame({"user": ["a"], "item": ["b"], "ts": [1]})
 def test_a_bad_dict_or_table_is_explained_in_the_callers_words(tmp_path, job, tables, message):
     with pytest.raises(InputError, match=message):
         run(job, tmp_path, tables=tables, quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "message"),
+    [
+        (errno.EROFS, InputError, "Choose another `run_dir`"),
+        (errno.EACCES, InputError, "Choose another `run_dir`"),
+        (errno.ENOSPC, TiercelError, "The disk is full"),
+    ],
+)
+def test_a_run_dir_that_takes_no_tables_is_explained(tmp_path, monkeypatch, code, kind, message):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(given_inputs, "write_table", refuse)
+    with pytest.raises(TiercelError, match=message) as raised:
+        run(JOB, tmp_path, tables={"events": FRAME}, quiet=True)
+    assert raised.type is kind
 
 
 def test_a_dicts_paths_start_from_the_current_folder_and_its_credentials_stay_off_the_disk(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tiercel.child_process import failure_of, tiercel_command
-from tiercel.errors import InputError, explain
+from tiercel.errors import InputError, disk_full
 from tiercel.job.document import Document, as_yaml
 from tiercel.job.paths import anchor_paths, path_places
 from tiercel.job.redaction import redact
@@ -142,7 +142,7 @@ def _writing_inputs(folder: RunFolder) -> Iterator[None]:
             yield
     except OSError as error:
         refusal = InputError(f"Cannot write to {folder.inputs}: {error.strerror}. Choose another `run_dir`.")
-        raise (refusal if isinstance(error, PermissionError) else explain(error) or refusal) from None
+        raise disk_full(error) or refusal from None
 
 
 def _in_callers_words(line: str, tables: dict[Path, str], job: Path | None) -> str:

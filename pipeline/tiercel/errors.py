@@ -31,14 +31,19 @@ def explain(error: BaseException) -> TiercelError | None:
         return error
     if isinstance(error, KeyboardInterrupt):
         return Interrupted("Interrupted. Run the same command again to resume.")
-    if _code_among(error, _DISK_FULL):
-        return TiercelError("The disk is full. Earlier outputs are untouched: free some space and run this again.")
     if code := _code_among(error, _STORAGE_FAILED):
         place = getattr(error, "filename", None) or "a file"
         return TiercelError(
             f"Cannot use {place}: {os.strerror(code)}. Earlier outputs are untouched: "
             "check the disk, its mount and its permissions, and run this again."
         )
+    return disk_full(error)
+
+
+def disk_full(error: BaseException) -> TiercelError | None:
+    """The error as users should read it, if it says that there is no room left."""
+    if _code_among(error, _DISK_FULL):
+        return TiercelError("The disk is full. Earlier outputs are untouched: free some space and run this again.")
     return None
 
 
