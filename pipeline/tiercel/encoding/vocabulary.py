@@ -51,7 +51,8 @@ class Vocabulary:
         codes[:-1] = np.where(positions >= 0, positions + self.first_code, unknown)
         if texts.null_count:
             codes[:-1][texts.is_null().to_numpy(zero_copy_only=False)] = NULL
-        return codes.take(places)
+        # NumPy would first widen the places to 64 bits, which takes five times as long as this.
+        return pc.take(codes, places).to_numpy(zero_copy_only=False, writable=True)
 
     def positions(self, ids: pa.Array) -> np.ndarray:
         """Each id's place in `values`, or a negative number where it is null or unknown."""

@@ -1,6 +1,6 @@
 """Operators that fit by summarising each partition and merging the summaries."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -35,17 +35,21 @@ class Summarising(OnFrames, StatOperator):
         """For Merlin's own executor: the merged summaries, not yet computed."""
         summarise = dask.delayed(self.summarise)
         selector = dask.delayed(col_selector, traverse=False)
-        return merge_tree([summarise(selector, partition) for partition in ddf.to_delayed(optimize_graph=False)])
+        partitions = ddf.to_delayed(optimize_graph=False)
+        return merge_tree([summarise(selector, partition) for partition in partitions], merge_summaries)
 
 
-def merge_tree(summaries: Sequence[Delayed]) -> Delayed:
-    """The tree's shape is fixed, so sums round the same way on any scheduler."""
-    while len(summaries) > 1:
-        summaries = [dask.delayed(_merge)(*summaries[at : at + _FAN_IN]) for at in range(0, len(summaries), _FAN_IN)]
-    return summaries[0]
+def merge_tree(results: Sequence[Delayed], merge: Callable[[list[Any]], Any]) -> Delayed:
+    """The results merged in order. The tree's shape is fixed, so sums round the same way on any scheduler."""
+    task = dask.delayed(merge, pure=False)
+    while len(results) > 1:
+        results = [task(list(results[at : at + _FAN_IN])) for at in range(0, len(results), _FAN_IN)]
+    return results[0]
 
 
-def _merge(*parts: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+def merge_summaries(parts: Sequence[Mapping[Hashable, Any]]) -> dict[Hashable, Any]:
+    """Several results of `Summarising.summarise`, as one."""
+
     def merged(key: Hashable) -> Any:
         return type(parts[0][key]).merge([part[key] for part in parts])
 

@@ -1,6 +1,5 @@
 """The preprocessing stage: does nothing when `processed/` is up to date, and replaces it whole otherwise."""
 
-import shutil
 import time
 
 from tiercel import progress
@@ -27,11 +26,7 @@ def preprocess(job: Job, run: RunFolder, *, scheduler: str | None = None, device
     with publish_folder(run.processed) as output, unchanged_inputs(job):
         from tiercel.prepare.views import write_processed  # NVTabular takes seconds to import
 
-        # Inside the unpublished folder, scratch files go with it after a failure or a kill.
-        scratch = output / "scratch"
-        scratch.mkdir()
-        details = write_processed(job, output, scratch, scheduler, on_gpu)
-        shutil.rmtree(scratch)
+        details = write_processed(job, output, scheduler, on_gpu)
         details |= {"job_key": make_key(job.data_settings()), "revision": REVISION}
         details["seconds"] = round(time.monotonic() - started, 2)
         write_manifest(output, KIND, VERSION, key, details)

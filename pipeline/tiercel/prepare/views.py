@@ -1,8 +1,10 @@
 """Writing all that depends on which rows train: once for the splits, and once more under `refit`."""
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,57 +26,52 @@ from tiercel.prepare.workflow import passthrough
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.graph import raw_columns
 from tiercel.prepare.workflow.health import describe_columns
-from tiercel.store.manifest import crc32c_of
+from tiercel.store.manifest import fast_checksums
 from tiercel.store.processed import Processed
 from tiercel.store.publishing import flushing
 
 Fit = Callable[[EventRows, Threads], Fitted]
 
 
-def write_processed(job: Job, output: Path, scratch: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
+def write_processed(job: Job, output: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
     """Write all of `processed/` but its manifest, and return that one's details. `address` is a Dask scheduler's."""
     fit: Fit = gpu.fit if on_gpu else fit_features
     if job.events.format == "merlin":
         fit = passthrough.fit
+    # Inside the unpublished folder, scratch files go with it after a failure or a kill.
+    scratch = output / "scratch"
+    scratch.mkdir()
     opened = gpu.open_cards(address) if on_gpu else open_scheduler(address)
     with opened as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
         rows, by_user, report = select_events(job, output, scratch, scheduler)
         view = Processed(output)
-        details = _write_view(rows, by_user, fit, view, scheduler, scratch)
+        details = _write_view(rows, by_user, fit, view, scratch)
         with flushing(output.glob("*/part-*.parquet")):
             write_digests(rows, output)
-        if job.retrieval:
-            write_popularity(rows, view.popularity)
-        if job.retrieval and job.events.session and by_user:
-            write_baskets(rows.index, by_user, view.baskets, job.seed)
-        if job.refit:
-            rows.index.update("Joining the splits", lambda chunk: {"split": chunk["split"].clip(max=TRAIN)})
-            _write_view(rows, by_user, fit, view.refit, scheduler, scratch)
-        details["checksums"] = _checksums(output, scratch, scheduler)
+            if job.retrieval:
+                write_popularity(rows, view.popularity)
+            if job.retrieval and job.events.session and by_user:
+                write_baskets(rows.index, by_user, view.baskets, job.seed)
+            if job.refit:
+                rows.index.update("Joining the splits", lambda chunk: {"split": chunk["split"].clip(max=TRAIN)})
+                _write_view(rows, by_user, fit, view.refit, scratch)
+            shutil.rmtree(scratch)
+            details["checksums"] = fast_checksums(output, partial(scheduler.map, "Taking checksums"))
     return {**vars(report), **details, "notes": [redact(note) for note in report.notes]}
 
 
-def _write_view(
-    rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scheduler: Threads, scratch: Path
-) -> dict[str, Any]:
-    fitted = fit(rows, scheduler)
+def _write_view(rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scratch: Path) -> dict[str, Any]:
+    fitted = fit(rows, rows.index.scheduler)
     fitted.save(view, raw_columns(rows.job))
     if rows.job.items:
         write_items(rows, fitted.encoder, view.items, scratch)
         write_attributes(rows, view.attributes)
     truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0
-    parts, counts = write_splits(rows, fitted, view, scheduler, scratch)
+    parts, counts = write_splits(rows, fitted, view, scratch)
     if rows.history:
         counts[rows.history.name, "truncated"] = truncated
     return {"parts": parts, "columns": describe_columns(rows.features, fitted.encoder, counts)}
-
-
-def _checksums(output: Path, scratch: Path, scheduler: Threads) -> dict[str, str]:
-    entries = [entry for entry in output.iterdir() if entry != scratch]
-    files = sorted(path for entry in entries for path in (entry, *entry.rglob("*")) if path.is_file())
-    checksums = scheduler.map("Taking checksums", crc32c_of, files, [1] * len(files))
-    return {file.relative_to(output).as_posix(): checksum for file, checksum in zip(files, checksums, strict=True)}
 
 
 @contextmanager

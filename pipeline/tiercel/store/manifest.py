@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -81,13 +81,16 @@ def sha256_of(path: Path) -> str:
     return _digest(path, hashlib.sha256())
 
 
-def fast_checksums(folder: Path) -> dict[str, str]:
-    """As `checksums`, with CRC-32C, which finds damage as fast as the files can be read."""
-    return {name: crc32c_of(folder / name) for name in _files(folder)}
+def fast_checksums(folder: Path, map_files: Callable[..., Iterable[str]] = map) -> dict[str, str]:
+    """As `checksums`, with CRC-32C, which finds damage as fast as the files can be read.
+
+    `map_files` is called as `map` is, with a list, and may share the files among workers.
+    """
+    names = list(_files(folder))
+    return dict(zip(names, map_files(_crc32c_of, [folder / name for name in names]), strict=True))
 
 
-def crc32c_of(path: Path) -> str:
-    """A file's CRC-32C, in hexadecimal."""
+def _crc32c_of(path: Path) -> str:
     return _digest(path, google_crc32c.Checksum())
 
 

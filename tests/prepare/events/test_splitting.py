@@ -11,9 +11,9 @@ ROW = {"column": "row", "kind": "regression"}
 @pytest.fixture
 def split(prepare, monkeypatch):
     """The events with the split that each was given."""
-    monkeypatch.setattr(event_index, "CHUNK", 97)
+    monkeypatch.setattr(event_index, "CHUNK", 1)  # Each file is then a chunk.
 
-    def run(settings, users, times, files=1, seed=0):
+    def run(settings, users, times, files=3, seed=0):
         raw = pd.DataFrame({"user": users, "time": 1_700_000_000 + np.asarray(times), "row": np.arange(len(times))})
         job = {"events": {"time": "time", "label": ROW}, "users": {"id": "user"}, "ranking": {}, "seed": seed}
         output = prepare({**job, "split": settings}, files, events=raw)
@@ -26,7 +26,7 @@ def split(prepare, monkeypatch):
 
 @pytest.mark.parametrize(("by", "column"), [("row_order", "row"), ("time", "time")])
 def test_the_last_rows_are_held_out(split, by, column):
-    events = split({"by": by, "valid": 0.2}, 0, np.random.default_rng(0).permutation(500), files=3)
+    events = split({"by": by, "valid": 0.2}, 0, np.random.default_rng(0).permutation(500))
     assert events.sort_values(column)["split"].tolist() == [0] * 350 + [1] * 100 + [2] * 50
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -109,6 +110,13 @@ def test_a_workers_complaint_about_the_input_reaches_the_user(write_job, run_job
     job = {"events": {"label": {"column": "rating", "at_least": 3}}, "users": {"id": "user"}, "ranking": {}}
     with pytest.raises(InputError, match=r"000\.parquet.*'good'"):
         run_job(write_job(job, events=events), scheduler=cluster.scheduler_address)
+
+
+def test_tasks_start_in_the_order_of_their_items():
+    started = []
+    with dask.config.set(num_workers=1):
+        scheduling.Threads().map("Noting", started.append, range(12))
+    assert started == list(range(12))
 
 
 def test_every_task_can_run_twice(busy_shop, run_job, monkeypatch):

@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from tiercel.prepare.executors.task_files import write_tables
+
 MOST_BYTES = 4 << 30
 SHARE_OF_FREE_DISK = 1 / 8
 
@@ -41,6 +43,5 @@ class DecodedColumns:
                 return
             self._room -= size
         path = self._folder / f"{uuid.uuid4().hex}.decoded"
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
-            writer.write_table(table)
+        write_tables(path, iter([table]))
         self._files.update({(piece, name): path for name in table.column_names})

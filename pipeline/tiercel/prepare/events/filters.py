@@ -47,13 +47,15 @@ def _drop_older(index: EventIndex, window: str) -> int:
 
 
 def _drop_repeats(index: EventIndex, by_user: ByUser) -> int:
-    def keep_firsts(block: UserBlock) -> tuple[Columns, int]:
+    def keep_firsts(block: UserBlock) -> tuple[Columns, None]:
         firsts = block.pairs.order[block.pairs.starts]
         splits = np.full_like(block.split, DROPPED)
         splits[firsts] = block.split[firsts]
-        return {"split": splits}, len(splits) - len(firsts)
+        return {"split": splits}, None
 
-    return sum(by_user.update("Dropping repeats", keep_firsts))
+    before = index.kept_rows
+    by_user.update("Dropping repeats", keep_firsts)
+    return before - index.kept_rows
 
 
 def _drop_rare(index: EventIndex, name: str, counts: np.ndarray, least: int) -> int:

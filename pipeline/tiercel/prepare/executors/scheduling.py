@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from dask.system import CPU_COUNT
 
 from tiercel import progress
 from tiercel.errors import InputError, TiercelError
+from tiercel.ops.fitting import merge_tree
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +28,6 @@ Result = TypeVar("Result")
 CONNECT_SECONDS = 15
 WAIT_FOR_WORKER_SECONDS = 60
 _POLL_SECONDS = 1.0
-_FAN_IN = 8
 
 
 def constant(value: object) -> Delayed:
@@ -47,9 +48,15 @@ def _is_done(result: object) -> bool:
 
 
 def tasks_of(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Delayed]:
-    """A Dask task for each item. The function is sent to a worker once."""
-    shared = constant(function)
-    return [dask.delayed(partial(_call, item=item), pure=False)(shared) for item in items]
+    """A Dask task for each item. The function is sent to a worker once.
+
+    Dask starts equal tasks in the order of their keys. Random keys could leave a long task to run alone at the end.
+    """
+    shared, name = constant(function), f"task-{uuid.uuid4().hex}"
+    return [
+        dask.delayed(partial(_call, item=item), pure=False)(shared, dask_key_name=f"{name}-{number:09}")
+        for number, item in enumerate(items)
+    ]
 
 
 class Threads:
@@ -69,15 +76,15 @@ class Threads:
             return result.compute(scheduler="threads", pool=pool, optimize_graph=False)
 
     def map(
-        self, title: str, function: Callable[[Item], Result], items: Sequence[Item], rows: Sequence[int]
+        self, title: str, function: Callable[[Item], Result], items: Sequence[Item], rows: Sequence[int] = ()
     ) -> list[Result]:
-        """The results in the order of `items`, of which each stands for so many `rows` of progress."""
+        """The results in the order of `items`, of which each stands for so many `rows` of progress, or for one."""
         tasks = tasks_of(function, items)
-        return self.compute(title, dask.delayed(list)(tasks), tasks, rows)
+        return self.compute(title, dask.delayed(list)(tasks), tasks, rows or [1] * len(tasks))
 
     def call(self, title: str, function: Callable[[], Result]) -> Result:
         """For work that cannot be divided, and that would take a cluster's client more time the more events it has."""
-        return self.map(title, lambda _: function(), [None], [1])[0]
+        return self.map(title, lambda _: function(), [None])[0]
 
     def fold(
         self,
@@ -88,13 +95,10 @@ class Threads:
         merge: Callable[[list[Result]], Result],
         finish: Callable[[Result], Any] | None = None,
     ) -> Any:
-        """As `map`, with the results merged in order. The tree's shape is fixed, so sums round alike anywhere."""
-        level = tasks = tasks_of(function, items)
-        while len(level) > 1:
-            level = [
-                dask.delayed(_call)(constant(merge), level[n : n + _FAN_IN]) for n in range(0, len(level), _FAN_IN)
-            ]
-        return self.compute(title, dask.delayed(_call)(constant(finish or _identity), level[0]), tasks, rows)
+        """As `map`, with the results merged in order, and then given to `finish`."""
+        tasks = tasks_of(function, items)
+        result = dask.delayed(_call)(constant(finish or _identity), merge_tree(tasks, merge))
+        return self.compute(title, result, tasks, rows)
 
 
 @contextmanager

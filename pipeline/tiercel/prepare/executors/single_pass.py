@@ -16,7 +16,7 @@ from merlin.dag.executors import DaskExecutor, LocalExecutor, clear_stats
 from merlin.dag.ops.stat_operator import StatOperator
 from merlin.schema import Schema
 
-from tiercel.ops.fitting import merge_tree
+from tiercel.ops.fitting import merge_summaries, merge_tree
 from tiercel.ops.frames import to_frame
 from tiercel.ops.lists import ValueCount
 from tiercel.prepare.events.event_index import TRAIN
@@ -50,7 +50,7 @@ class OnePassExecutor(DaskExecutor):
         """Fit these nodes in one pass."""
         shared = constant(nodes)
         tasks = [dask.delayed(_summarise)(shared, part) for part in dataset.to_ddf().to_delayed(optimize_graph=False)]
-        merged = self._scheduler.compute(self._title, merge_tree(tasks), tasks, self._partition_rows)
+        merged = self._scheduler.compute(self._title, merge_tree(tasks, merge_summaries), tasks, self._partition_rows)
         for number, node in enumerate(nodes):
             node.op.fit_finalize({name: summary for (owner, name), summary in merged.items() if owner == number})
             node.op.fitted = True

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 
 @contextmanager
@@ -24,6 +25,19 @@ def write_array(path: Path, values: np.ndarray) -> None:
     """The values' bytes, with no header."""
     with replacing(path, path.parent) as partial:
         partial.write_bytes(np.ascontiguousarray(values).view(np.uint8).data)
+
+
+def write_tables(path: Path, tables: Iterator[pa.Table]) -> None:
+    """As an Arrow stream. There has to be one table, though it may be empty, for its schema."""
+    first = next(tables)
+    with (
+        replacing(path, path.parent) as partial,
+        pa.OSFile(str(partial), "wb") as file,
+        pa.ipc.new_stream(file, first.schema) as writer,
+    ):
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
 
 
 def map_array(path: Path, dtype: np.dtype) -> np.ndarray:

@@ -11,7 +11,8 @@ from tiercel.prepare.events.by_user import ByUser
 from tiercel.prepare.events.event_index import EventIndex
 from tiercel.prepare.events.sessions import first_events
 from tiercel.prepare.events.user_block import UserBlock
-from tiercel.prepare.parts.fragments import fragment_paths, join_fragments, write_fragment
+from tiercel.prepare.executors.task_files import write_tables
+from tiercel.prepare.parts.fragments import fragment_paths, join_fragments
 from tiercel.store.timelines import EVENT_ITEMS
 
 _SCHEMA = pa.schema({"split": pa.int8(), EVENT_ITEMS: pa.list_(pa.int32())})
@@ -27,7 +28,7 @@ def write_baskets(index: EventIndex, by_user: ByUser, path: Path, seed: int) -> 
         starts = np.flatnonzero(np.diff(pairs >> 32, prepend=-1))
         items = as_lists((pairs & 0xFFFFFFFF).astype(np.int32), np.diff(starts, append=len(pairs)))
         table = pa.table([pa.array(block.split[pairs[starts] >> 32]), items], schema=_SCHEMA)
-        write_fragment(fragments[block.number], iter([table]))
+        write_tables(fragments[block.number], iter([table]))
 
     by_user.map("Gathering baskets", write)
     index.scheduler.call("Writing baskets", lambda: join_fragments(fragments, path))

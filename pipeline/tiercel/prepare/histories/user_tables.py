@@ -13,9 +13,10 @@ from tiercel.prepare.events.event_index import KEPT, TEST, VALID, Columns
 from tiercel.prepare.events.rows import EventRows, as_ids
 from tiercel.prepare.events.sessions import with_known_starts
 from tiercel.prepare.events.user_block import UserBlock
+from tiercel.prepare.executors.task_files import write_tables
 from tiercel.prepare.histories import history, recent_labels
 from tiercel.prepare.histories.profiles import NO_ROW, Profiles, chosen_rows, event_feature_names, gather_profiles
-from tiercel.prepare.parts.fragments import fragment_paths, join_fragments, write_fragment
+from tiercel.prepare.parts.fragments import fragment_paths, join_fragments
 from tiercel.store.processed import SEEN, SPLITS, TRUTH, USER_NUM, Processed
 from tiercel.store.timelines import EVENT_ITEMS, EVENT_SPLITS, EVENT_TIMES, EVENT_WEIGHTS
 
@@ -32,7 +33,7 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
 
     def follow(block: UserBlock) -> tuple[Columns, int]:
         for key, file in files.items():
-            write_fragment(fragments[key][block.number], file.tables(block))
+            write_tables(fragments[key][block.number], file.tables(block))
         return _event_columns(rows, encoder, block)
 
     truncated = sum(by_user.update("Following users", follow))

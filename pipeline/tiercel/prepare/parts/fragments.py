@@ -1,6 +1,6 @@
-"""One Parquet file from many tasks: each writes a fragment, and one more task joins them."""
+"""One Parquet file from many tasks: each writes a fragment with `write_tables`, and one more task joins them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,21 +14,8 @@ def fragment_paths(folder: Path, name: str, count: int) -> list[Path]:
     return [folder / f"{name}-{number}.fragment" for number in range(count)]
 
 
-def write_fragment(path: Path, tables: Iterator[pa.Table]) -> None:
-    """Each table becomes a row group. There has to be one, though it may be empty, for its schema."""
-    first = next(tables)
-    with (
-        replacing(path, path.parent) as partial,
-        pa.OSFile(str(partial), "wb") as file,
-        pa.ipc.new_stream(file, first.schema) as writer,
-    ):
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
-
-
 def join_fragments(fragments: Sequence[Path], path: Path) -> None:
-    """Write the fragments' rows, in order, holding one row group at a time."""
+    """Write the fragments' rows, in order. Each of their tables becomes a row group, and one is held at a time."""
     with pa.OSFile(str(fragments[0])) as file:
         schema = pa.ipc.open_stream(file).schema
     with replacing(path, fragments[0].parent) as partial, open_writer(partial, schema) as writer:

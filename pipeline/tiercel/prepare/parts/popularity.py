@@ -35,15 +35,12 @@ def _totals_of(rows: EventRows, chunk: Chunk) -> _Totals:
 
 
 def _merged(parts: list[_Totals]) -> _Totals:
-    def joined(name: str) -> np.ndarray:
-        return np.concatenate([part[name] for part in parts])
-
-    order = np.argsort(joined("cell"), kind="stable")
-    starts = np.flatnonzero(changes(joined("cell")[order]))
-    totals = {"cell": joined("cell")[order[starts]]}
-    for name in list(parts[0])[1:]:
-        totals[name] = np.add.reduceat(joined(name)[order], starts, dtype=parts[0][name].dtype)
-    return totals
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    cells = joined.pop("cell")
+    order = np.argsort(cells, kind="stable")
+    starts = np.flatnonzero(changes(cells[order]))
+    sums = {name: np.add.reduceat(amounts[order], starts, dtype=amounts.dtype) for name, amounts in joined.items()}
+    return {"cell": cells[order[starts]], **sums}
 
 
 def _write(rows: EventRows, path: Path, totals: _Totals) -> None:

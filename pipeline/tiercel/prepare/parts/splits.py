@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from tiercel.prepare.events.event_index import VALID
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.executors.scheduling import Threads
 from tiercel.prepare.parts import balancing
 from tiercel.prepare.workflow.fitted import Fitted
 from tiercel.prepare.workflow.health import Tally, tally
@@ -31,9 +30,7 @@ class _Part:
         return sum(span.rows for span in self.spans)
 
 
-def write_splits(
-    rows: EventRows, fitted: Fitted, view: Processed, scheduler: Threads, scratch: Path
-) -> tuple[dict[str, list[int]], Tally]:
+def write_splits(rows: EventRows, fitted: Fitted, view: Processed, scratch: Path) -> tuple[dict[str, list[int]], Tally]:
     """Returns the rows of each part, by split, and the columns' tally."""
     planned = _plan(rows, view)
     folders = list(dict.fromkeys(part.path.parent for part in planned))
@@ -42,7 +39,8 @@ def write_splits(
     with ThreadPoolExecutor(1) as meanwhile:
         schema = fitted.schema.select_by_name(_names(rows))
         described = meanwhile.submit(balancing.write_merlin_schema, folders[0], schema, folders[1:])
-        tallies = scheduler.map("Encoding", partial(_write, rows, fitted, scratch), planned, [p.rows for p in planned])
+        write = partial(_write, rows, fitted, scratch)
+        tallies = rows.index.scheduler.map("Encoding", write, planned, [part.rows for part in planned])
         described.result()
     sizes = {name: [part.rows for part in planned if part.split == split] for split, name in enumerate(SPLITS)}
     return {name: sizes[name] for name in sizes if sizes[name]}, sum(tallies, Counter())
