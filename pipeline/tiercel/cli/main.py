@@ -1,7 +1,9 @@
 """The `tiercel` command: its subcommands, and how failures become exit codes."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
 
 import typer
@@ -24,6 +26,8 @@ from tiercel.cli.tune import tune
 from tiercel.cli.update import update
 from tiercel.errors import explain
 from tiercel.job.redaction import redact
+
+_SECONDS_TO_LEAVE_FINALISER = 0.05
 
 
 def build_app() -> typer.Typer:
@@ -62,6 +66,7 @@ def main() -> None:
     os.environ.setdefault("DASK_DATAFRAME__QUERY_PLANNING", "False")
     os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")  # It would turn lists into text.
     warnings.filterwarnings("ignore", category=FutureWarning, module="dask")
+    sys.unraisablehook = _repeat_lost_interrupt
     try:
         build_app()(prog_name="tiercel")
     except Exception as error:
@@ -69,3 +74,11 @@ def main() -> None:
             raise
         print(f"error: {redact(str(explained))}", file=sys.stderr)
         sys.exit(explained.exit_code)
+
+
+def _repeat_lost_interrupt(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python prints and drops a Ctrl-C that lands in a finaliser, of which every import runs one."""
+    if isinstance(dropped.exc_value, KeyboardInterrupt):
+        threading.Timer(_SECONDS_TO_LEAVE_FINALISER, os.kill, [os.getpid(), signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(dropped)
