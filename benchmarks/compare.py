@@ -20,6 +20,7 @@ from measuring import CommandFailed, describe_machine
 
 RANK_PARTS = {"horovod": "tensorflow", "torchrun": "torch"}
 PARTS = ("preprocess", "load", "train", *RANK_PARTS)
+RANK_PAIRS = 3  # An epoch takes seconds, over which a virtual machine's speed can change by half.
 
 Row = tuple[str, str, Result]  # name, summary, details
 
@@ -83,16 +84,23 @@ def against_stock(workload: str, arguments: argparse.Namespace, folder: Path) ->
         yield f"test {TASKS[workload][1]} {workload}", summary, quality
 
 
+def efficiency_of(pair: tuple[Result, Result]) -> float:
+    one, two = pair
+    return two["rows_per_second"] / (2 * one["rows_per_second"])
+
+
 def two_ranks(part: str, rows: int, folder: Path) -> Iterator[Row]:
     framework = RANK_PARTS[part]
     if not Path(str(LAUNCHERS[framework][0])).exists() or len(os.sched_getaffinity(0)) < 2:
         yield part, "not measured: it needs two cores and `make setup-all`", {}
         return
     contest = Contest("clicks", rows, folder)
-    one, two = contest.on_ranks(framework, 1), contest.on_ranks(framework, 2)
-    efficiency = two["rows_per_second"] / (2 * one["rows_per_second"])
+    pairs = [(contest.on_ranks(framework, 1), contest.on_ranks(framework, 2)) for _ in range(RANK_PAIRS)]
+    pairs.sort(key=efficiency_of)
+    one, two = median = pairs[RANK_PAIRS // 2]
+    efficiency, every = efficiency_of(median), ", ".join(f"{efficiency_of(pair):.0%}" for pair in pairs)
     speeds = f"one core {one['rows_per_second']:,.0f} rows/s; two ranks {two['rows_per_second']:,.0f} rows/s"
-    summary = f"{efficiency:.0%} efficient   {speeds}; {two['bytes_per_step']:,.0f} bytes a step"
+    summary = f"{efficiency:.0%} efficient, the median of {every}   {speeds}; {two['bytes_per_step']:,.0f} bytes a step"
     yield part, summary, {"efficiency": efficiency, "one_rank": one, "two_ranks": two}
 
 
