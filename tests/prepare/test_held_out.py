@@ -81,6 +81,7 @@ def test_changing_held_out_rows_changes_nothing_that_their_lists_are_made_from(p
         assert {user: queries_now[user] for user in both} == {user: queries[user] for user in both}
 
 
+@pytest.mark.slow
 def test_noise_is_judged_no_better_than_chance(write_job, tiercel):
     """The section that an event happened in gives its item away, and is declared as a feature of the user."""
     random, rows, items = np.random.default_rng(0), 4_000, 400

@@ -37,6 +37,7 @@ def trained(events, run_of, tmp_path_factory):
     return lambda *keys: run_of(folder / "job.yaml", *keys).preprocessed().trained_here()
 
 
+@pytest.mark.slow
 def test_an_overconfident_joint_head_is_mended_for_cold_users(trained, events, framework):
     run = trained(framework, "retrieval={model: joint, epochs: 12, patience: 12, loss_weights: {retrieval: 0.1}}")
     found, test = run.metrics["ranking"]["test"], events[-900:]

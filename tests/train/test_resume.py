@@ -78,6 +78,7 @@ def test_a_users_model_with_dropout_and_adam_resumes_exactly(ranking, framework,
     assert_same_weights(killed, alone, "ranking")
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_one_message_and_leaves_the_last_bundle_whole(ranking, train):
     run = ranking.but("ranking.epochs=1").trained_here()
     before = checksums(run.folder.bundle), run.metrics

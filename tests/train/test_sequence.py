@@ -74,6 +74,7 @@ def task_in(request, processed):
     return task_in
 
 
+@pytest.mark.slow
 def test_it_learns_keeps_its_vectors_through_other_vocabularies_and_exports_them(task_in, processed, tmp_path):
     task, data, session = task_in(tmp_path / "checkpoints", epochs=4)
     timelines, measured = data.timelines(1, 10**6), []

@@ -34,6 +34,7 @@ def run_on(tmp_path, run_of):
     return run_on
 
 
+@pytest.mark.slow
 def test_an_item_with_only_a_vector_and_a_user_with_only_items_get_fitting_recommendations(run_on):
     groups = np.r_[np.arange(GROUPS).repeat(PER_GROUP), np.arange(GROUPS)]
     items = pd.DataFrame({"item": np.arange(len(groups)), "look": list(np.eye(GROUPS)[groups] * 100)})
@@ -130,6 +131,7 @@ def test_several_labels_from_numbers_alone_with_a_last_batch_of_one(run_on):
     assert scores["score_click"].item() > 0.8
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_known_ids_embeddings_and_adds_rows_for_new_ones(run_on):
     job = """
         events: {path: events.parquet, time: time}

@@ -74,6 +74,7 @@ def test_a_warm_start_on_the_very_same_splits_is_told_that_only_validation_suffe
     assert len(warnings) == 1 and "the test figures are not affected" in warnings[0]
 
 
+@pytest.mark.slow
 def test_the_warnings_of_a_warm_start_and_of_unlisted_items_reach_the_report(tiercel, trained, trained_job, tmp_path):
     items = pd.read_csv(trained_job.parent / "items.csv")
     items[items["item_id"] != "item-0007"].to_csv(tmp_path / "items.csv", index=False)
