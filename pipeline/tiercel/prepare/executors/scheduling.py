@@ -50,7 +50,8 @@ def _is_done(result: object) -> bool:
 def tasks_of(function: Callable[[Item], Any], items: Sequence[Item]) -> list[Delayed]:
     """A Dask task for each item. The function is sent to a worker once.
 
-    Dask starts equal tasks in the order of their keys. Random keys could leave a long task to run alone at the end.
+    Dask starts tasks in the order of their keys, from one end or the other by its version. Numbered keys thus run
+    items of one size side by side, where random ones could leave a long task to run alone at the end.
     """
     shared, name = constant(function), f"task-{uuid.uuid4().hex}"
     return [
