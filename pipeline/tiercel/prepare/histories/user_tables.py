@@ -43,7 +43,7 @@ def write_users(rows: EventRows, by_user: ByUser, encoder: Encoder, view: Proces
     ]
     if rows.history:
         joins.append(partial(history.join_histories, rows.index, len(by_user)))
-    rows.index.scheduler.map("Writing users", lambda join: join(), joins, [1] * len(joins))
+    rows.index.scheduler.map("Writing users", lambda join: join(), joins)
     for fragment in (fragment for own in fragments.values() for fragment in own):
         fragment.unlink()
     return truncated
