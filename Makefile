@@ -19,7 +19,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -
 EXTRAS := delta faiss ray s3 serve text torch tune
 WORKFLOW_DATA := $(patsubst $(CURDIR)/workflows/%,data/sample/%,$(filter $(abspath workflows/sample.yaml workflows/shop.yaml),$(abspath $(WORKFLOW))))
 RANKS := $(filter-out 1,$(NP))
-HAS_CARD ?= $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -o ^GPU)
+HAS_GPU ?= $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -o ^GPU)
 
 # What runs the job.
 ifeq ($(FRAMEWORK),torch)
@@ -51,7 +51,7 @@ help:
 
 # Set-up
 
-setup: $(VENV)/.has-base $(if $(HAS_CARD),$(VENV)/.has-gpu) ## Install Tiercel with TensorFlow, and CUDA 11 if there is a card
+setup: $(VENV)/.has-base $(if $(HAS_GPU),$(VENV)/.has-gpu) ## Install Tiercel with TensorFlow, and CUDA 11 if there is a GPU
 setup-torch: $(TORCH_VENV)/.has-torch ## Install Tiercel with PyTorch on Python 3.12, in an environment of its own
 setup-horovod: $(VENV)/.has-horovod ## Also compile Horovod (needs g++; with Open MPI installed, it supports MPI too)
 setup-extras: $(VENV)/.has-extras ## Also install every extra that needs no compiler, PyTorch included
@@ -83,7 +83,7 @@ $(TORCH_VENV)/.has-torch: pyproject.toml $(wildcard requirements/torch-*.txt) | 
 	@touch $@
 
 $(VENV)/.has-gpu: $(VENV)/.has-base | $(UV)
-	@echo "Found a card: installing CUDA 11 for TensorFlow (about 3 GB)"
+	@echo "Found a GPU: installing CUDA 11 for TensorFlow (about 3 GB)"
 	@$(INSTALL) --requirements pyproject.toml --extra gpu
 	@touch $@
 
@@ -102,16 +102,16 @@ $(VENV)/.has-lint: $(VENV)/.has-base | $(UV)
 	$(INSTALL) --group lint
 	@touch $@
 
-# Exchanging gradients between cards needs NCCL, and compiling against that needs CUDA 11's nvcc.
+# Exchanging gradients between GPUs needs NCCL, and compiling against that needs CUDA 11's nvcc.
 NCCL_FOLDER = $(firstword $(wildcard $(VENV)/lib/python3.*/site-packages/nvidia/nccl))
 HAS_NVCC ?= $(shell nvcc --version 2>/dev/null | grep -o 'release 11')
-WITH_NCCL = $(and $(HAS_CARD),$(HAS_NVCC),HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_NCCL_HOME=$(abspath $(NCCL_FOLDER)))
+WITH_NCCL = $(and $(HAS_GPU),$(HAS_NVCC),HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_NCCL_HOME=$(abspath $(NCCL_FOLDER)))
 
 # No cache: a wheel built earlier may lack TensorFlow or MPI. Delete this target's file to build again.
 $(VENV)/.has-horovod: | setup $(UV)
 	@command -v g++ >/dev/null || { echo "Horovod needs g++. On Debian or Ubuntu: apt-get install g++" >&2; exit 1; }
 	$(UV) pip install --quiet --python $(BIN)/python --group horovod-build
-	$(if $(WITH_NCCL),ln -sf libnccl.so.2 $(NCCL_FOLDER)/lib/libnccl.so,$(if $(HAS_CARD),@echo "There is no nvcc of CUDA 11: building Horovod without NCCL" >&2))
+	$(if $(WITH_NCCL),ln -sf libnccl.so.2 $(NCCL_FOLDER)/lib/libnccl.so,$(if $(HAS_GPU),@echo "There is no nvcc of CUDA 11: building Horovod without NCCL" >&2))
 	@echo "Compiling Horovod, which takes a few minutes"
 	PATH="$(abspath $(BIN)):$$PATH" MAKEFLAGS=-j$$(nproc) $(WITH_NCCL) \
 		HOROVOD_WITH_TENSORFLOW=1 HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_PYTORCH=1 HOROVOD_WITHOUT_MXNET=1 \
@@ -141,7 +141,7 @@ test: setup ## Run the tests that are not marked slow; ARGS go to pytest
 test-all: setup-all $(VENV)/.has-encoder ## Run every test, with every extra installed
 	$(BIN)/pytest $(ARGS)
 
-test-gpu: setup-torch ## Run PyTorch's tests that need an NVIDIA card
+test-gpu: setup-torch ## Run PyTorch's tests that need an NVIDIA GPU
 	$(TORCH_VENV)/bin/python -m pytest -m gpu tests/frameworks/torch $(ARGS)
 
 lint: $(VENV)/.has-lint ## Check style, types, imports and the Dockerfiles
@@ -154,7 +154,7 @@ lint: $(VENV)/.has-lint ## Check style, types, imports and the Dockerfiles
 bench: setup ## Measure Tiercel beside stock Merlin; ARGS=--help lists the options
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
-bench-gpu: setup-torch ## Measure PyTorch on a card, beside stock Merlin and plain PyTorch
+bench-gpu: setup-torch ## Measure PyTorch on a GPU, beside stock Merlin and plain PyTorch
 	$(UV) pip install --quiet --python $(TORCH_VENV)/bin/python --constraints requirements/torch-lock.txt pytorch-lightning
 	$(TORCH_VENV)/bin/python benchmarks/gpu.py $(ARGS)
 
@@ -178,7 +178,7 @@ docker-run: ## Run WORKFLOW in the GPU image, or with FRAMEWORK=torch in PyTorch
 	$(DOCKER_RUN) --gpus '$(GPUS)' $(JOB_IMAGE) tiercel $(if $(RANKS),preprocess,run) "$(WORKFLOW)" $(ARGS)
 	$(if $(RANKS),$(DOCKER_RUN) --gpus '$(GPUS)' $(JOB_IMAGE) $(IMAGE_LAUNCH) train "$(WORKFLOW)" $(ARGS))
 
-docker-test-gpu: ## Run the tests that need a card in the GPU image, which has cuDF
+docker-test-gpu: ## Run the tests that need a GPU in the GPU image, which has cuDF
 	$(DOCKER_RUN) --gpus '$(GPUS)' $(IMAGE):gpu \
 		sh -c 'pip install --quiet --user httpx hypothesis pytest pytest-timeout && python -m pytest -m gpu'
 

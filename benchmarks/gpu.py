@@ -1,4 +1,4 @@
-"""Measure Tiercel's PyTorch path on one card, beside its baselines in the same run. Keep the machine otherwise idle.
+"""Measure Tiercel's PyTorch path on one GPU, beside its baselines in the same run. Keep the machine otherwise idle.
 
 preprocess  `clicks` on every core, beside hand-written SQL
 small       DLRM of dimension 16 at batch 4,096, beside stock Merlin's and a plain one
@@ -25,7 +25,7 @@ import numpy as np
 
 from embeddings import draw_vectors
 from measuring import CommandFailed, describe_machine, measure, script
-from tiercel.hardware import visible_cards
+from tiercel.hardware import visible_gpus
 from workloads import GPU_SIZES, write_workload
 
 PARTS = ("preprocess", "small", "large", "towers", "quality", "search")
@@ -56,7 +56,7 @@ class Bench:
         yield from self._against("small", "stock", "plain")
 
     def large(self) -> Iterator[Row]:
-        """A step is bound by the card's memory and arithmetic."""
+        """A step is bound by the GPU's memory and arithmetic."""
         yield from self._against("large", "stock", "plain")
 
     def towers(self) -> Iterator[Row]:
@@ -64,7 +64,7 @@ class Bench:
         yield from self._against("towers", "towers")
 
     def quality(self) -> Iterator[Row]:
-        """The large model would take the CPU many minutes, so its bfloat16 is compared with the card's float32."""
+        """The large model would take the CPU many minutes, so its bfloat16 is compared with the GPU's float32."""
         others = {"small": ("cpu",), "towers": ("cpu",), "large": ("gpu", "training.mixed_precision=false")}
         ours = {model: self._trained(model, "gpu") for model in others}
         with ThreadPoolExecutor() as pool:
@@ -75,17 +75,17 @@ class Bench:
 
     def search(self) -> Iterator[Row]:
         """From vectors in the host's memory to lists there, less each user's seen items, with the start of CUDA."""
-        from tiercel.frameworks.torch.card.search import CardSearch
+        from tiercel.frameworks.torch.gpu.search import GpuSearch
         from tiercel.search.exact import ExactSearch
 
         users, items, seen = draw_vectors(self._arguments.users, self._arguments.items)
         barred = np.arange(len(users)).repeat(seen.shape[1]), seen.ravel()
         started = time.perf_counter()
-        found = CardSearch(items).search(users, 10, barred)[0]
+        found = GpuSearch(items).search(users, 10, barred)[0]
         seconds = time.perf_counter() - started
         expected = ExactSearch(items).search(users[:CHECKED_USERS], 10, barred)[0]
         if not np.array_equal(found[:CHECKED_USERS], expected):
-            raise CommandFailed("The card's lists differ from the CPU's.")
+            raise CommandFailed("The GPU's lists differ from the CPU's.")
         yield f"top 10 of {len(items):,}", f"{seconds:.1f} s for {len(users):,} users; those checked equal the CPU's"
 
     def _against(self, model: str, *baselines: str) -> Iterator[Row]:
@@ -129,9 +129,9 @@ def main() -> None:
     for name, default in {"clicks-rows": 10**7, "lists-rows": 2 * 10**6, "users": 10**5, "items": 10**6}.items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help="default: %(default)s")
     arguments, started, failed = parser.parse_args(), time.monotonic(), False
-    if not (cards := visible_cards()):
-        sys.exit("This benchmark needs an NVIDIA card, and none is visible.")
-    print(f"{cards[0].name}, {describe_machine()}", flush=True)
+    if not (gpus := visible_gpus()):
+        sys.exit("This benchmark needs an NVIDIA GPU, and none is visible.")
+    print(f"{gpus[0].name}, {describe_machine()}", flush=True)
     with tempfile.TemporaryDirectory(prefix="tiercel-bench-") as scratch:
         bench = Bench(Path(scratch), arguments)
         for part in arguments.parts:

@@ -1,7 +1,7 @@
-"""Baselines for training on one card. Usage: gpu_baselines.py stock|plain|towers PROCESSED SIZE
+"""Baselines for training on one GPU. Usage: gpu_baselines.py stock|plain|towers PROCESSED SIZE
 
 stock   Merlin's own PyTorch DLRM, fed by its own loader under Lightning, as its documentation shows
-plain   a DLRM as one writes it by hand: a sparse table for each column, and every row already on the card
+plain   a DLRM as one writes it by hand: a sparse table for each column, and every row already on the GPU
 towers  likewise by hand, a two-tower model of the shape that Tiercel gives `lists`
 
 Each prints its rows a second after warm-up.
@@ -29,7 +29,7 @@ WARM_UP_STEPS, TIMED_STEPS = 20, 200
 
 
 def now() -> float:
-    """The time, once the card has done all that was asked of it."""
+    """The time, once the GPU has done all that was asked of it."""
     if DEVICE == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter()

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from tiercel.frameworks.tensorflow.devices import use_fast_cpu_kernels
-from tiercel.hardware import visible_cards
+from tiercel.hardware import visible_gpus
 from tiercel.sample.demo_files import write_sample
 from tiercel.store.run_folder import RunFolder
 
@@ -26,7 +26,7 @@ os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 gc.set_threshold(100_000)
 use_fast_cpu_kernels()
-if not visible_cards():
+if not visible_gpus():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Kernels then run in NumPy.
 # Importing Merlin's models would start MPI in the test process, and launchers refuse to run inside an MPI process.
 sys.modules.setdefault("horovod", None)

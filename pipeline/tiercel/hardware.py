@@ -1,4 +1,4 @@
-"""The cores and NVIDIA cards that this process may use, found without starting CUDA, and its use of memory."""
+"""The cores and NVIDIA GPUs that this process may use, found without starting CUDA, and its use of memory."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     """A GPU. What the driver does not tell is left at its default."""
 
     handle: str  # as CUDA_VISIBLE_DEVICES names it
@@ -33,8 +33,8 @@ def reuse_freed_memory() -> bool:
     return mallopt is not None
 
 
-def visible_cards(environment: Mapping[str, str] = os.environ) -> list[Card]:
-    """The driver's cards, narrowed and ordered by CUDA_VISIBLE_DEVICES."""
+def visible_gpus(environment: Mapping[str, str] = os.environ) -> list[Gpu]:
+    """The driver's GPUs, narrowed and ordered by CUDA_VISIBLE_DEVICES."""
     import pynvml
 
     try:
@@ -46,7 +46,7 @@ def visible_cards(environment: Mapping[str, str] = os.environ) -> list[Card]:
 
 
 def visible_handles(listed: str | None, count: int) -> list[str]:
-    """What a value of CUDA_VISIBLE_DEVICES leaves of `count` cards. CUDA ignores all from the first wrong number on."""
+    """What a value of CUDA_VISIBLE_DEVICES leaves of `count` GPUs. CUDA ignores all from the first wrong number on."""
     if listed is None:
         return [str(number) for number in range(count)]
     handles = []
@@ -57,7 +57,7 @@ def visible_handles(listed: str | None, count: int) -> list[str]:
     return handles
 
 
-def _described(handle: str) -> Card:
+def _described(handle: str) -> Gpu:
     import pynvml
 
     def text(value: str | bytes) -> str:
@@ -65,14 +65,14 @@ def _described(handle: str) -> Card:
 
     with suppress(pynvml.NVMLError):
         if handle.isdigit():
-            card = pynvml.nvmlDeviceGetHandleByIndex(int(handle))
+            gpu = pynvml.nvmlDeviceGetHandleByIndex(int(handle))
         else:
-            card = pynvml.nvmlDeviceGetHandleByUUID(handle.encode())
-        return Card(
+            gpu = pynvml.nvmlDeviceGetHandleByUUID(handle.encode())
+        return Gpu(
             handle,
-            name=text(pynvml.nvmlDeviceGetName(card)),
-            uuid=text(pynvml.nvmlDeviceGetUUID(card)),
-            capability=tuple(pynvml.nvmlDeviceGetCudaComputeCapability(card)),
-            free_bytes=pynvml.nvmlDeviceGetMemoryInfo(card).free,
+            name=text(pynvml.nvmlDeviceGetName(gpu)),
+            uuid=text(pynvml.nvmlDeviceGetUUID(gpu)),
+            capability=tuple(pynvml.nvmlDeviceGetCudaComputeCapability(gpu)),
+            free_bytes=pynvml.nvmlDeviceGetMemoryInfo(gpu).free,
         )
-    return Card(handle)
+    return Gpu(handle)

@@ -48,7 +48,7 @@ def test_dockers_default_shared_memory_is_too_little():
         (None, 0, [("absent", "none found; jobs run on the CPU")]),
         ("exit 9", 0, [("warning", "nvidia-smi fails or hangs")]),
         ("echo 'A100, 40960 MiB'", 1, [("ok", "A100, 40960 MiB")]),
-        ("echo 'A100, 40960 MiB'", 0, [("ok", "A100, 40960 MiB"), ("warning", "TensorFlow sees no card")]),
+        ("echo 'A100, 40960 MiB'", 0, [("ok", "A100, 40960 MiB"), ("warning", "TensorFlow sees no GPU")]),
     ],
 )
 def test_gpus(tmp_path, monkeypatch, nvidia_smi, seen, expected):

@@ -2,50 +2,50 @@ import pytest
 
 from tiercel.errors import InputError
 from tiercel.frameworks import starting
-from tiercel.frameworks.starting import check_cards, choose_framework, claim_card
+from tiercel.frameworks.starting import check_gpus, choose_framework, claim_gpu
 from tiercel.frameworks.tensorflow.workers import HorovodWorkers
 from tiercel.frameworks.torch.workers import TorchrunWorkers
 from tiercel.frameworks.workers import PeerLost, Workers
-from tiercel.hardware import Card, visible_handles
+from tiercel.hardware import Gpu, visible_handles
 
 
-def claimed(listed, device="auto", local_rank=1, local_size=2, cards=4):
-    environment, visible = {}, [Card(handle) for handle in visible_handles(listed, cards)]
-    claim_card(environment, device, Workers(local_rank, local_size, local_rank, local_size), visible, cores=8)
+def claimed(listed, device="auto", local_rank=1, local_size=2, gpus=4):
+    environment, visible = {}, [Gpu(handle) for handle in visible_handles(listed, gpus)]
+    claim_gpu(environment, device, Workers(local_rank, local_size, local_rank, local_size), visible, cores=8)
     return environment
 
 
 def group_of(*claims):
     workers = Workers(0, len(claims))
     workers.gather = lambda own: [own, *(claim and (own[0], claim) for claim in claims[1:])]
-    return workers, Card("0", uuid=claims[0])
+    return workers, Gpu("0", uuid=claims[0])
 
 
 @pytest.mark.parametrize(
-    ("listed", "card"), [(None, "1"), ("3,2", "2"), ("GPU-a, GPU-b", "GPU-b"), ("3", "3"), ("2,7,1", "2")]
+    ("listed", "gpu"), [(None, "1"), ("3,2", "2"), ("GPU-a, GPU-b", "GPU-b"), ("3", "3"), ("2,7,1", "2")]
 )
-def test_a_rank_takes_the_card_of_its_local_rank_among_those_visible(listed, card):
-    assert claimed(listed)["CUDA_VISIBLE_DEVICES"] == card
+def test_a_rank_takes_the_gpu_of_its_local_rank_among_those_visible(listed, gpu):
+    assert claimed(listed)["CUDA_VISIBLE_DEVICES"] == gpu
 
 
-@pytest.mark.parametrize("situation", [{"listed": ""}, {"listed": "-1"}, {"listed": None, "cards": 0}])
+@pytest.mark.parametrize("situation", [{"listed": ""}, {"listed": "-1"}, {"listed": None, "gpus": 0}])
 def test_a_missing_gpu_is_an_error_only_when_asked_for(situation):
     assert claimed(**situation)["TF_NUM_INTRAOP_THREADS"] == "4"
     with pytest.raises(InputError, match="no GPU is visible"):
         claimed(**situation, device="gpu")
 
 
-def test_more_ranks_than_cards_is_an_error():
+def test_more_ranks_than_gpus_is_an_error():
     with pytest.raises(InputError, match="3 workers would share 2 GPU"):
         claimed("0,1", local_size=3)
 
 
-def test_ranks_that_each_see_one_card_must_see_different_ones():
-    check_cards(*group_of("GPU-a", "GPU-b"))
+def test_ranks_that_each_see_one_gpu_must_see_different_ones():
+    check_gpus(*group_of("GPU-a", "GPU-b"))
     with pytest.raises(InputError, match="2 workers would share 1 GPU"):
-        check_cards(*group_of("GPU-a", "GPU-a"))
+        check_gpus(*group_of("GPU-a", "GPU-a"))
     with pytest.raises(InputError, match="Rank 1 cannot use a GPU, while other ranks can"):
-        check_cards(*group_of("GPU-a", None))
+        check_gpus(*group_of("GPU-a", None))
 
 
 def test_the_cpu_can_be_chosen_beside_a_gpu():

@@ -64,7 +64,7 @@ def test_each_workflow_is_a_valid_job_that_the_data_page_explains(path):
 def commands_of(*arguments):
     """What make would run, with `job.yaml` as the job, once everything is installed."""
     done = [f"--assume-old=env/.has-{part}" for part in ("base", "horovod", "torch")]
-    variables = ["VENV=env", "TORCH_VENV=env", "WORKFLOW=job.yaml", "ARGS=", "HAS_CARD="]
+    variables = ["VENV=env", "TORCH_VENV=env", "WORKFLOW=job.yaml", "ARGS=", "HAS_GPU="]
     command = ["make", "--dry-run", "--no-print-directory", *done, *variables, *arguments]
     lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
     return [" ".join(shlex.split(line)) for line in lines if line]
@@ -84,12 +84,12 @@ def test_make_train_starts_pytorchs_ranks_with_torchrun():
     )
 
 
-def test_make_installs_cuda_only_where_it_sees_a_card():
-    assert commands_of("setup", "HAS_CARD=GPU")[1].endswith("--extra gpu")
+def test_make_installs_cuda_only_where_it_sees_a_gpu():
+    assert commands_of("setup", "HAS_GPU=GPU")[1].endswith("--extra gpu")
     assert not any("gpu" in command for command in commands_of("setup"))
 
 
-def test_the_gpu_container_gets_its_cards_shared_memory_and_the_callers_id():
+def test_the_gpu_container_gets_its_gpus_shared_memory_and_the_callers_id():
     preprocess, train = commands_of("docker-run", "NP=2")
     assert preprocess.endswith("tiercel:gpu tiercel preprocess job.yaml")
     assert train.endswith("tiercel:gpu horovodrun -np 2 tiercel train job.yaml")

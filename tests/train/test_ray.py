@@ -70,11 +70,11 @@ def test_too_many_local_workers_and_a_wrong_address_are_errors_not_waits(ranking
         assert "No Ray cluster answers" in tiercel("train", *ranking.arguments, *options, status=2).stderr
 
 
-@pytest.mark.parametrize(("cards", "asked", "given"), [(2, "auto", "auto"), (1, "auto", "cpu"), (2, "gpu", "gpu")])
-def test_auto_stays_auto_on_a_cluster_with_enough_cards(monkeypatch, cards, asked, given):
-    """So a framework that cannot use the cards falls back to the CPU, as it does without Ray."""
+@pytest.mark.parametrize(("gpus", "asked", "given"), [(2, "auto", "auto"), (1, "auto", "cpu"), (2, "gpu", "gpu")])
+def test_auto_stays_auto_on_a_cluster_with_enough_gpus(monkeypatch, gpus, asked, given):
+    """So a framework that cannot use the GPUs falls back to the CPU, as it does without Ray."""
     import ray
 
     for listing in ("available_resources", "cluster_resources"):
-        monkeypatch.setattr(ray, listing, lambda: {"CPU": 2, "GPU": cards})
+        monkeypatch.setattr(ray, listing, lambda: {"CPU": 2, "GPU": gpus})
     assert place(2, asked) == given

@@ -83,8 +83,8 @@ def preprocess_for_training(
     trains_elsewhere: bool = False,
 ) -> None:
     """Refuse what would stop the training, and then bring `processed/` up to date."""
-    from tiercel.frameworks.starting import NO_CARD, choose_framework
-    from tiercel.hardware import visible_cards
+    from tiercel.frameworks.starting import NO_GPU, choose_framework
+    from tiercel.hardware import visible_gpus
     from tiercel.train.launch.launchers import launched_workers
 
     if launched_workers()[0].size > 1:
@@ -93,9 +93,9 @@ def preprocess_for_training(
         )
     require_training_packages()
     choose_framework(job.training.framework)  # A missing framework is reported before the long part.
-    if device == Device.gpu and not trains_elsewhere and not visible_cards():
-        raise InputError(NO_CARD)
-    # Preprocessing on a card needs cuDF, which training does not.
+    if device == Device.gpu and not trains_elsewhere and not visible_gpus():
+        raise InputError(NO_GPU)
+    # Preprocessing on a GPU needs cuDF, which training does not.
     preprocess_on = Device.auto if device == Device.gpu and not find_spec("cudf") else device
     # A process of its own gives back all its memory, and its GPU, before training starts.
     options = [

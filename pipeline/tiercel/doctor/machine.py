@@ -11,8 +11,8 @@ import psutil
 
 from tiercel.doctor.finding import Finding
 from tiercel.doctor.probing import Probe
-from tiercel.frameworks.tensorflow.devices import card_caveat
-from tiercel.hardware import usable_cores, visible_cards
+from tiercel.frameworks.tensorflow.devices import gpu_caveat
+from tiercel.hardware import usable_cores, visible_gpus
 
 GPU_MODULES = ["cudf", "dask_cudf"]
 GIB = 2**30
@@ -31,7 +31,7 @@ _FRAMEWORKS = {
 
 
 def check_machine(probes: Mapping[str, Probe]) -> Iterator[Finding]:
-    """Findings on the cards, the processor, memory and disk."""
+    """Findings on the GPUs, the processor, memory and disk."""
     yield from check_gpus(probes)
     yield Finding("ok", "processor", f"{usable_cores()} cores, {platform.machine()}")
     yield check_room("memory", psutil.virtual_memory().available, LEAST_MEMORY, "Close other programs.")
@@ -50,34 +50,34 @@ def check_room(subject: str, free: int, least: int, remedy: str) -> Finding:
 
 
 def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
-    """The cards, whether each framework can use them, and cuDF."""
+    """The GPUs, whether each framework can use them, and cuDF."""
     try:
-        cards = _list_cards()
+        gpus = _list_gpus()
     except (OSError, subprocess.SubprocessError):
-        cards = []
+        gpus = []
         remedy = "Repair the NVIDIA driver; in Docker, pass --gpus all. Until then jobs run on the CPU."
         yield Finding("warning", "GPU", "nvidia-smi fails or hangs", remedy)
     else:
-        yield from (Finding("ok", "GPU", card) for card in cards)
-        if not cards:
+        yield from (Finding("ok", "GPU", gpu) for gpu in gpus)
+        if not gpus:
             yield Finding("absent", "GPU", "none found; jobs run on the CPU")
     for module, (name, remedy) in _FRAMEWORKS.items():
-        if cards and module in probes and probes[module].facts.get("gpus") == 0:
-            yield Finding("warning", "GPU training", f"{name} sees no card", f"Check CUDA_VISIBLE_DEVICES. {remedy}")
-    if cards and "tensorflow" in probes:
-        for caveat in dict.fromkeys(filter(None, map(card_caveat, visible_cards()))):
+        if gpus and module in probes and probes[module].facts.get("gpus") == 0:
+            yield Finding("warning", "GPU training", f"{name} sees no GPU", f"Check CUDA_VISIBLE_DEVICES. {remedy}")
+    if gpus and "tensorflow" in probes:
+        for caveat in dict.fromkeys(filter(None, map(gpu_caveat, visible_gpus()))):
             yield Finding("warning", "GPU training", *caveat.split(". ", 1))
     for module in GPU_MODULES:
         probe = probes[module]
         if not probe.error:
             yield Finding("ok", module, probe.version)
         elif probe.installed:
-            yield Finding("warning", module, probe.error, "It needs a card and its driver; in Docker, pass --gpus all.")
+            yield Finding("warning", module, probe.error, "It needs a GPU and its driver; in Docker, pass --gpus all.")
         else:
-            yield Finding("absent", module, "only needed to preprocess on a GPU", _USE_THE_IMAGE if cards else "")
+            yield Finding("absent", module, "only needed to preprocess on a GPU", _USE_THE_IMAGE if gpus else "")
 
 
-def _list_cards() -> list[str]:
+def _list_gpus() -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
     command = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]

@@ -43,7 +43,7 @@ def probe_modules(modules: Sequence[str], patience: float = PATIENCE_SECONDS) ->
 
 def _run_child(modules: Sequence[str], answers: Path, patience: float) -> str:
     """Returns how the child ended, which explains the first module that it left unanswered."""
-    # Growth keeps TensorFlow from claiming the whole of a card that a running job is using.
+    # Growth keeps TensorFlow from claiming the whole of a GPU that a running job is using.
     environment = {**os.environ, "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     command, quiet = [sys.executable, __file__, str(answers), *modules], subprocess.DEVNULL
     try:

@@ -9,7 +9,7 @@ import numpy as np
 from merlin.schema import Schema
 
 from tiercel.frameworks.workers import Workers
-from tiercel.hardware import Card
+from tiercel.hardware import Gpu
 from tiercel.loader.arrays import Batch
 from tiercel.loader.scheduled import ScheduledLoader
 from tiercel.models.optimizers import Optimizer
@@ -20,8 +20,8 @@ from tiercel.search.exact import ExactSearch
 # `ranker` gives each label's probability or value, [rows]. `query` and `item` give `vector`, [rows, dim], of length 1.
 # The sequence encoder has an `item`, with vectors of any length, and a `sequence`, described in bundle/sequence.py.
 NetworkName = Literal["ranker", "query", "item", "sequence"]
-# Reading a step's loss makes the host wait for the card, so it is done once in this many steps.
-STEPS_BETWEEN_READS_ON_A_CARD = 32
+# Reading a step's loss makes the host wait for the GPU, so it is done once in this many steps.
+STEPS_BETWEEN_READS_ON_A_GPU = 32
 
 
 class Weight(ABC):
@@ -116,7 +116,7 @@ class Step(ABC):
 
     @abstractmethod
     def __call__(self, batch: Any, position: Position, flags: Sequence[bool]) -> None:
-        """Take the step, or queue it on the card. The two `flags` are sent in the same exchange as the gradients."""
+        """Take the step, or queue it on the GPU. The two `flags` are sent in the same exchange as the gradients."""
 
     @abstractmethod
     def report(self) -> Report:
@@ -124,20 +124,20 @@ class Step(ABC):
 
 
 class Framework(ABC):
-    """A framework that has been started on this worker's device. `card` is None on the CPU."""
+    """A framework that has been started on this worker's device. `gpu` is None on the CPU."""
 
     name: str
     loader: type[ScheduledLoader]
     memory_errors: tuple[type[BaseException], ...]
 
-    def __init__(self, workers: Workers | None = None, card: Card | None = None, mixed_precision: bool = False) -> None:
-        self.workers, self.card = workers or Workers(), card
-        self.mixed_precision = mixed_precision and card is not None
+    def __init__(self, workers: Workers | None = None, gpu: Gpu | None = None, mixed_precision: bool = False) -> None:
+        self.workers, self.gpu = workers or Workers(), gpu
+        self.mixed_precision = mixed_precision and gpu is not None
 
     @property
     def steps_between_reports(self) -> int:
         """How many steps the loop takes before it asks for a report."""
-        return STEPS_BETWEEN_READS_ON_A_CARD if self.card else 1
+        return STEPS_BETWEEN_READS_ON_A_GPU if self.gpu else 1
 
     @abstractmethod
     def learner(self, problem: Problem) -> Learner:
@@ -148,12 +148,12 @@ class Framework(ABC):
         """The training step for one of this framework's learners."""
 
     @abstractmethod
-    def table_copies_on_card(self, slots: int) -> int:
-        """How many arrays of the embedding table's size a card holds at most, when the optimizer has so many slots."""
+    def table_copies_on_gpu(self, slots: int) -> int:
+        """How many arrays of the embedding table's size a GPU holds at most, when the optimizer has so many slots."""
 
-    def free_card_bytes(self) -> int | None:
-        """What a model can use of the card, if that is known."""
-        return self.card.free_bytes if self.card else None
+    def free_gpu_bytes(self) -> int | None:
+        """What a model can use of the GPU, if that is known."""
+        return self.gpu.free_bytes if self.gpu else None
 
     def search(self, items: np.ndarray) -> ExactSearch:
         """Exact search among `items` [items, dim]."""

@@ -1,4 +1,4 @@
-"""Chooses the framework, gives a worker its card or its share of the cores, and then imports the framework."""
+"""Chooses the framework, gives a worker its GPU or its share of the cores, and then imports the framework."""
 
 import importlib
 import os
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tiercel.errors import InputError
 from tiercel.frameworks.torch import devices as torch_devices
 from tiercel.frameworks.workers import Workers
-from tiercel.hardware import Card, usable_cores, visible_cards
+from tiercel.hardware import Gpu, usable_cores, visible_gpus
 from tiercel.progress import say
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tiercel.frameworks.interface import Framework
     from tiercel.search.exact import ExactSearch
 
-NO_CARD = "--device gpu was asked for, but no GPU is visible. See `tiercel doctor`, or use --device cpu."
+NO_GPU = "--device gpu was asked for, but no GPU is visible. See `tiercel doctor`, or use --device cpu."
 _PACKAGES = {"tensorflow": ["tensorflow"], "torch": ["torch", "onnx", "onnxscript", "onnxruntime", "tensorboard"]}
 _REMEDIES = {
     "tensorflow": "It needs Python 3.10 or 3.11: run `make setup`, or set `training.framework: torch`.",
@@ -41,36 +41,36 @@ def choose_framework(wanted: str | None, launcher: str | None = None) -> str:
     return name
 
 
-def claim_card(
-    environment: MutableMapping[str, str], device: str, workers: Workers, cards: Sequence[Card], cores: int
-) -> Card | None:
-    """Leave one of the visible `cards` in the environment, or none and a share of the cores."""
-    if device == "gpu" and not cards:
-        raise InputError(NO_CARD)
-    if device == "cpu" or not cards:
+def claim_gpu(
+    environment: MutableMapping[str, str], device: str, workers: Workers, gpus: Sequence[Gpu], cores: int
+) -> Gpu | None:
+    """Leave one of the visible `gpus` in the environment, or none and a share of the cores."""
+    if device == "gpu" and not gpus:
+        raise InputError(NO_GPU)
+    if device == "cpu" or not gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ""
         for name in _THREAD_VARIABLES if workers.local_size > 1 else ():
             environment.setdefault(name, str(max(1, cores // workers.local_size)))
         return None
-    # A launcher may have left each rank a single card of its own. `check_cards` finds out once the ranks can talk.
-    if 1 < len(cards) < workers.local_size:
-        raise _too_few_cards(workers.local_size, len(cards))
-    card = cards[workers.local_rank % len(cards)]
-    environment["CUDA_VISIBLE_DEVICES"] = card.handle
-    environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # CUDA then numbers cards as the driver does.
-    return card
+    # A launcher may have left each rank a single GPU of its own. `check_gpus` finds out once the ranks can talk.
+    if 1 < len(gpus) < workers.local_size:
+        raise _too_few_gpus(workers.local_size, len(gpus))
+    gpu = gpus[workers.local_rank % len(gpus)]
+    environment["CUDA_VISIBLE_DEVICES"] = gpu.handle
+    environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # CUDA then numbers GPUs as the driver does.
+    return gpu
 
 
-def check_cards(workers: Workers, card: Card | None) -> None:
-    """Every worker has a card of its own, or none has one."""
-    claims = workers.gather((socket.gethostname(), card.uuid or card.handle) if card else None)
+def check_gpus(workers: Workers, gpu: Gpu | None) -> None:
+    """Every worker has a GPU of its own, or none has one."""
+    claims = workers.gather((socket.gethostname(), gpu.uuid or gpu.handle) if gpu else None)
     if None in claims and any(claims):
         raise InputError(
             f"Rank {claims.index(None)} cannot use a GPU, while other ranks can. Run `tiercel doctor` on its machine, "
             "or use --device cpu."
         )
-    if card and len(set(claims)) < len(claims):
-        raise _too_few_cards(len(claims), len(set(claims)))
+    if gpu and len(set(claims)) < len(claims):
+        raise _too_few_gpus(len(claims), len(set(claims)))
 
 
 def start_framework(
@@ -83,19 +83,19 @@ def start_framework(
     for noise in (".* dtype mappings did not load", "Initializing an NVTabular Dataset in CPU", "Converting sparse"):
         warnings.filterwarnings("ignore", noise)
     warnings.filterwarnings("ignore", module="merlin|keras|horovod|dask")
-    card = claim_card(os.environ, device, workers, visible_cards(), usable_cores())
+    gpu = claim_gpu(os.environ, device, workers, visible_gpus(), usable_cores())
     devices = importlib.import_module(f"tiercel.frameworks.{name}.devices")
-    if problem := devices.start(card, allow_seconds):
+    if problem := devices.start(gpu, allow_seconds):
         if device == "gpu":
             raise InputError(f"{problem} Or use --device cpu.")
         say(f"warning: training runs on the CPU. {problem}")
-        card = None
-    if mixed_precision and card is None:
+        gpu = None
+    if mixed_precision and gpu is None:
         say("warning: `mixed_precision` needs a GPU, so training runs in float32.")
-    _hide_cards_from_merlin()
+    _hide_gpus_from_merlin()
     workers.connect()
-    check_cards(workers, card)
-    return framework_class(name)(workers, card, mixed_precision)
+    check_gpus(workers, gpu)
+    return framework_class(name)(workers, gpu, mixed_precision)
 
 
 def framework_class(name: str) -> "type[Framework]":
@@ -104,20 +104,20 @@ def framework_class(name: str) -> "type[Framework]":
 
 
 def search_on(device: str) -> "Callable[[np.ndarray], ExactSearch] | None":
-    """What searches a catalogue on a card, for a command that does not train. None stands for the CPU."""
-    cards = [] if device == "cpu" else visible_cards()
-    problem = NO_CARD if not cards else None if find_spec("torch") else f"A GPU needs PyTorch. {_REMEDIES['torch']}"
-    if not (problem := problem or torch_devices.start(cards[0], lambda seconds: None)):
-        from tiercel.frameworks.torch.card.search import CardSearch
+    """What searches a catalogue on a GPU, for a command that does not train. None stands for the CPU."""
+    gpus = [] if device == "cpu" else visible_gpus()
+    problem = NO_GPU if not gpus else None if find_spec("torch") else f"A GPU needs PyTorch. {_REMEDIES['torch']}"
+    if not (problem := problem or torch_devices.start(gpus[0], lambda seconds: None)):
+        from tiercel.frameworks.torch.gpu.search import GpuSearch
 
-        return CardSearch
+        return GpuSearch
     if device == "gpu":
         raise InputError(problem)
     return None
 
 
-def _hide_cards_from_merlin() -> None:
-    """Merlin counts cards once, on import. Finding one, it loads cuDF and caps TensorFlow at half of the card's memory,
+def _hide_gpus_from_merlin() -> None:
+    """Merlin counts GPUs once, on import. Finding one, it loads cuDF and caps TensorFlow at half of the GPU's memory,
     or crashes if TensorFlow has started. Batches are read on the CPU, so it need not know."""
     claimed, os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"], ""
     try:
@@ -126,5 +126,5 @@ def _hide_cards_from_merlin() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = claimed
 
 
-def _too_few_cards(workers: int, cards: int) -> InputError:
-    return InputError(f"{workers} workers would share {cards} GPU(s). Start one worker a card, or use --device cpu.")
+def _too_few_gpus(workers: int, gpus: int) -> InputError:
+    return InputError(f"{workers} workers would share {gpus} GPU(s). Start one worker a GPU, or use --device cpu.")

@@ -9,9 +9,9 @@ from tiercel.models.settings import Settings
 from tiercel.store.timelines import Timelines
 
 # Past so many events, a sample of the users stands for all.
-MOST_EVENTS, MOST_EVENTS_ON_A_CARD = 2_000_000, 20_000_000
+MOST_EVENTS, MOST_EVENTS_ON_A_GPU = 2_000_000, 20_000_000
 # Multiplications in all forward passes. It is not a budget of seconds, so that a run repeats.
-BUDGET, BUDGET_ON_A_CARD = 1.7e12, 2e14
+BUDGET, BUDGET_ON_A_GPU = 1.7e12, 2e14
 LONGEST_HORIZON = 8
 # Fewer events than this teach a transformer little, so it is kept small and brief.
 FEW_EVENTS = 10_000
@@ -46,13 +46,13 @@ class SequenceSettings(Settings):
 
 
 def sequence_settings(
-    section: SequenceEncoder, timelines: Timelines, judged_events: float | None, workers: int = 1, on_card: bool = False
+    section: SequenceEncoder, timelines: Timelines, judged_events: float | None, workers: int = 1, on_gpu: bool = False
 ) -> SequenceSettings:
     """For training on `timelines`. `judged_events` is how many a validation user has on average, if there are any."""
     events, items = max(len(timelines.item_nums), 1), max(len(np.unique(timelines.item_nums)), 1)
     is_small = events < FEW_EVENTS
     length = section.length or _length(timelines.lengths)
-    events_per_step = np.clip(events // 100, 256, 4_096 if on_card else 1_024)
+    events_per_step = np.clip(events // 100, 256, 4_096 if on_gpu else 1_024)
     derived = SequenceSettings(
         model="sequence",
         optimizer="adam",
@@ -65,13 +65,13 @@ def sequence_settings(
         averaged_epochs=1,
         layers=1 if is_small else 2,
         length=length,
-        negatives=16_384 if on_card else 2_048,
+        negatives=16_384 if on_gpu else 2_048,
         horizon=int(np.clip(round((judged_events or 1) / 2), 1, LONGEST_HORIZON)),
     )
     settings = replace(derived, **section.model_dump(exclude_none=True))
     cost = events * replace(settings, negatives=min(settings.negatives, items)).multiplications()
     most = 3 if is_small else 60 if judged_events else 15
-    epochs = section.epochs or int(np.clip((BUDGET_ON_A_CARD if on_card else BUDGET) // cost, 2, most))
+    epochs = section.epochs or int(np.clip((BUDGET_ON_A_GPU if on_gpu else BUDGET) // cost, 2, most))
     return replace(settings, epochs=epochs, averaged_epochs=int(np.clip(epochs // 6, 1, 4)))
 
 

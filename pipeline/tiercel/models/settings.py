@@ -10,8 +10,8 @@ from tiercel.job.schema import ModelSection, Ranking, Retrieval
 from tiercel.models.columns import descriptive
 
 SMALL_DATA_ROWS = 500_000
-# A card is faster with a larger batch, which costs no quality while an epoch still has this many steps.
-STEPS_ON_A_CARD = 2_000
+# A GPU is faster with a larger batch, which costs no quality while an epoch still has this many steps.
+STEPS_ON_A_GPU = 2_000
 # Adagrad's defaults were found for Tiercel's own models. Adam needs no tuning for others.
 _ADAGRAD_MODELS = ("two_tower", "joint", "dlrm", "dcn")
 _LEARNING_RATES = {"adam": 0.005, "sgd": 0.5}
@@ -59,14 +59,14 @@ S = TypeVar("S", bound=Settings)
 
 
 def retrieval_settings(
-    section: Retrieval, rows: int, items: int, validated: bool, on_card: bool = False
+    section: Retrieval, rows: int, items: int, validated: bool, on_gpu: bool = False
 ) -> RetrievalSettings:
     """For `rows` training rows and `items` items, with validation rows or without."""
     derived = RetrievalSettings(
         model=section.model,
         optimizer="adagrad" if section.model in _ADAGRAD_MODELS else "adam",
         embedding_dim=64,
-        batch_size=_batch_size(rows, most=1024, most_on_a_card=8_192 * on_card),
+        batch_size=_batch_size(rows, most=1024, most_on_a_gpu=8_192 * on_gpu),
         epochs=_epochs(rows, budget=4_500_000, most=30 if validated else 5),
         patience=2,
         learning_rate=0.1,
@@ -79,7 +79,7 @@ def retrieval_settings(
 
 
 def ranking_settings(
-    section: Ranking, schema: Schema, rows: int, validated: bool, on_card: bool = False
+    section: Ranking, schema: Schema, rows: int, validated: bool, on_gpu: bool = False
 ) -> RankingSettings:
     """For `rows` training rows, with validation rows or without."""
     dim = section.embedding_dim or (section.bottom[-1] if section.bottom else 16)
@@ -88,7 +88,7 @@ def ranking_settings(
         model=section.model,
         optimizer="adagrad" if section.model in _ADAGRAD_MODELS else "adam",
         embedding_dim=dim,
-        batch_size=_batch_size(rows, most=4096, most_on_a_card=65_536 * on_card),
+        batch_size=_batch_size(rows, most=4096, most_on_a_gpu=65_536 * on_gpu),
         epochs=_epochs(rows, budget=20_000_000, most=30 if validated else 3),
         patience=3,
         # Every field moves the logit at each step, so with more of them each has to move less.
@@ -110,13 +110,13 @@ def _with_choices(derived: S, section: ModelSection, **settled: Any) -> S:
     return replace(derived, **{**chosen, **settled})
 
 
-def _batch_size(rows: int, most: int, most_on_a_card: int) -> int:
-    """The power of two that gives an epoch about 150 steps, from 64 to `most`. A card may go further."""
+def _batch_size(rows: int, most: int, most_on_a_gpu: int) -> int:
+    """The power of two that gives an epoch about 150 steps, from 64 to `most`. A GPU may go further."""
 
     def giving(steps: int) -> int:
         return 2 ** round(float(np.log2(max(rows / steps, 1))))
 
-    return max(64, min(giving(150), most), min(giving(STEPS_ON_A_CARD), most_on_a_card))
+    return max(64, min(giving(150), most), min(giving(STEPS_ON_A_GPU), most_on_a_gpu))
 
 
 def _epochs(rows: int, budget: int, most: int) -> int:

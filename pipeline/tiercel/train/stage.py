@@ -40,9 +40,9 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
         plan.retraining,
         earlier,
     )
-    device = framework.card.name if framework.card else "cpu"
+    device = framework.gpu.name if framework.gpu else "cpu"
     metrics = {"rows": plan.rows, "workers": workers.size, "framework": framework.name, "device": device}
-    if framework.card:
+    if framework.gpu:
         progress.say(f"Training in {framework.name} on {device}")
 
     processed = Processed(run.processed)

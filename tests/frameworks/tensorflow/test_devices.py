@@ -1,4 +1,4 @@
-"""Starting TensorFlow with a card listed. This finds faults of start-up, and none of kernels."""
+"""Starting TensorFlow with a GPU listed. This finds faults of start-up, and none of kernels."""
 
 import json
 import shutil
@@ -8,26 +8,26 @@ from pathlib import Path
 
 import pytest
 
-LISTED_CARD = Path(__file__).with_name("listed_card.py")
+LISTED_GPU = Path(__file__).with_name("listed_gpu.py")
 
 
 @pytest.fixture
-def with_card(trained, trained_job, tmp_path):
+def with_gpu(trained, trained_job, tmp_path):
     def run(capability, *arguments):
-        command = [sys.executable, LISTED_CARD, str(capability), *arguments, trained_job, "--run-dir", tmp_path]
+        command = [sys.executable, LISTED_GPU, str(capability), *arguments, trained_job, "--run-dir", tmp_path]
         return subprocess.run(command, capture_output=True, text=True, timeout=280)
 
     return run
 
 
 @pytest.mark.slow
-def test_the_main_job_runs_on_a_hopper_card_and_says_that_it_will_compile(with_card, trained, tmp_path):
-    done = with_card(9, "run", "--device=gpu", "--set=training.mixed_precision=true")
+def test_the_main_job_runs_on_a_hopper_gpu_and_says_that_it_will_compile(with_gpu, trained, tmp_path):
+    done = with_gpu(9, "run", "--device=gpu", "--set=training.mixed_precision=true")
     assert done.returncode == 0, done.stderr
-    assert "has no kernels for the Listed Card" in done.stderr
+    assert "has no kernels for the Listed GPU" in done.stderr
     assert "FRAMEWORK=torch" in done.stderr
     found, expected = (json.loads((run / "metrics.json").read_text()) for run in (tmp_path, trained.root))
-    assert (found["framework"], found["device"]) == ("tensorflow", "Listed Card")
+    assert (found["framework"], found["device"]) == ("tensorflow", "Listed GPU")
     assert found["ranking"]["test"]["auc"] == pytest.approx(expected["ranking"]["test"]["auc"], abs=0.005)
     assert json.loads((tmp_path / "workers/rank-0.json").read_text())["limit"] >= 300
 
@@ -35,14 +35,14 @@ def test_the_main_job_runs_on_a_hopper_card_and_says_that_it_will_compile(with_c
 @pytest.mark.parametrize(
     ("capability", "key", "message"),
     [
-        (10, "seed=0", "kernels cannot run on the Listed Card. Use PyTorch"),
-        # 654 codes of this width take 0.37 GiB, so two copies would fit in the card's 1 GiB and three do not.
+        (10, "seed=0", "kernels cannot run on the Listed GPU. Use PyTorch"),
+        # 654 codes of this width take 0.37 GiB, so two copies would fit in the GPU's 1 GiB and three do not.
         (8, "retrieval.embedding_dim=170000", "on the GPU, and 1.0 GiB is free"),
     ],
 )
-def test_what_a_card_cannot_do_is_refused(with_card, trained, tmp_path, capability, key, message):
+def test_what_a_gpu_cannot_do_is_refused(with_gpu, trained, tmp_path, capability, key, message):
     shutil.copytree(trained.processed, tmp_path / "processed")
-    done = with_card(capability, "train", "--device=gpu", f"--set={key}", "--set=retrieval.batch_size=1")
+    done = with_gpu(capability, "train", "--device=gpu", f"--set={key}", "--set=retrieval.batch_size=1")
     assert done.returncode == 2, done.stderr
     assert message in done.stderr
 

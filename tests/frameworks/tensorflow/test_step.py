@@ -1,4 +1,4 @@
-"""The step as it is traced for a card. TensorFlow's x86-64 build lists its GPU kernels even without one."""
+"""The step as it is traced for a GPU. TensorFlow's x86-64 build lists its GPU kernels even without one."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,10 @@ from tensorflow.python.framework import kernels, op_def_registry
 from tiercel.frameworks.tensorflow.exchange import Exchange
 from tiercel.frameworks.tensorflow.framework import TensorFlow
 from tiercel.frameworks.tensorflow.step import GraphStep
-from tiercel.hardware import Card
+from tiercel.hardware import Gpu
 from tiercel.models.optimizers import Optimizer
 
-CARD = Card("0")
+GPU = Gpu("0")
 ALONE = Exchange(1, *[lambda rows, name: tf.identity(rows, f"all_{name}")] * 2)
 needs_gpu_kernels = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="built without GPU kernels")
 
@@ -46,7 +46,7 @@ def operations_that_run(graph):
 
 
 def copies(graph):
-    """The tensors that cross between host and card in each step: the inputs, and what kernels want elsewhere."""
+    """The tensors that cross between host and GPU in each step: the inputs, and what kernels want elsewhere."""
     crossing = {tensor.name: tensor for tensor in graph.inputs[1 : len(graph.inputs) - len(graph.captures)]}
     for operation in operations_that_run(graph):
         for position, tensor in enumerate(operation.inputs):
@@ -61,8 +61,8 @@ def copies(graph):
     return list(crossing.values())
 
 
-def traced(problem, exchange=None, card=CARD):
-    return GraphStep(TensorFlow(card=card).learner(problem), Optimizer.of(problem), exchange).graph.graph
+def traced(problem, exchange=None, gpu=GPU):
+    return GraphStep(TensorFlow(gpu=gpu).learner(problem), Optimizer.of(problem), exchange).graph.graph
 
 
 @pytest.fixture(scope="module", params=["dlrm", "dcn", "joint"])
@@ -73,7 +73,7 @@ def graph(request, problem_for):
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "joint"])
 def test_on_a_cpu_no_sum_has_an_order_that_threads_can_change(problem_for, model):
-    graph = traced(problem_for(model), ALONE, card=None)
+    graph = traced(problem_for(model), ALONE, gpu=None)
     assert [each.name for each in graph.get_operations() if each.type == "AddN" and len(each.inputs) > 2] == []
 
 
@@ -102,7 +102,7 @@ def test_every_operation_has_a_gpu_kernel_for_its_types(graph):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "two_tower", "joint"])
 @pytest.mark.ci_runs("dlrm", "two_tower")
-def test_only_the_batch_and_a_few_sizes_cross_between_host_and_card(problem_for, model):
+def test_only_the_batch_and_a_few_sizes_cross_between_host_and_gpu(problem_for, model):
     graph = traced(problem_for(model))
     crossing = copies(graph)
     arrays = [
@@ -114,11 +114,11 @@ def test_only_the_batch_and_a_few_sizes_cross_between_host_and_card(problem_for,
 
 @pytest.mark.parametrize("dim", [8, 5])
 @pytest.mark.parametrize("model", ["dlrm", "joint"])
-def test_a_cards_step_with_its_exchange_gives_the_cpus_weights(problem_for, take_steps, model, dim):
-    """Both run on the CPU here, but a card's has other integer types and sums."""
-    problem, plain, card = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(card=CARD)
-    card.step = lambda learner, optimizer: GraphStep(learner, optimizer, ALONE)
-    expected, found = plain.learner(problem), card.learner(problem)
-    np.testing.assert_allclose(take_steps(card, found), take_steps(plain, expected), rtol=1e-5)
+def test_a_gpus_step_with_its_exchange_gives_the_cpus_weights(problem_for, take_steps, model, dim):
+    """Both run on the CPU here, but a GPU's has other integer types and sums."""
+    problem, plain, gpu = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(gpu=GPU)
+    gpu.step = lambda learner, optimizer: GraphStep(learner, optimizer, ALONE)
+    expected, found = plain.learner(problem), gpu.learner(problem)
+    np.testing.assert_allclose(take_steps(gpu, found), take_steps(plain, expected), rtol=1e-5)
     for ours, theirs in zip(found.weights, expected.weights, strict=True):
         np.testing.assert_allclose(ours.read(), theirs.read(), atol=1e-5)

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from tiercel.errors import InputError
-from tiercel.frameworks.torch.card.search import CardSearch
 from tiercel.frameworks.torch.framework import Torch
+from tiercel.frameworks.torch.gpu.search import GpuSearch
 from tiercel.models.optimizers import Optimizer
 from tiercel.search.exact import ExactSearch
 
@@ -70,10 +70,10 @@ def test_each_optimizer_equals_pytorchs(name, reference):
     torch.testing.assert_close(weight, parameter.data)
 
 
-def test_the_cards_search_equals_the_exact_one_when_run_on_the_cpu():
+def test_the_gpus_search_equals_the_exact_one_when_run_on_the_cpu():
     rng = np.random.default_rng(0)
     queries, items = rng.standard_normal((300, 9), np.float32), rng.standard_normal((15_001, 9), np.float32)
     items[100:400] = 3 * queries[0]
     barred = np.arange(300).repeat(30), rng.integers(-1, 15_001, 300 * 30)
-    found, expected = (search.search(queries, 10, barred) for search in (CardSearch(items, "cpu"), ExactSearch(items)))
+    found, expected = (search.search(queries, 10, barred) for search in (GpuSearch(items, "cpu"), ExactSearch(items)))
     np.testing.assert_array_equal(found, expected)

@@ -1,4 +1,4 @@
-"""Imports TensorFlow quietly, on the card that the worker has claimed if it can use that card."""
+"""Imports TensorFlow quietly, on the GPU that the worker has claimed if it can use that GPU."""
 
 import ctypes
 import logging
@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from tiercel.hardware import Card
+from tiercel.hardware import Gpu
 from tiercel.progress import say
 
 # TensorFlow 2.12 has kernels for compute capabilities below 9. On 9 the driver compiles them, and from 10 on it cannot.
@@ -30,15 +30,15 @@ _CUDA_LIBRARIES = (
 )
 
 
-def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | None:
-    """Returns why the card cannot be used, if it cannot."""
+def start(gpu: Gpu | None, allow_seconds: Callable[[float], None]) -> str | None:
+    """Returns why the GPU cannot be used, if it cannot."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     use_fast_cpu_kernels()
-    caveat = card_caveat(card) if card else None
-    too_new = card is not None and card.capability >= FAILS_FROM
+    caveat = gpu_caveat(gpu) if gpu else None
+    too_new = gpu is not None and gpu.capability >= FAILS_FROM
     if too_new:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    elif card:
+    elif gpu:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("TF_GPU_ALLOCATOR", "cuda_malloc_async")
         load_cuda_libraries()
@@ -52,17 +52,17 @@ def start(card: Card | None, allow_seconds: Callable[[float], None]) -> str | No
         logging.getLogger(logger).setLevel(logging.ERROR)
     if too_new:
         return caveat
-    if card and not tf.config.list_logical_devices("GPU"):
+    if gpu and not tf.config.list_logical_devices("GPU"):
         return "TensorFlow cannot use the GPU without CUDA 11: run `pip install '.[gpu]'`, and see `tiercel doctor`."
     return None
 
 
-def card_caveat(card: Card) -> str | None:
-    """What a user has to know before TensorFlow 2.12 runs on this card."""
-    if card.capability >= FAILS_FROM:
-        return f"TensorFlow 2.12's kernels cannot run on the {card.name}. {USE_TORCH}"
-    if card.capability >= COMPILES_FROM:
-        return f"TensorFlow 2.12 has no kernels for the {card.name}; compiling them can take 30 minutes. {USE_TORCH}"
+def gpu_caveat(gpu: Gpu) -> str | None:
+    """What a user has to know before TensorFlow 2.12 runs on this GPU."""
+    if gpu.capability >= FAILS_FROM:
+        return f"TensorFlow 2.12's kernels cannot run on the {gpu.name}. {USE_TORCH}"
+    if gpu.capability >= COMPILES_FROM:
+        return f"TensorFlow 2.12 has no kernels for the {gpu.name}; compiling them can take 30 minutes. {USE_TORCH}"
     return None
 
 

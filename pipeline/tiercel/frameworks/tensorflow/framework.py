@@ -39,19 +39,19 @@ class TensorFlow(Framework):
         )
         # Dropout layers then keep their random state in a variable, which the step can set.
         tf.keras.backend.experimental.enable_tf_random_generator()
-        if self.card and isinstance(self.workers, HorovodWorkers) and not self.workers.horovod.nccl_built():
+        if self.gpu and isinstance(self.workers, HorovodWorkers) and not self.workers.horovod.nccl_built():
             say("warning: Horovod was built without NCCL, so gradients pass through the host. See docs/install.md.")
 
     def learner(self, problem: Problem) -> KerasLearner:
-        """On a card codes are int64, for the reason that `layers.placement` gives."""
+        """On a GPU codes are int64, for the reason that `layers.placement` gives."""
         tf.keras.utils.set_random_seed(problem.seed)
-        return LEARNERS[type(problem)](problem, tf.int64 if self.card else tf.int32)
+        return LEARNERS[type(problem)](problem, tf.int64 if self.gpu else tf.int32)
 
     def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:
         """One graph for the loss, the exchange and the update."""
         return GraphStep(learner, optimizer, Exchange.over(self.workers) if self.workers.size > 1 else None)
 
-    def table_copies_on_card(self, slots: int) -> int:
+    def table_copies_on_gpu(self, slots: int) -> int:
         """Filling or assigning a variable makes a whole new tensor beside the old one."""
         return slots + 2
 

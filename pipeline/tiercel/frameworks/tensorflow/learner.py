@@ -92,7 +92,7 @@ class KerasLearner(Learner):
         return signature(self.inputs_of(network))
 
     def _kept(self, values: np.ndarray) -> tf.Variable:
-        """A variable stays on the card, where a constant may be uploaded for every step."""
+        """A variable stays on the GPU, where a constant may be uploaded for every step."""
         return tf.Variable(tf.cast(values, self.code_type if values.dtype.kind == "i" else tf.float32), trainable=False)
 
     def _call(self, layer: Any, batch: Tensors, columns: Schema, random: RandomSource | None = None) -> Any:

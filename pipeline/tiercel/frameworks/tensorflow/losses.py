@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from tiercel.frameworks.tensorflow.layers.placement import on_card
+from tiercel.frameworks.tensorflow.layers.placement import on_gpu
 from tiercel.frameworks.tensorflow.layers.sums import added
 from tiercel.models.sequence import BLOCKED
 from tiercel.models.targets import Target
@@ -45,7 +45,7 @@ def sampled_softmax_loss(
     items]. Candidates are distinct, so no row has its own item as a negative. The correction is not scaled by the
     temperature.
     """
-    if on_card(chosen):
+    if on_gpu(chosen):
         logits = tf.matmul(queries / temperature, candidates, transpose_b=True) - log_q
         return tf.nn.sparse_softmax_cross_entropy_with_logits(chosen, logits)
     return _cross_entropy(queries / temperature, candidates, chosen, log_q)

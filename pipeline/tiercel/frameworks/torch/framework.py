@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from tiercel.frameworks.interface import Framework
-from tiercel.frameworks.torch.card.search import CardSearch
 from tiercel.frameworks.torch.exchange import Exchange
+from tiercel.frameworks.torch.gpu.search import GpuSearch
 from tiercel.frameworks.torch.learner import RankingLearner, TorchLearner
 from tiercel.frameworks.torch.loader import TorchLoader
 from tiercel.frameworks.torch.retrieval_learner import RetrievalLearner
@@ -31,7 +31,7 @@ LEARNERS: dict[type[Problem], type[TorchLearner]] = {
 
 
 class Torch(Framework):
-    """Builds torch modules. On a card, a built-in model's step is replayed as one CUDA graph."""
+    """Builds torch modules. On a GPU, a built-in model's step is replayed as one CUDA graph."""
 
     name = "torch"
     loader = TorchLoader
@@ -40,37 +40,37 @@ class Torch(Framework):
     def learner(self, problem: Problem) -> TorchLearner:
         """Its first weights are drawn on the CPU, and so are the same on any device."""
         torch.manual_seed(problem.seed)
-        return LEARNERS[type(problem)](problem, torch.device("cuda" if self.card else "cpu"), self.mixed_precision)
+        return LEARNERS[type(problem)](problem, torch.device("cuda" if self.gpu else "cpu"), self.mixed_precision)
 
     def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
         """A user's module may branch on values, which a graph would freeze, so it is never replayed."""
         is_sequence = isinstance(learner, SequenceLearner)
-        if self.card and self.workers.size == 1 and learner.table and (optimizer.name == "adagrad" or is_sequence):
+        if self.gpu and self.workers.size == 1 and learner.table and (optimizer.name == "adagrad" or is_sequence):
             if find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-                from tiercel.frameworks.torch.card.adam import ReplayedAdamStep
-                from tiercel.frameworks.torch.card.replay import ReplayedStep
+                from tiercel.frameworks.torch.gpu.adam import ReplayedAdamStep
+                from tiercel.frameworks.torch.gpu.replay import ReplayedStep
 
                 return (ReplayedAdamStep if is_sequence else ReplayedStep)(learner, optimizer)
             say("warning: training is several times slower without Triton and a C compiler. Install gcc.")
         return EagerStep(learner, optimizer, self._exchange)
 
-    def table_copies_on_card(self, slots: int) -> int:
+    def table_copies_on_gpu(self, slots: int) -> int:
         """Weights are updated and assigned in place."""
         return slots + 1
 
-    def free_card_bytes(self) -> int | None:
+    def free_gpu_bytes(self) -> int | None:
         """Memory that PyTorch has kept from an earlier model counts as free."""
-        if self.card is None:
+        if self.gpu is None:
             return None
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
     def search(self, items: np.ndarray) -> ExactSearch:
-        """On the card, if there is one."""
-        return CardSearch(items) if self.card else ExactSearch(items)
+        """On the GPU, if there is one."""
+        return GpuSearch(items) if self.gpu else ExactSearch(items)
 
     @cached_property
     def _exchange(self) -> Exchange | None:
-        return Exchange(gradient_group(self.workers, self.card is not None)) if self.workers.size > 1 else None
+        return Exchange(gradient_group(self.workers, self.gpu is not None)) if self.workers.size > 1 else None
 
 
 FRAMEWORK = Torch

@@ -22,7 +22,7 @@ class TorchLoader(ScheduledLoader, StockLoader):
     """Yields `(features, labels)` as the stock loader does, as tensors on `device`.
 
     It takes the keywords of `Loader`. `batch_size` is global. Rank and size are those of `torch.distributed`, once it
-    is initialised, unless given. For a card, a whole shuffle window is copied at once, and shuffled and cut there.
+    is initialised, unless given. For a GPU, a whole shuffle window is copied at once, and shuffled and cut there.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 def _pinned(pieces: list[Any]) -> torch.Tensor:
-    """The pieces end to end, in memory that the card can read without the host's help."""
+    """The pieces end to end, in memory that the GPU can read without the host's help."""
     dtype = np.result_type(*pieces)
     shape = sum(map(len, pieces)), *pieces[0].shape[1:]
     pinned = torch.empty(shape, dtype=torch.from_numpy(np.empty(0, dtype)).dtype, pin_memory=True)

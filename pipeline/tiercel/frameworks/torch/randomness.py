@@ -1,4 +1,4 @@
-"""Random numbers for one training step, equal to TensorFlow's stateless ones on a CPU and on a card alike."""
+"""Random numbers for one training step, equal to TensorFlow's stateless ones on a CPU and on a GPU alike."""
 
 from collections.abc import Callable, Iterator
 from itertools import count

@@ -62,7 +62,7 @@ class RetrievalLearner(TorchLearner):
     def _distinct(self, nums: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         """Each item once, in the order in which they first come, and a function that gives an item's place there.
 
-        On a card fillers follow, since a count that varies could not be part of a graph.
+        On a GPU fillers follow, since a count that varies could not be part of a graph.
         """
         positions = torch.arange(len(nums), device=nums.device)
         firsts = nums.new_empty(self._filler + 1).scatter_reduce_(0, nums, positions, "amin", include_self=False)

@@ -13,7 +13,7 @@ TIMEOUT = timedelta(seconds=EXCHANGE_SECONDS)
 
 
 class TorchrunWorkers(Workers):
-    """Python values always go over Gloo, so that they need no card."""
+    """Python values always go over Gloo, so that they need no GPU."""
 
     def connect(self) -> None:
         """Join the group that torchrun's environment describes."""
@@ -39,15 +39,15 @@ def is_exchange_error(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and ("gloo/" in str(error) or type(error).__name__.startswith("Dist"))
 
 
-def gradient_group(workers: Workers, on_card: bool) -> Any:
-    """The process group that gradients go through: NCCL's between cards, and else Gloo's."""
+def gradient_group(workers: Workers, on_gpu: bool) -> Any:
+    """The process group that gradients go through: NCCL's between GPUs, and else Gloo's."""
     import torch.distributed as distributed
 
     if not distributed.is_initialized():
         if workers.host.startswith("127."):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         distributed.init_process_group("gloo", None, TIMEOUT, workers.size, workers.rank, _store(workers))
-    return distributed.new_group(backend="nccl", timeout=TIMEOUT) if on_card else distributed.group.WORLD
+    return distributed.new_group(backend="nccl", timeout=TIMEOUT) if on_gpu else distributed.group.WORLD
 
 
 def _store(workers: Workers) -> Any:

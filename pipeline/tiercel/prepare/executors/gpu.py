@@ -35,14 +35,14 @@ from tiercel.prepare.workflow.fitted import Fitted
 from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
 from tiercel.prepare.workflow.stock_graph import StockGraph
 
-SHARE_OF_CARD = 1 / 32  # for one raw partition; Categorify's group-by needs several times that
+SHARE_OF_GPU = 1 / 32  # for one raw partition; Categorify's group-by needs several times that
 
 MakeFrame = Callable[[pa.Table], Any]
 
 
 @contextmanager
-def open_cards(address: str | None) -> Iterator[Threads]:
-    """The given cluster, or a worker for each card, or this process if it has one card."""
+def open_gpus(address: str | None) -> Iterator[Threads]:
+    """The given cluster, or a worker for each GPU, or this process if it has one GPU."""
     from merlin.core.compat import cuda
 
     if address is None and len(cuda.gpus) > 1:
@@ -50,7 +50,7 @@ def open_cards(address: str | None) -> Iterator[Threads]:
 
         with (
             LocalCUDACluster(host="127.0.0.1", dashboard_address=None) as cluster,
-            open_cards(cluster.scheduler_address) as scheduler,
+            open_gpus(cluster.scheduler_address) as scheduler,
         ):
             yield scheduler
         return
@@ -62,7 +62,7 @@ def fit(rows: EventRows, scheduler: Threads) -> Fitted:
     """Fit on cuDF frames."""
     import dask_cudf  # noqa: F401  (teaches Dask about cuDF frames)
 
-    return fit_stock(rows, scheduler, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_CARD))
+    return fit_stock(rows, scheduler, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_GPU))
 
 
 def _cudf_frame(table: pa.Table) -> Any:

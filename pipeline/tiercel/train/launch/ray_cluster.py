@@ -49,13 +49,13 @@ def ray_cluster(address: str | None, workers: int) -> Iterator[None]:
 
 
 def place(workers: int, device: str) -> str:
-    """The workers' `--device`: `cpu` unless each is to get a card. Ray would wait for ever for what it lacks."""
+    """The workers' `--device`: `cpu` unless each is to get a GPU. Ray would wait for ever for what it lacks."""
     import ray
 
     free = ray.available_resources()
-    if device == "auto" and (cards := int(free.get("GPU", 0))) < workers:
+    if device == "auto" and (gpus := int(free.get("GPU", 0))) < workers:
         if ray.cluster_resources().get("GPU"):
-            say(f"warning: training runs on the CPU, as Ray has {cards} GPUs free for {workers} workers.")
+            say(f"warning: training runs on the CPU, as Ray has {gpus} GPUs free for {workers} workers.")
         device = "cpu"
     for resource in ["CPU"] if device == "cpu" else ["CPU", "GPU"]:
         if (count := int(free.get(resource, 0))) < workers:

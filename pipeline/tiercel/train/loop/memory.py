@@ -20,7 +20,7 @@ class MemoryEstimate:
     """For one worker, which holds the whole table and its share of a batch."""
 
     def __init__(self, schema: Schema, settings: Settings, section: str, framework: Framework) -> None:
-        self._section, self._settings, self._on_card = section, settings, framework.card is not None
+        self._section, self._settings, self._on_gpu = section, settings, framework.gpu is not None
         features = schema.excluding_by_tag(Tags.TARGET)
         if isinstance(settings, RetrievalSettings):
             features = features.excluding_by_tag(Tags.CONTEXT)
@@ -34,13 +34,13 @@ class MemoryEstimate:
         # epoch's weights, and two copies to make an average.
         slots = SLOTS[settings.optimizer]
         self._host_copies = slots + 2 + 2 * (settings.averaged_epochs > 1)
-        self._device_copies = framework.table_copies_on_card(slots) if self._on_card else self._host_copies
+        self._device_copies = framework.table_copies_on_gpu(slots) if self._on_gpu else self._host_copies
 
-    def refuse_above(self, host_bytes: int, card_bytes: int | None) -> None:
+    def refuse_above(self, host_bytes: int, gpu_bytes: int | None) -> None:
         """Raises InputError if the model cannot fit in so much."""
-        on_host = self._table_bytes(self._host_copies) + (0 if self._on_card else self._batch_bytes)
-        on_card = self._table_bytes(self._device_copies) + self._batch_bytes
-        for place, needed, free in ((" on the GPU", on_card, card_bytes), ("", on_host, host_bytes)):
+        on_host = self._table_bytes(self._host_copies) + (0 if self._on_gpu else self._batch_bytes)
+        on_gpu = self._table_bytes(self._device_copies) + self._batch_bytes
+        for place, needed, free in ((" on the GPU", on_gpu, gpu_bytes), ("", on_host, host_bytes)):
             if free is not None and needed > free:
                 raise InputError(
                     f"Training needs about {_size(needed)}{place}, and {_size(free)} is free. {self.advice()}"

@@ -29,8 +29,8 @@ def within_memory(session: Session, name: str, schema: Schema, settings: Setting
     framework, workers = session.framework, session.workers
     session.heartbeat.enter(f"{name}, building the model", patient=True)
     estimate = MemoryEstimate(schema, settings, name.removesuffix("-refit"), framework)
-    for host, card in workers.gather((free_host_bytes(workers.local_size), framework.free_card_bytes())):
-        estimate.refuse_above(host, card)
+    for host, gpu in workers.gather((free_host_bytes(workers.local_size), framework.free_gpu_bytes())):
+        estimate.refuse_above(host, gpu)
     try:
         yield
     except framework.memory_errors:

@@ -101,8 +101,8 @@ class RankingTask:
 
     def __init__(self, session: Session, data: TrainingData, section: Ranking) -> None:
         self._session, self._data = session, data
-        on_card = session.framework.card is not None
-        self._settings = ranking_settings(section, data.schema, data.rows("train"), data.has("valid"), on_card)
+        on_gpu = session.framework.gpu is not None
+        self._settings = ranking_settings(section, data.schema, data.rows("train"), data.has("valid"), on_gpu)
         # A single pass meets each row once and cannot memorise it, so it needs no prior. Only our own rankers have one.
         self._has_prior = section.epochs != 1 and section.model in ("dlrm", "dcn")
 

@@ -46,8 +46,8 @@ class RetrievalTask:
         if not counts.any():
             raise InputError("No training event is positive, so retrieval has nothing to learn. Check `events.label`.")
         rows = data.rows("train") if section.model == "joint" else int(counts.sum())
-        on_card = session.framework.card is not None
-        self._settings = retrieval_settings(section, rows, len(counts), data.has("valid"), on_card)
+        on_gpu = session.framework.gpu is not None
+        self._settings = retrieval_settings(section, rows, len(counts), data.has("valid"), on_gpu)
         self._validation: ListEvaluator | None = None
         self._chooser = ListChooser(session, section, self._fitter, self._trained.has_times)
         self._baskets = BasketTask(session, data, self._item_vectors) if data.view.baskets.exists() else None

@@ -20,7 +20,7 @@ from tiercel.loader.arrays import Batch
 from tiercel.loader.scheduled import ScheduledLoader, open_dataset
 from tiercel.models.sequence import SequenceProblem
 from tiercel.models.sequence_rows import SequenceRows, sequence_rows
-from tiercel.models.sequence_settings import MOST_EVENTS, MOST_EVENTS_ON_A_CARD, SequenceSettings, sequence_settings
+from tiercel.models.sequence_settings import MOST_EVENTS, MOST_EVENTS_ON_A_GPU, SequenceSettings, sequence_settings
 from tiercel.store.manifest import make_key
 from tiercel.store.processed import TRUTH
 from tiercel.store.timelines import Timelines
@@ -50,8 +50,8 @@ class SequenceTask:
         """Learn from the training split, until `measure` stops rising. Returns how it went, for metrics.json."""
         session, timelines = self._session, self._timelines(self._data, splits=1)
         judged_events = _judged_events(self._data) if measure else None
-        on_card = session.framework.card is not None
-        self.settings = sequence_settings(self._section, timelines, judged_events, session.workers.size, on_card)
+        on_gpu = session.framework.gpu is not None
+        self.settings = sequence_settings(self._section, timelines, judged_events, session.workers.size, on_gpu)
         monitor = Monitor("ndcg@10", partial(self._measured, measure), True) if measure else None
         state, rows = self._fit(NAME, self._data, timelines, self.settings, monitor)
         self._trained_epochs = state.best_epoch
@@ -93,7 +93,7 @@ class SequenceTask:
 
     def _timelines(self, data: TrainingData, splits: int) -> Timelines:
         self._session.heartbeat.enter(f"{NAME}, reading the timelines", patient=True)
-        return data.timelines(splits, MOST_EVENTS_ON_A_CARD if self._session.framework.card else MOST_EVENTS)
+        return data.timelines(splits, MOST_EVENTS_ON_A_GPU if self._session.framework.gpu else MOST_EVENTS)
 
     def _fit(
         self, name: str, data: TrainingData, timelines: Timelines, settings: SequenceSettings, monitor: Monitor | None

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tiercel.frameworks.tensorflow.layers.embeddings import LookUp
-from tiercel.frameworks.tensorflow.layers.placement import on_card
+from tiercel.frameworks.tensorflow.layers.placement import on_gpu
 from tiercel.frameworks.tensorflow.layers.sums import added
 from tiercel.models.columns import Fields, descriptive
 
@@ -28,7 +28,7 @@ class DirectTerms(tf.keras.layers.Layer):
         """[rows, labels], from embeddings and numbers [rows, width]. Either may be absent."""
         terms = [] if values is None else [self.numeric(values)]
         if found:
-            summed = _summed if on_card(found.slots) else _summed_on_cpu
+            summed = _summed if on_gpu(found.slots) else _summed_on_cpu
             terms.append(summed(found.vectors[:, : self._labels], found.scalar_slots))
             terms += [found.pooled[name][0][:, : self._labels] for name in self._lists]
             if all(self._sides):

@@ -64,7 +64,7 @@ class LookUp(NamedTuple):
         """[rows, dim]: the sum of the fields, times `weights` [fields]."""
         fields = [self.scalar(position) for position in range(self.scalar_slots.shape[1])]
         fields += [span for spans in self.pooled.values() for span in spans]
-        if placement.on_card(self.slots):
+        if placement.on_gpu(self.slots):
             return _mix(fields, weights)
 
         @tf.custom_gradient
@@ -101,7 +101,7 @@ def _weighted_sums(vectors: tf.Tensor, rows: tf.Tensor, places: tf.Tensor, weigh
 
 
 def _gather(vectors: tf.Tensor, slots: tf.Tensor) -> tf.Tensor:
-    return tf.gather(vectors, slots) if placement.on_card(slots) else _gather_on_cpu(vectors, slots)
+    return tf.gather(vectors, slots) if placement.on_gpu(slots) else _gather_on_cpu(vectors, slots)
 
 
 @tf.custom_gradient

@@ -19,9 +19,9 @@ class DenseInteraction(tf.keras.layers.Layer):
         self._slots = slots.reshape(-1)
         self.kernel = self.add_weight("kernel", [len(left), units], initializer="glorot_uniform")
 
-    def call(self, inputs: tf.Tensor, on_card: bool = False) -> tf.Tensor:
+    def call(self, inputs: tf.Tensor, on_gpu: bool = False) -> tf.Tensor:
         square = tf.gather(tf.pad(self.kernel / 2, [[0, 1], [0, 0]]), self._slots)
-        return tf.matmul(_products(inputs), square) if on_card else _interact(inputs, square)
+        return tf.matmul(_products(inputs), square) if on_gpu else _interact(inputs, square)
 
 
 def _products(fields: tf.Tensor) -> tf.Tensor:

@@ -1,14 +1,14 @@
-"""Keeping a step's arrays on the card.
+"""Keeping a step's arrays on the GPU.
 
 TensorFlow holds int32 tensors in the host's memory, and passes all that a custom gradient touches through it too. So
-on a card codes are int64, and gradients are TensorFlow's own.
+on a GPU codes are int64, and gradients are TensorFlow's own.
 """
 
 import tensorflow as tf
 
 
-def on_card(codes: tf.Tensor) -> bool:
-    """Whether these codes or places belong to a step on a card."""
+def on_gpu(codes: tf.Tensor) -> bool:
+    """Whether these codes or places belong to a step on a GPU."""
     return codes.dtype == tf.int64
 
 

@@ -6,7 +6,7 @@ from merlin.schema import Schema
 
 from tiercel.frameworks.tensorflow.layers.embeddings import LookUp
 from tiercel.frameworks.tensorflow.layers.interaction import DenseInteraction
-from tiercel.frameworks.tensorflow.layers.placement import on_card
+from tiercel.frameworks.tensorflow.layers.placement import on_gpu
 from tiercel.frameworks.tensorflow.layers.ranker import Ranker
 from tiercel.models.columns import Fields, numeric_columns
 from tiercel.models.problems import RankingProblem
@@ -36,5 +36,5 @@ class DLRM(tf.keras.layers.Layer):
         stacked = found.fields(bottom) if found else None
         first = self.shortcut(tf.reduce_sum(stacked, 1) if bottom is None else bottom)
         if found and self.interaction is not None:
-            first += self.interaction(stacked, on_card=on_card(found.slots))
+            first += self.interaction(stacked, on_gpu=on_gpu(found.slots))
         return self.top(tf.nn.relu(first))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-# A card's matrix units need sizes that are multiples of this.
+# A GPU's matrix units need sizes that are multiples of this.
 _ALIGNMENT = 8
 
 

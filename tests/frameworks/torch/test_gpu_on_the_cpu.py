@@ -1,4 +1,4 @@
-"""As much of the card's step as a CPU can check. test_card.py does the rest on a card."""
+"""As much of the GPU's step as a CPU can check. test_gpu.py does the rest on a GPU."""
 
 import numpy as np
 import pytest
@@ -57,14 +57,14 @@ def test_adam_in_fixed_shapes_gives_the_plain_steps_weights(problem_for, take_st
 @pytest.mark.parametrize("model", MODELS)
 def test_the_kernels_in_tritons_interpreter_give_the_plain_steps_weights(problem_for, take_steps, monkeypatch, model):
     pytest.importorskip("triton", reason="Triton comes with PyTorch's GPU build")
-    from tiercel.frameworks.torch.card.adam import ReplayedAdamStep
-    from tiercel.frameworks.torch.card.kernels import card_words
-    from tiercel.frameworks.torch.card.replay import ReplayedStep
+    from tiercel.frameworks.torch.gpu.adam import ReplayedAdamStep
+    from tiercel.frameworks.torch.gpu.kernels import gpu_words
+    from tiercel.frameworks.torch.gpu.replay import ReplayedStep
 
     class NotReplayed(ReplayedAdamStep if model == "sequence" else ReplayedStep):
         def __call__(self, batch, position, flags):
             self._count = torch.tensor(float(position.number))
-            self._run(batch, position, card_words(self._number.fill_(random_index(position))))
+            self._run(batch, position, gpu_words(self._number.fill_(random_index(position))))
 
     framework = Torch()
     monkeypatch.setattr(torch.cuda, "Stream", lambda: None)

@@ -46,8 +46,8 @@ class SparseAdagrad:
         _update[grid](every_id, self._owners, sums, self._table, self._accumulators, uses, self._rate, EPSILON, **sizes)
 
 
-def card_words(step: torch.Tensor) -> Words:
-    """As `host_words`, for a step whose number is read from the card when the kernel runs."""
+def gpu_words(step: torch.Tensor) -> Words:
+    """As `host_words`, for a step whose number is read from the GPU when the kernel runs."""
 
     def words(seed: int, first: int, count: int) -> torch.Tensor:
         blocks = triton.cdiv(first % 4 + count, 4)

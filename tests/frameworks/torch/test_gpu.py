@@ -1,4 +1,4 @@
-"""On a real card, everything is checked against the CPU's result. `make test-gpu` runs these."""
+"""On a real GPU, everything is checked against the CPU's result. `make test-gpu` runs these."""
 
 import json
 import signal
@@ -16,14 +16,14 @@ from merlin.io import Dataset
 from merlin.schema import ColumnSchema, Schema
 
 from tiercel import Recommender
-from tiercel.frameworks.torch.card.search import CardSearch
 from tiercel.frameworks.torch.exchange import Exchange
 from tiercel.frameworks.torch.framework import Torch
+from tiercel.frameworks.torch.gpu.search import GpuSearch
 from tiercel.frameworks.torch.randomness import host_words
 from tiercel.frameworks.torch.step import EagerStep
 from tiercel.frameworks.torch.workers import gradient_group
 from tiercel.frameworks.workers import Workers
-from tiercel.hardware import visible_cards
+from tiercel.hardware import visible_gpus
 from tiercel.loader import TorchLoader, stream
 from tiercel.search.exact import ExactSearch
 
@@ -47,10 +47,10 @@ def assert_alike(found, expected, tolerance):
 
 
 @pytest.mark.parametrize(("seed", "step", "first", "count"), [(1, 0, 0, 5), (2**46 + 3, 2**33 + 9, 6, 1001)])
-def test_the_card_draws_the_hosts_random_words(seed, step, first, count):
-    from tiercel.frameworks.torch.card.kernels import card_words
+def test_the_gpu_draws_the_hosts_random_words(seed, step, first, count):
+    from tiercel.frameworks.torch.gpu.kernels import gpu_words
 
-    found = card_words(torch.tensor(step, device="cuda"))(seed, first, count)
+    found = gpu_words(torch.tensor(step, device="cuda"))(seed, first, count)
     assert found.tolist() == host_words(step)(seed, first, count).tolist()
 
 
@@ -72,13 +72,13 @@ def test_the_card_draws_the_hosts_random_words(seed, step, first, count):
 def test_steps_equal_the_cpus(problem_for, take_steps, keys):
     problem = problem_for(**keys)
     assert_alike(
-        trained(Torch(card=visible_cards()[0]), problem, take_steps), trained(Torch(), problem, take_steps), 2e-4
+        trained(Torch(gpu=visible_gpus()[0]), problem, take_steps), trained(Torch(), problem, take_steps), 2e-4
     )
 
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "joint", "sequence"])
 def test_bfloat16_steps_are_near_the_cpus(problem_for, take_steps, model):
-    problem, mixed = problem_for(model), Torch(card=visible_cards()[0], mixed_precision=True)
+    problem, mixed = problem_for(model), Torch(gpu=visible_gpus()[0], mixed_precision=True)
     found, expected = trained(mixed, problem, take_steps), trained(Torch(), problem, take_steps)
     assert found[0] != expected[0]
     assert_alike(found, expected, 0.05)
@@ -86,9 +86,9 @@ def test_bfloat16_steps_are_near_the_cpus(problem_for, take_steps, model):
 
 @pytest.mark.parametrize("model", ["dlrm", "joint", "sequence"])
 def test_gradients_pass_through_nccl_unchanged(problem_for, take_steps, model):
-    """One card can hold only one rank, so this is the exchange with a group of one."""
-    framework, problem = Torch(card=visible_cards()[0]), problem_for(model)
-    exchange = Exchange(gradient_group(Workers(), on_card=True))
+    """One GPU can hold only one rank, so this is the exchange with a group of one."""
+    framework, problem = Torch(gpu=visible_gpus()[0]), problem_for(model)
+    exchange = Exchange(gradient_group(Workers(), on_gpu=True))
     framework.step = lambda learner, optimizer: EagerStep(learner, optimizer, exchange)
     try:
         assert_alike(trained(framework, problem, take_steps), trained(Torch(), problem, take_steps), 2e-4)
@@ -104,9 +104,9 @@ def test_the_loader_gives_the_hosts_batches(tmp_path, monkeypatch):
     shapes = {"x": None, "ragged": (None, None), "padded": (None, 2)}
     schema = Schema([ColumnSchema(name, dtype=np.int64, dims=dims) for name, dims in shapes.items()])
     dataset = Dataset(str(tmp_path), engine="parquet", schema=schema, cpu=True)
-    on_card, on_host = (list(TorchLoader(dataset, 64, device=device)) for device in ("cuda", "cpu"))
-    assert all(values.is_cuda for features, _ in on_card for values in features.values())
-    torch.testing.assert_close([each for each, _ in on_card], [each for each, _ in on_host], check_device=False)
+    on_gpu, on_host = (list(TorchLoader(dataset, 64, device=device)) for device in ("cuda", "cpu"))
+    assert all(values.is_cuda for features, _ in on_gpu for values in features.values())
+    torch.testing.assert_close([each for each, _ in on_gpu], [each for each, _ in on_host], check_device=False)
 
 
 def test_search_equals_the_cpus_to_the_bit_even_among_equal_items():
@@ -115,17 +115,17 @@ def test_search_equals_the_cpus_to_the_bit_even_among_equal_items():
     items[100:400] = 3 * queries[0]
     barred = np.arange(700).repeat(30), rng.integers(-1, 20_011, 700 * 30)
     np.testing.assert_array_equal(
-        CardSearch(items).search(queries, 10, barred), ExactSearch(items).search(queries, 10, barred)
+        GpuSearch(items).search(queries, 10, barred), ExactSearch(items).search(queries, 10, barred)
     )
 
 
 def test_the_main_job_scores_as_on_the_cpu(tiercel, trained_job, tmp_path):
     for device in ("gpu", "cpu"):
         tiercel("run", trained_job, "--run-dir", tmp_path / device, "--device", device, IN_TORCH)
-    card, cpu = (json.loads((tmp_path / device / "metrics.json").read_text()) for device in ("gpu", "cpu"))
-    assert (card["device"], cpu["device"]) == (torch.cuda.get_device_name(), "cpu")
+    gpu, cpu = (json.loads((tmp_path / device / "metrics.json").read_text()) for device in ("gpu", "cpu"))
+    assert (gpu["device"], cpu["device"]) == (torch.cuda.get_device_name(), "cpu")
     for section, name in (("ranking", "auc"), ("retrieval", "ndcg@10")):
-        assert card[section]["test"][name] == pytest.approx(cpu[section]["test"][name], abs=0.005)
+        assert gpu[section]["test"][name] == pytest.approx(cpu[section]["test"][name], abs=0.005)
     for device in ("gpu", "cpu"):
         tiercel(
             "recommend", tmp_path / "gpu/bundle", "--k=25", f"--device={device}", f"--output={tmp_path}/{device}.csv"
@@ -134,7 +134,7 @@ def test_the_main_job_scores_as_on_the_cpu(tiercel, trained_job, tmp_path):
     assert len(Recommender.load(tmp_path / "gpu/bundle").recommend(k=25)) == 25 * 400
 
 
-def test_a_users_module_trains_on_the_card(tiercel, trained_job, tmp_path):
+def test_a_users_module_trains_on_the_gpu(tiercel, trained_job, tmp_path):
     keys = "--set=ranking.model=own_torch_models:ranker", "--set=retrieval.model=own_torch_models:towers"
     tiercel("run", trained_job, "--run-dir", tmp_path, "--device=gpu", IN_TORCH, *keys, cwd=EXAMPLES)
     metrics = json.loads((tmp_path / "metrics.json").read_text())

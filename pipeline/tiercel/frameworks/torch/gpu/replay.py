@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from tiercel.frameworks.interface import Position
-from tiercel.frameworks.torch.card.kernels import SparseAdagrad, card_words, gather_rows
+from tiercel.frameworks.torch.gpu.kernels import SparseAdagrad, gather_rows, gpu_words
 from tiercel.frameworks.torch.learner import Tensors, TorchLearner
 from tiercel.frameworks.torch.step import EagerStep, LookUps, random_index
 from tiercel.models.optimizers import Optimizer
@@ -46,7 +46,7 @@ class ReplayedStep(EagerStep):
         """On the stream that the graph is captured on, since cuBLAS keeps a workspace for each stream."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._run(batch, position, card_words(self._number))
+            self._run(batch, position, gpu_words(self._number))
         torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self, batch: Tensors, position: Position) -> torch.cuda.CUDAGraph:
@@ -54,9 +54,9 @@ class ReplayedStep(EagerStep):
             self._inputs[name] = values.clone()
             self._names_by_type.setdefault(values.dtype, []).append(name)
         self._graph = torch.cuda.CUDAGraph()
-        # The loader's thread goes on copying to the card meanwhile.
+        # The loader's thread goes on copying to the GPU meanwhile.
         with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._run(self._inputs, position, card_words(self._number))
+            self._run(self._inputs, position, gpu_words(self._number))
         return self._graph
 
     def _apply_sparse(self, sparse: dict[int, LookUps], count: int) -> None:

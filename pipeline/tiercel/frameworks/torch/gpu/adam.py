@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import torch
 
 from tiercel.frameworks.interface import Position
-from tiercel.frameworks.torch.card.replay import ReplayedStep
 from tiercel.frameworks.torch.exchange import LookUps
+from tiercel.frameworks.torch.gpu.replay import ReplayedStep
 from tiercel.frameworks.torch.learner import Tensors, TorchLearner
 from tiercel.frameworks.torch.step import update_rows_in_fixed_shapes
 from tiercel.models.optimizers import Optimizer
 
 
 class ReplayedAdamStep(ReplayedStep):
-    """The count of steps is read from the card, since a graph would freeze a Python number."""
+    """The count of steps is read from the GPU, since a graph would freeze a Python number."""
 
     def __init__(self, learner: TorchLearner, optimizer: Optimizer) -> None:
         super().__init__(learner, optimizer)

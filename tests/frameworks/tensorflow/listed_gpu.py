@@ -1,4 +1,4 @@
-"""Runs the command as if the driver listed one card: listed_card.py MAJOR_CAPABILITY ARGUMENTS ...
+"""Runs the command as if the driver listed one GPU: listed_gpu.py MAJOR_CAPABILITY ARGUMENTS ...
 
 TensorFlow's CPU stands in for it. The order of imports decides what happens, so each fake is set as its module loads.
 """
@@ -15,9 +15,9 @@ CAPABILITY = int(sys.argv.pop(1)), 0
 def fake_driver(nvml):
     nvml.nvmlInit, nvml.nvmlDeviceGetCount = (lambda: None), (lambda: 1)
     nvml.nvmlDeviceGetHandleByIndex = int
-    nvml.nvmlDeviceGetName, nvml.nvmlDeviceGetUUID = (lambda card: b"Listed Card"), (lambda card: b"GPU-listed")
-    nvml.nvmlDeviceGetCudaComputeCapability = lambda card: CAPABILITY
-    nvml.nvmlDeviceGetMemoryInfo = lambda card: SimpleNamespace(free=1 << 30, total=1 << 30)
+    nvml.nvmlDeviceGetName, nvml.nvmlDeviceGetUUID = (lambda gpu: b"Listed GPU"), (lambda gpu: b"GPU-listed")
+    nvml.nvmlDeviceGetCudaComputeCapability = lambda gpu: CAPABILITY
+    nvml.nvmlDeviceGetMemoryInfo = lambda gpu: SimpleNamespace(free=1 << 30, total=1 << 30)
 
 
 def fake_tensorflow(tf):

@@ -1,4 +1,4 @@
-"""Exact top-k with the catalogue on a card."""
+"""Exact top-k with the catalogue on a GPU."""
 
 from functools import cached_property
 
@@ -13,8 +13,8 @@ SPARE_ITEMS = 8
 _GROUP_ITEMS = 64
 
 
-class CardSearch(ExactSearch):
-    """The card only shortlists, and the CPU scores the shortlist again. So the lists equal the CPU's, to the bit."""
+class GpuSearch(ExactSearch):
+    """The GPU only shortlists, and the CPU scores the shortlist again. So the lists equal the CPU's, to the bit."""
 
     relative_speed = 100
 
@@ -38,8 +38,8 @@ class CardSearch(ExactSearch):
             nums[unsure], scores[unsure] = super().search(queries[unsure], k, pairs_among(exclude, unsure))
         return nums, scores
 
-    def _among(self, items: np.ndarray) -> "CardSearch":
-        return CardSearch(items, self._device)
+    def _among(self, items: np.ndarray) -> "GpuSearch":
+        return GpuSearch(items, self._device)
 
     def _shortlists(self, queries: np.ndarray, depth: int, exclude: Pairs) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best scores and their item_nums, [queries, depth] each, best first."""
@@ -47,9 +47,9 @@ class CardSearch(ExactSearch):
         known = (exclude[1] >= 0) & (exclude[1] < count)
         rows = exclude[0][known]
         barred = torch.tensor(np.stack([rows, exclude[1][known]]), dtype=torch.int64, device=self._device)
-        on_card, step, found = torch.tensor(queries, device=self._device), max(1, SCORES_AT_ONCE // count), []
+        on_gpu, step, found = torch.tensor(queries, device=self._device), max(1, SCORES_AT_ONCE // count), []
         for start in range(0, len(queries), step):
-            scores = on_card[start : start + step] @ catalogue.T
+            scores = on_gpu[start : start + step] @ catalogue.T
             scores[:, count:] = -torch.inf
             own = barred[:, slice(*rows.searchsorted([start, start + step]))]
             scores[own[0] - start, own[1]] = -torch.inf

@@ -1,1 +1,0 @@
-"""What runs only on an NVIDIA card: Triton kernels, graph replay and search."""

@@ -1,0 +1,1 @@
+"""What runs only on an NVIDIA GPU: Triton kernels, graph replay and search."""
