@@ -124,7 +124,10 @@ class Step(ABC):
 
 
 class Framework(ABC):
-    """A framework that has been started on this worker's device. `gpu` is None on the CPU."""
+    """A framework that has been started on this worker's device. `gpu` is None on the CPU.
+
+    `fallbacks` names each fast path that was given up, with the reason.
+    """
 
     name: str
     loader: type[ScheduledLoader]
@@ -133,6 +136,7 @@ class Framework(ABC):
     def __init__(self, workers: Workers | None = None, gpu: Gpu | None = None, mixed_precision: bool = False) -> None:
         self.workers, self.gpu = workers or Workers(), gpu
         self.mixed_precision = mixed_precision and gpu is not None
+        self.fallbacks: dict[str, str] = {}
 
     @property
     def steps_between_reports(self) -> int:

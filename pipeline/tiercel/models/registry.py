@@ -12,22 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from tiercel.errors import InputError
-
-# Each is `module:function`, under the `models` package of a framework.
-BUILT_IN = {
-    "two_tower": "two_tower:build",
-    "joint": "two_tower:build",
-    "sequence": "sequence:build",
-    "dlrm": "dlrm:build",
-    "dcn": "dcn:build",
-    "merlin_two_tower": "merlin_two_tower:build",
-    "merlin_dlrm": "merlin_dlrm:build",
-}
+from tiercel.job.model_specs import MODELS
 
 
 def place_of(model: str, framework: str) -> str:
     """`package.module:function`"""
-    return f"tiercel.frameworks.{framework}.models.{BUILT_IN[model]}" if model in BUILT_IN else model
+    return f"tiercel.frameworks.{framework}.models.{MODELS[model].network}:build" if model in MODELS else model
 
 
 def look_also_in(folders: list[str]) -> None:
@@ -42,14 +32,15 @@ def source_digest(model: str, framework: str) -> str | None:
     spec = importlib.util.find_spec(top)
     for name in below:
         spec = PathFinder.find_spec(name, list(spec.submodule_search_locations or ())) if spec else None
-    if spec is None and model in BUILT_IN:
-        raise InputError(f"`model: {model}` is Merlin's TensorFlow class. Set `training.framework: tensorflow`.")
+    if spec is None and model in MODELS:
+        other = "torch" if framework == "tensorflow" else "tensorflow"
+        raise InputError(f"`model: {model}` has no network in {framework}. Set `training.framework: {other}`.")
     if spec is None or not spec.has_location:
         raise InputError(
             f"`model: {model}`: there is no module {module}. Put it beside the job file, or in the current folder, "
             "or install it."
         )
-    return None if model in BUILT_IN else hashlib.sha256(Path(str(spec.origin)).read_bytes()).hexdigest()
+    return None if model in MODELS else hashlib.sha256(Path(str(spec.origin)).read_bytes()).hexdigest()
 
 
 def build_model(model: str, framework: str, schema: Any, **offered: Any) -> Any:
@@ -61,7 +52,7 @@ def build_model(model: str, framework: str, schema: Any, **offered: Any) -> Any:
             raise InputError(f"`model: {model}`: {module} has no function called {name}. Check its spelling.")
         return function(schema, **{key: value for key, value in offered.items() if takes(function, key)})
     except Exception as error:
-        if model in BUILT_IN or isinstance(error, InputError | MemoryError):
+        if model in MODELS or isinstance(error, InputError | MemoryError):
             raise
         where = traceback.extract_tb(error.__traceback__)[1:]
         frame = next((frame for frame in where if frame.filename.endswith(f"{module.split('.')[-1]}.py")), None)

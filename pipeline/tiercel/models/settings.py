@@ -6,14 +6,13 @@ from typing import Any, TypeVar
 import numpy as np
 from merlin.schema import Schema
 
+from tiercel.job.model_specs import spec_of
 from tiercel.job.schema import ModelSection, Ranking, Retrieval
 from tiercel.models.columns import descriptive
 
 SMALL_DATA_ROWS = 500_000
 # A GPU is faster with a larger batch, which costs no quality while an epoch still has this many steps.
 STEPS_ON_A_GPU = 2_000
-# Adagrad's defaults were found for Tiercel's own models. Adam needs no tuning for others.
-_ADAGRAD_MODELS = ("two_tower", "joint", "dlrm", "dcn")
 _LEARNING_RATES = {"adam": 0.005, "sgd": 0.5}
 
 
@@ -32,7 +31,7 @@ class Settings:
     averaged_epochs: int  # about how many epochs' weights are averaged into those that are judged and kept
 
     def identity(self) -> dict[str, Any]:
-        """What a checkpoint has to share to be resumed. Released checkpoints do not name their optimizer, Adagrad."""
+        """What a checkpoint has to share to be resumed. In a checkpoint's key, Adagrad goes without saying."""
         return {key: value for key, value in asdict(self).items() if (key, value) != ("optimizer", "adagrad")}
 
 
@@ -64,7 +63,7 @@ def retrieval_settings(
     """For `rows` training rows and `items` items, with validation rows or without."""
     derived = RetrievalSettings(
         model=section.model,
-        optimizer="adagrad" if section.model in _ADAGRAD_MODELS else "adam",
+        optimizer=spec_of(section.model).optimizer,
         embedding_dim=64,
         batch_size=_batch_size(rows, most=1024, most_on_a_gpu=8_192 * on_gpu),
         epochs=_epochs(rows, budget=4_500_000, most=30 if validated else 5),
@@ -86,7 +85,7 @@ def ranking_settings(
     fields = len(descriptive(schema))
     derived = RankingSettings(
         model=section.model,
-        optimizer="adagrad" if section.model in _ADAGRAD_MODELS else "adam",
+        optimizer=spec_of(section.model).optimizer,
         embedding_dim=dim,
         batch_size=_batch_size(rows, most=4096, most_on_a_gpu=65_536 * on_gpu),
         epochs=_epochs(rows, budget=20_000_000, most=30 if validated else 3),

@@ -1,8 +1,17 @@
 """Whether to preprocess on a GPU."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
+from typing import TypeVar
 
 from tiercel.errors import InputError
+
+T = TypeVar("T")
+
+
+def on_best_device(device: str, write: Callable[[bool, dict[str, str]], T], *, on_cluster: bool) -> T:
+    """Call `write` with whether to use the GPU, and with the fast paths that were given up and why."""
+    return write(use_gpu(device, on_cluster=on_cluster), {})
 
 
 def use_gpu(device: str, *, on_cluster: bool) -> bool:

@@ -10,9 +10,9 @@ from merlin.schema import Schema
 
 from tiercel.errors import TiercelError
 from tiercel.frameworks.interface import Learner, NetworkName
+from tiercel.job.model_specs import MODELS
 from tiercel.loader.arrays import Batch
 from tiercel.models.problems import Problem
-from tiercel.models.registry import BUILT_IN
 from tiercel.models.settings import Settings
 from tiercel.store.manifest import make_key
 from tiercel.train.data import TrainingData
@@ -40,7 +40,7 @@ def within_memory(session: Session, name: str, schema: Schema, settings: Setting
 def build_learner(session: Session, problem: Problem, networks: list[NetworkName]) -> Learner:
     """A user's model is exported once at the start, so that one that cannot be is refused before it is trained."""
     learner = session.framework.learner(problem)
-    if problem.settings.model not in BUILT_IN and session.workers.leads:
+    if problem.settings.model not in MODELS and session.workers.leads:
         with tempfile.TemporaryDirectory(prefix="tiercel-export-") as scratch:
             for network in networks:
                 learner.export(network, Path(scratch, network))
