@@ -58,20 +58,21 @@ def test_figures_match_scikit_learn_and_a_count_by_hand(world, bundle, tmp_path,
 
 def test_events_that_the_bundle_has_met_and_one_class_are_said_plainly(bundle, tmp_path, capsys):
     (tmp_path / "events").write_text("0002844::7::5::100::tv::calm\n")
-    evaluate(bundle, str(tmp_path / "events"))
+    evaluate(bundle, str(tmp_path / "events"), trusted=True)
     printed = capsys.readouterr().out
     assert "no user has a new positive event" in printed and "auc undefined" in printed
 
 
-def test_only_negative_events(bundle, tmp_path, capsys):
-    (tmp_path / "events").write_text("3::7::1::100::tv::calm\n")
-    evaluate(bundle, str(tmp_path / "events"))
-    assert "no user has a new positive event" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("viewer,film,device\n7,1,tv\n", "no column 'stars'"), ("viewer,film,stars,device\n7,1,5,bot\n", "no events")],
+    [
+        ("viewer,film,device\n7,1,tv\n", "no column 'stars'"),
+        ("viewer,film,stars,device\n7,1,5,bot\n", "no events"),
+        ("viewer,film,stars,device\n" + "".join(f"7,{n},5,tv\n" for n in range(50)), "too few users: 1,"),
+        ("viewer,film,stars,device\n" + "".join(f"u{n},3,1,tv\n" for n in range(9)), "too few users who chose"),
+        ("viewer,film,stars,device\n" + "".join(f"u{n},x{n},5,tv\n" for n in range(9)), "item is unknown"),
+        ("viewer,film,stars,device,time\n7,1,5,tv,some day\n", "some day"),
+    ],
 )
 def test_a_file_that_cannot_be_judged_by_is_refused(bundle, tmp_path, text, message):
     (tmp_path / "events").write_text(text)
@@ -84,7 +85,7 @@ def judged(world, folder, rows, events=(), users=(), items=()):
     changes = {"events": dict(events), "users": dict(users), "items": dict(items)}
     bundle = world.bundle(folder / "changed", **{name: job[name] | change for name, change in changes.items()})
     pd.DataFrame(rows, columns=["viewer", "film", "stars", "time"]).assign(device="tv").to_csv(folder / "rows.csv")
-    evaluate(bundle, str(folder / "rows.csv"), folder / "out.json")
+    evaluate(bundle, str(folder / "rows.csv"), folder / "out.json", trusted=True)
     return json.loads((folder / "out.json").read_text())
 
 

@@ -74,11 +74,30 @@ def test_figures_match_a_count_by_hand_and_scipys_paired_test(world, bundle, oth
     assert result["ranking"]["liked"]["log_loss"]["old"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_better_or_equal_bundle_passes(bundle, other, events, capsys):
-    compare(other[0], bundle, events)
+def test_a_better_bundle_passes_and_an_equal_one_unless_better_is_required(bundle, other, events, capsys):
+    compare(other[0], bundle, events, require_better=True)
     assert "NEW is better than OLD" in capsys.readouterr().out
     compare(bundle, bundle, events, strict=True)
     assert "0.0% of the lists changed" in capsys.readouterr().out
+    with pytest.raises(typer.Exit) as exit:
+        compare(bundle, bundle, events, require_better=True)
+    assert exit.value.exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda rows: rows.query("viewer == '7'"), "too few users: 1,"),
+        (lambda rows: rows.assign(stars=5), "'stars' is the same in every row"),
+        (lambda rows: rows[:25].assign(film="fresh", viewer=list("abcde" * 3 + "fghij" * 2)), "Neither bundle lists"),
+    ],
+)
+def test_a_file_that_cannot_decide_gives_no_verdict(bundle, other, events, tmp_path, capsys, change, cause):
+    change(pd.read_parquet(events)).to_parquet(tmp_path / "few.parquet")
+    with pytest.raises(InputError, match=cause):
+        compare(bundle, other[0], str(tmp_path / "few.parquet"))
+    compare(bundle, other[0], str(tmp_path / "few.parquet"), trusted=True)
+    assert "not clearly better or worse" in capsys.readouterr().out
 
 
 def test_a_users_rows_count_as_one_case():
@@ -88,18 +107,17 @@ def test_a_users_rows_count_as_one_case():
     assert paired_difference(old[:1], new[:1], True)["verdict"] == "unclear"
 
 
-def test_events_that_a_bundle_trained_on_give_a_warning(trained, trained_job, capsys):
-    with pytest.raises(InputError, match="--strict"):
-        compare(trained.bundle, trained.bundle, str(trained_job.parent / "events.csv"), strict=True)
-    warnings = capsys.readouterr().err
-    assert f"warning: {trained.bundle} was already trained on" in warnings and "lists were not judged" in warnings
+def test_events_that_a_bundle_trained_on_are_refused_even_if_trusted(trained, trained_job):
+    with pytest.raises(InputError, match="already"):
+        compare(trained.bundle, trained.bundle, str(trained_job.parent / "events.csv"), trusted=True)
 
 
 def test_what_cannot_be_compared_is_explained(world, bundle, events, tmp_path, capsys):
     ranker, retriever = world.bundle(tmp_path / "a", retrieval=False), world.bundle(tmp_path / "b", ranker=False)
     with pytest.raises(InputError, match="share no retrieval model and no label"):
         compare(ranker, retriever, events)
-    compare(bundle, ranker, events)
+    with pytest.raises(InputError, match="--strict"):
+        compare(bundle, ranker, events, strict=True)
     assert "has no retrieval model" in capsys.readouterr().err
     pd.read_parquet(events).assign(device="bot").to_parquet(tmp_path / "bots.parquet")
     with pytest.raises(InputError, match=r"no events that both jobs keep.*condition on device"):

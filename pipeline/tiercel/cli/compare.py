@@ -9,6 +9,7 @@ import typer
 
 from tiercel.cli.bundles import scratch_folder
 from tiercel.cli.columns import aligned, figure
+from tiercel.cli.evaluate import TrustEvents
 from tiercel.errors import InputError
 
 WORSE_STATUS = 3
@@ -25,8 +26,12 @@ def compare(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Events that are newer than both.", show_default=False)],
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every figure to this .json file.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 2 after any warning.")] = False,
+    require_better: Annotated[
+        bool, typer.Option("--require-better", help="Exit with 3 unless NEW is better beyond chance.")
+    ] = False,
+    trusted: TrustEvents = False,
 ) -> None:
-    """Judge two bundles on the same users. Exits with 3 if NEW is worse beyond chance."""
+    """Judge two bundles on the same users. Exits with 3 if NEW is worse beyond chance, and 2 if it cannot judge."""
     from tiercel.bundle.contents import Bundle
     from tiercel.recommend.files.comparison.bundles import compare_bundles
     from tiercel.recommend.files.inputs import warn
@@ -36,14 +41,14 @@ def compare(
         for folder in (old, new):
             check_output(output, folder, [file], (".json",))
     with scratch_folder() as scratch:
-        result = compare_bundles(Bundle(old), Bundle(new), file, scratch)
+        result = compare_bundles(Bundle(old), Bundle(new), file, scratch, trusted)
     print(*_lines(result), sep="\n", flush=True)
     for text in result["warnings"]:
         warn(text)
     if output is not None:
         with staged(output) as staging:
             staging.write_text(json.dumps(result, indent=1) + "\n")
-    if result["verdict"] == "worse":
+    if result["verdict"] == "worse" or (require_better and result["verdict"] != "better"):
         raise typer.Exit(WORSE_STATUS)
     if strict and result["warnings"]:
         raise InputError("The comparison gave warnings, which --strict refuses. See them above.")

@@ -15,14 +15,20 @@ from tiercel.formats.tables.event_columns import label_values
 from tiercel.formats.tables.event_weights import are_targets
 from tiercel.job.redaction import redact
 from tiercel.recommend.files.chosen_items import ChosenItems
-from tiercel.recommend.files.judged_events import select_judged_events
+from tiercel.recommend.files.judged_events import FEWEST_CASES, refuse_unless_trusted, select_judged_events, too_few
 from tiercel.recommend.id_spellings import spelling_warnings
 from tiercel.recommend.scoring import encode_rows, score_names
+from tiercel.values.parsing import id_text
 
 
-def assess(bundle: Bundle, path: str, scratch: Path) -> dict[str, Any]:
-    """Every figure, and `warnings`. `retrieval` and `ranking` have the shape of one split in metrics.json."""
-    job, events = bundle.job, select_judged_events(bundle, path, scratch)
+def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> dict[str, Any]:
+    """Every figure, and `warnings`. `retrieval` and `ranking` have the shape of one split in metrics.json.
+
+    Raises InputError if the file can give no verdict. If it is `trusted`, its figures then come without one.
+    """
+    job, events = bundle.job, select_judged_events(bundle, path, scratch, trusted)
+    obstacles = [f"{events.overlap} Only newer events show how it does."] if events.overlap else []
+    refuse_unless_trusted(path, obstacles, trusted)
     if not events.kept.any():
         reasons = "".join(f"; {count:,}: {reason}" for reason, count in events.dropped.items())
         raise InputError(
@@ -33,9 +39,12 @@ def assess(bundle: Bundle, path: str, scratch: Path) -> dict[str, Any]:
     chosen = ChosenItems(bundle) if bundle.can_recommend else None
     unknown = _UnknownIds(bundle)
     warnings: list[str] = []
+    users: set[str] = set()
     for rows in events.kept_rows():
         truth = {label.output: label_values(label, whole(rows[label.output])) for label in job.events.label}
         unknown.add(rows)
+        if "users" in bundle.ids and len(users) < FEWEST_CASES:
+            users.update(id_text(rows[bundle.ids["users"].name]).unique()[:FEWEST_CASES].to_pylist())
         warnings = warnings or spelling_warnings(bundle, rows, redact(path))
         if states:
             predictions = bundle.ranker(encode_rows(bundle, rows))
@@ -44,15 +53,20 @@ def assess(bundle: Bundle, path: str, scratch: Path) -> dict[str, Any]:
         if chosen is not None:
             chosen.add(rows.filter(pa.array(are_targets(job, rows, path))))
 
-    if events.overlap:
-        warnings.append(f"{events.overlap} These figures do not show how it does on new events. Give only newer ones.")
     result = {"rows": int(events.kept.sum()), "dropped": events.dropped, "unknown_share": unknown.shares()}
+    obstacles += too_few(len(users), "users") if "users" in bundle.ids else too_few(int(events.kept.sum()), "rows")
     if chosen is not None:
-        result["retrieval"] = chosen.judge()
+        lists = result["retrieval"] = chosen.judge()
+        obstacles = obstacles or too_few(lists["users"], "users who chose an item that is new to them")
+        if lists["users"] and not chosen.has_known_items:
+            obstacles.append("Every chosen item is unknown to the bundle.")
+        for figures in lists.get("baselines", {}).values() if obstacles else ():
+            figures["verdict"] = "unclear"
+    refuse_unless_trusted(path, obstacles, trusted)
     if states:
         by_label = {name: state.result() for name, state in states.items()}
         result["ranking"] = by_label[labels[0].output] | ({"labels": by_label} if len(labels) > 1 else {})
-    return result | {"warnings": warnings}
+    return result | {"warnings": [*warnings, *obstacles]}
 
 
 class _UnknownIds:

@@ -32,6 +32,11 @@ class ChosenItems:
         users, items = (id_text(positives[self._bundle.ids[owner].name]) for owner in ("users", "items"))
         self._pairs.append(np.unique(self._users.nums_of(users) << 32 | self._items.nums_of(items)))
 
+    @property
+    def has_known_items(self) -> bool:
+        """Whether anybody chose an item of the bundle's catalogue."""
+        return any(((pairs & 0xFFFFFFFF) < len(self._model.items)).any() for pairs in self._pairs)
+
     def judge(self) -> dict[str, Any]:
         """The figures of the bundle's lists and the baselines', for every user who chose something."""
         model, pairs = self._model, np.unique(np.concatenate(self._pairs))

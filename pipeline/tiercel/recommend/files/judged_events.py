@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,14 +18,18 @@ from tiercel.formats.tables.event_columns import TIME, event_columns, row_tests
 from tiercel.formats.tables.opening import OpenTable
 from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
+from tiercel.job.schema import POSITION
 from tiercel.progress import step
 from tiercel.recommend.caller_columns import row_columns
 from tiercel.recommend.files.batch import slices_of
+from tiercel.recommend.files.feed_check import TRUST_FLAG, check_feed, evenly_spaced
 from tiercel.recommend.files.inputs import open_input
-from tiercel.values.columns import Column
+from tiercel.values.columns import Column, find_name
 from tiercel.values.parsing import id_text
 
 Nums = dict[Owner, np.ndarray]
+# With fewer cases, even one system's winning every time is no evidence at the 95% level.
+FEWEST_CASES = 6
 
 
 @dataclass(frozen=True)
@@ -65,43 +68,40 @@ class Numbering:
         return nums
 
 
-def select_judged_events(bundle: Bundle, path: str, scratch: Path) -> JudgedEvents:
-    """The time is used where the file has it, spelt as in the job. Judging itself needs none."""
-    features = {feature.name for feature in bundle.features}
+def select_judged_events(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> JudgedEvents:
+    """Raises InputError for a broken feed, unless it is `trusted`. The time is used where the file has it."""
+    features, time = {feature.name for feature in bundle.features}, bundle.job.events.time
     judging = {name: column for name, column in event_columns(bundle.job).items() if name not in features}
-    if EventHasher(bundle.job).has_time:
-        with suppress(InputError):
-            return _select(bundle, path, judging, scratch)
-    judging.pop(TIME, None)
-    return _select(bundle, path, judging, scratch)
+    time_column = judging.pop(TIME, None)
 
-
-def _select(bundle: Bundle, path: str, judging: dict[str, Column], scratch: Path) -> JudgedEvents:
     def match(names: Sequence[str], where: str) -> dict[str, Column]:
-        return row_columns(bundle, names, where) | judging
+        has_time = time and time.column != POSITION and find_name(time.column, names, where)
+        return row_columns(bundle, names, where) | judging | ({TIME: time_column} if has_time and time_column else {})
 
     table, names = open_input(bundle, path, match, scratch)
     job, hasher = bundle.job, EventHasher(bundle.job)
     timeless = job.model_copy(update={"events": job.events.model_copy(update={"time": None})})
     counts_events = job.events.drop_repeats or any(getattr(job, owner).min_events > 1 for owner in bundle.entities)
     numberings = {owner: Numbering(known) for owner, known in bundle.entities.items() if counts_events}
-    needed = [name for name in names if name in judging or name in hasher.names]
     dropped: Counter[str] = Counter()
-    masks, times, samples = [np.zeros(0, bool)], [np.zeros(0, np.int64)], []
+    masks, times, samples, checked = [np.zeros(0, bool)], [np.zeros(0, np.int64)], [], []
     nums = {owner: [np.zeros(0, np.int64)] for owner in numberings}
     with step("Checking events", table.rows) as advance:
         for piece in table.pieces:
-            rows, kept = piece.read(needed), np.ones(piece.rows, bool)
-            for reason, passed in row_tests(timeless, {name: whole(rows[name]) for name in needed}):
+            rows, kept = piece.read(names), np.ones(piece.rows, bool)
+            checked.append(evenly_spaced(rows, table.rows))
+            for reason, passed in row_tests(timeless, {name: whole(rows[name]) for name in names}):
                 dropped[reason] += int((kept & ~passed).sum())
                 kept &= passed
             masks.append(kept)
             samples.append(hasher.samples(rows, np.where(kept, 0, -1), table.rows))
             for owner, numbering in numberings.items():
                 nums[owner].append(numbering.nums_of(id_text(rows[bundle.ids[owner].name]).filter(pa.array(kept))))
-            if job.events.drop_repeats and TIME in needed:
+            if job.events.drop_repeats and TIME in names:
                 times.append(whole(rows[TIME]).fill_null(np.iinfo(np.int64).max).to_numpy()[kept])
             advance(piece.rows)
+    if checked and not trusted:
+        check_feed(bundle, pa.concat_tables(checked), redact(path))
     kept = np.concatenate(masks)
     noun = f"the events in {Path(redact(path)).name}"
     met = overlap(bundle, joined_samples(samples), noun, int(kept.sum()), with_histories=True)
@@ -110,6 +110,20 @@ def _select(bundle: Bundle, path: str, judging: dict[str, Column], scratch: Path
         # Newer events go on from the bundle's. A file that holds those too must not have them counted twice.
         kept[kept.copy()] = _passes_counts(bundle, all_nums, np.concatenate(times), met is None, dropped)
     return JudgedEvents(table, kept, dict(+dropped), met)
+
+
+def too_few(count: int, cases: str) -> list[str]:
+    """The obstacle to a verdict, if so many users or rows are one."""
+    return [f"It has too few {cases}: {count:,}, where {FEWEST_CASES} are needed."] if count < FEWEST_CASES else []
+
+
+def refuse_unless_trusted(path: str, obstacles: Sequence[str], trusted: bool) -> None:
+    """`obstacles` are sentences on why the file can give no verdict."""
+    if obstacles and not trusted:
+        raise InputError(
+            f"{redact(path)} can give no verdict. {' '.join(dict.fromkeys(obstacles))} "
+            f"Give other events, or pass {TRUST_FLAG} to see the figures all the same."
+        )
 
 
 def _passes_counts(bundle: Bundle, nums: Nums, times: np.ndarray, goes_on: bool, dropped: Counter[str]) -> np.ndarray:

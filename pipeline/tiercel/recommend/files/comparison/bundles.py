@@ -20,7 +20,7 @@ from tiercel.job.schema import Label
 from tiercel.recommend.files.comparison.lists import compare_lists
 from tiercel.recommend.files.comparison.numbered_ids import SharedNumbering
 from tiercel.recommend.files.comparison.scores import compare_scores
-from tiercel.recommend.files.judged_events import JudgedEvents, select_judged_events
+from tiercel.recommend.files.judged_events import JudgedEvents, refuse_unless_trusted, select_judged_events, too_few
 from tiercel.recommend.id_spellings import spelling_warnings
 from tiercel.recommend.scoring import encode_rows, score_names
 from tiercel.values.columns import plain_name
@@ -29,8 +29,12 @@ from tiercel.values.parsing import id_text
 Columns = dict[tuple[str, ...], np.ndarray]
 
 
-def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path) -> dict[str, Any]:
-    """Every figure, `warnings`, and the `verdict` on the new bundle: `better`, `worse` or `unclear`."""
+def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path, trusted: bool = False) -> dict[str, Any]:
+    """Every figure, `warnings`, and the `verdict` on the new bundle: `better`, `worse` or `unclear`.
+
+    Raises InputError if the file can give no verdict. If it is `trusted`, the verdict is then `unclear`, but events
+    that either bundle has met are refused even so.
+    """
     bundles, labels = (old, new), _shared_labels(old, new)
     both_recommend = old.can_recommend and new.can_recommend
     if not (labels or both_recommend):
@@ -39,25 +43,23 @@ def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path) -> dict[
             "Compare two bundles of one job."
         )
     numberings = _numberings(old, new)
-    events = _select(bundles, path, scratch)
+    events = _select(bundles, path, scratch, trusted)
     warnings = list(_differences(old, new, bool(labels)))
-    for own in events:
-        if own.overlap:
-            warnings.append(f"{own.overlap} That makes the comparison unfair. Give events that are newer than both.")
     first = _read(old, events[0], [pair[0] for pair in labels], numberings, redact(path), warnings)
     second = _read(new, events[1], [pair[1] for pair in labels], {}, redact(path), warnings)
 
     result: dict[str, Any] = {"rows": int(events[0].kept.sum()), "rows_dropped": int((~events[0].kept).sum())}
-    deciding = []
+    deciding, users = [], first.get(("users",))
+    obstacles = too_few(result["rows"], "rows") if users is None else too_few(len(np.unique(users)), "users")
     if both_recommend:
         pairs = (first["users",] << 32 | first["items",])[first["positive",] & second["positive",]]
         lists = result["retrieval"] = compare_lists(bundles, numberings["users"], numberings["items"], pairs)
-        if lists["users"]:
-            deciding.append(lists[f"ndcg@{K}"]["verdict"])
-        else:
-            warnings.append("The lists were not judged: no user chose an item that is new to both bundles.")
+        obstacles = obstacles or too_few(lists["users"], "users who chose an item that is new to both bundles")
+        if ndcg := lists.get(f"ndcg@{K}"):
+            deciding.append(ndcg["verdict"])
+            if not (ndcg["old"] or ndcg["new"]):
+                obstacles.append("Neither bundle lists any item that a user chose.")
     if labels:
-        users = first.get(("users",))
         cold = None if users is None else _are_cold(bundles, numberings["users"], users)
         result["ranking"] = {}
         for before, after in labels:
@@ -66,8 +68,11 @@ def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path) -> dict[
             result["ranking"][after.output] = compare_scores(after.kind, truth, predictions, users, cold)
         main = next(iter(result["ranking"].values()))
         deciding.append(main.get("log_loss", main.get("squared_error"))["verdict"])
-    verdict = next((each for each in ("worse", "better") if each in deciding), "unclear")
-    return result | {"verdict": verdict, "warnings": list(dict.fromkeys(warnings))}
+        if "auc" in main and main["auc"]["old"] is None:
+            obstacles.append(f"The label {labels[0][1].column!r} is the same in every row.")
+    refuse_unless_trusted(path, obstacles, trusted)
+    verdict = next((each for each in ("worse", "better") if each in deciding and not obstacles), "unclear")
+    return result | {"verdict": verdict, "warnings": list(dict.fromkeys([*warnings, *obstacles]))}
 
 
 def _meaning(label: Label | None) -> tuple[object, ...] | None:
@@ -96,8 +101,10 @@ def _numberings(old: Bundle, new: Bundle) -> dict[Owner, SharedNumbering]:
     return {owner: SharedNumbering(old.entities[owner], new.entities[owner]) for owner in owners}
 
 
-def _select(bundles: Sequence[Bundle], path: str, scratch: Path) -> list[JudgedEvents]:
-    old, new = (select_judged_events(bundle, path, scratch) for bundle in bundles)
+def _select(bundles: Sequence[Bundle], path: str, scratch: Path, trusted: bool) -> list[JudgedEvents]:
+    old, new = (select_judged_events(bundle, path, scratch, trusted) for bundle in bundles)
+    if met := old.overlap or new.overlap:
+        raise InputError(f"{met} That makes a comparison unfair. Give events that are newer than both bundles.")
     if len(old.kept) != len(new.kept):
         raise InputError(
             f"The two jobs read {len(old.kept):,} and {len(new.kept):,} events from {redact(path)}. "
@@ -106,9 +113,8 @@ def _select(bundles: Sequence[Bundle], path: str, scratch: Path) -> list[JudgedE
     kept = old.kept & new.kept
     if not kept.any():
         reasons = "".join(f"; {count:,}: {reason}" for reason, count in (old.dropped | new.dropped).items())
-        met = "".join(f" {events.overlap}" for events in (old, new) if events.overlap)
         raise InputError(
-            f"{redact(path)} has no events that both jobs keep ({len(kept):,} rows{reasons}).{met} Give another file."
+            f"{redact(path)} has no events that both jobs keep ({len(kept):,} rows{reasons}). Give another file."
         )
     return [replace(events, kept=kept) for events in (old, new)]
 
