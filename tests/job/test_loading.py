@@ -4,7 +4,7 @@ import pytest
 
 from tiercel.errors import InputError
 from tiercel.job.features import features_of
-from tiercel.job.loading import load_job
+from tiercel.job.loading import _sections_in, load_job
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
 
@@ -149,3 +149,23 @@ def test_a_bound_dumps_as_a_float_or_as_a_date(load):
     bounds = [stored["events"]["where"][0][key] for key in ("above", "below", "at_least", "at_most")]
     assert json.dumps(bounds) == '[3.0, 4.0, "2020-01-31", "2020-02-01T08:00:00"]'
     assert Job.model_validate(stored).events.where == job.events.where
+
+
+def optional_keys(section=Job, above=()):
+    for name, field in section.model_fields.items():
+        if not field.is_required():
+            yield ".".join([*above, name])
+        inner = next(_sections_in(field.annotation), None)
+        if inner and name in (*Job.model_fields, "csv", "sequence", "signals", "loss_weights"):
+            yield from optional_keys(inner, (*above, name))
+
+
+def test_null_removes_any_optional_key_and_adds_no_section(load):
+    text = "version: 1\nevents: {path: a, label: y, categorical: {c: {min_count: 2}, d: {}}}\nranking: {}\nsplit:\n"
+    written = {"events.label", "events.categorical", "ranking"}
+    assert load(*(f"{key}=null" for key in set(optional_keys()) - written), text=text) == load(text=text)
+    assert list(load("events.categorical.c=null", text=text).events.categorical) == ["d"]
+    assert load("retrieval.rerank=false", "retrieval.rerank=null", "split=null") == load("split={}")
+    for key, message in {"splt": "Did you mean `split`", "trainig.x": "`training`", "events.path": "missing"}.items():
+        with pytest.raises(InputError, match=message):
+            load(f"{key}=null")

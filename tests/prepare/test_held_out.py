@@ -71,7 +71,7 @@ def test_changing_held_out_rows_changes_nothing_that_their_lists_are_made_from(p
     for number, split in ((1, "valid"), (2, "test")):
         changed = events.copy()
         other = pd.concat([noise(random, ROWS // 2), noise(random, ROWS // 2, prefix="0")], ignore_index=True)
-        for name in other:
+        for name in other.columns.drop(["item"] if by == "random" else []):  # A random split is drawn from the ids.
             changed[name] = other[name].where(splits >= number, events[name])
         fixed, queries = sources_of_lists(original, split)
         fixed_now, queries_now = sources_of_lists(prepare(job, events=changed), split)

@@ -7,15 +7,21 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tiercel.encoding.list_columns import elements_of, is_list, lengths_of, whole
+from tiercel.encoding.unicode import composed
 from tiercel.errors import InputError
+from tiercel.formats.tables.attributes import LISTED
 from tiercel.formats.tables.event_columns import condition_columns, condition_tests
 from tiercel.job.schema import Condition, Items
+from tiercel.values.arrow import as_mask, matches, null_where
 from tiercel.values.columns import NAMES_SHOWN, Column, find_name
+from tiercel.values.list_values import as_lists, list_separator, written_as_lists
 from tiercel.values.parsing import parse, shown
 
 _REMEMBERED_CONDITIONS = 128
+_ONE_AMOUNT = r"^[^,;]*$|^\D{0,4}[\d. ]+(,\d{3})*[,.]\d+\D{0,4}$"  # whose commas part no elements
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Values:
 
     name: str
     distinct: pa.Array
+    joined: np.ndarray  # [distinct]: which are whole lists written as text, whose elements are values too
     item_nums: np.ndarray  # [entries], rising
     codes: np.ndarray  # [entries]: places in `distinct`
     items: int
@@ -44,13 +51,24 @@ class Attributes:
         self._passing = lru_cache(_REMEMBERED_CONDITIONS)(self._test)
 
     @cached_property
+    def listed(self) -> np.ndarray | None:
+        """[items]: which the item table has. None if that is all of them, or if the table is not the catalogue."""
+        if self.table is None or LISTED not in self.table.column_names:
+            return None
+        listed = as_mask(whole(self.table[LISTED]))
+        return None if listed.all() else listed
+
+    @cached_property
     def available(self) -> np.ndarray | None:
-        """[items]: which pass `items.available`. None if the job has no such key."""
-        return self.passing(self._section.available) if self._section.available else None
+        """[items]: which are in the catalogue and pass `items.available`. None if nothing can bar an item."""
+        if not self._section.available:
+            return self.listed
+        passed = self.passing(self._section.available)
+        return passed if self.listed is None else passed & self.listed
 
     def column(self, wanted: str) -> Values:
         """Raises InputError, with the nearest name, if there is no such column."""
-        names = self.table.column_names if self.table else []
+        names = [name for name in self.table.column_names if name != LISTED] if self.table else []
         if name := find_name(wanted, names, "The bundle"):
             return self._values(name)
         nearest = difflib.get_close_matches(wanted, names, n=1)
@@ -90,16 +108,21 @@ class Attributes:
     def _read(self, name: str) -> Values:
         assert self.table is not None
         column, nums = whole(self.table[name]), np.arange(self._items)
+        elements = elements_of(column)
+        if column.type == pa.string() and name not in self._section.categorical:
+            column, elements = _with_elements(column)
         coded = elements_of(column).dictionary_encode()
         nums, codes = (
             nums.repeat(lengths_of(column)) if is_list(column) else nums,
             coded.indices.fill_null(-1).to_numpy(),
         )
         present = np.append(_are_filled(coded.dictionary), False)[codes]
-        return Values(name, coded.dictionary, nums[present], codes[present], self._items)
+        joined = ~as_mask(pc.is_in(coded.dictionary, value_set=elements))
+        return Values(name, coded.dictionary, joined, nums[present], codes[present], self._items)
 
     def _parse(self, name: str, column: Column) -> pa.Array:
-        distinct = self._values(name).distinct
+        values = self._values(name)
+        distinct = values.distinct if column.kind == "id" else null_where(values.distinct, values.joined)
         parsed = parse(distinct, replace(column, decimal=self._section.csv.decimal), "The items")
         if parsed.bad is not None:
             raise InputError(
@@ -107,6 +130,19 @@ class Attributes:
                 f"as a {column.kind}. Test it with `one_of` or `none_of`, or correct that value."
             )
         return parsed.values
+
+
+def _with_elements(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell as the list of its values, and all the elements. `a|b` may be a list or a name, so it has all three."""
+    coded = composed(text).dictionary_encode()
+    cells = coded.dictionary
+    separator = list_separator(cells)
+    if separator not in (";", ",") or matches(cells, _ONE_AMOUNT).all():
+        separator = "|"
+    lists = as_lists(cells, separator).values
+    own = null_where(cells, written_as_lists(cells)).to_pylist()
+    values = [list(dict.fromkeys([cell, *parts])) for cell, parts in zip(own, lists.to_pylist(), strict=True)]
+    return pa.array(values, pa.list_(pa.string())).take(coded.indices), lists.flatten()
 
 
 def _are_filled(values: pa.Array) -> np.ndarray:

@@ -6,6 +6,7 @@ import typer
 
 from tiercel.cli.columns import aligned
 from tiercel.cli.options import JobFile, Overrides, RunDir, open_job
+from tiercel.job.model_specs import spec_of
 
 if TYPE_CHECKING:
     from tiercel.job.features import Feature
@@ -16,7 +17,9 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     """Validate a job against its files, and show which model uses which feature."""
     job, _ = open_job(job_file, run_dir, overrides)
 
+    from tiercel.formats.tables.fingerprint import paths_of
     from tiercel.formats.tables.headers import check_headers
+    from tiercel.formats.tables.outlier_rows import note_on_first_rows
     from tiercel.job.features import features_of
 
     files = [
@@ -34,6 +37,8 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     ]
     typer.echo(aligned([("Table", "Format", "Files", "Path"), *files]) + "\n")
     typer.echo(aligned([("Column", "Table", "Kind", "Used by"), *features]) + "\n")
+    if note := note_on_first_rows(job, paths_of(job.events)):
+        typer.echo(f"warning: {note}", err=True)
     typer.echo(f"The job is valid. Its events are split {_split(job)}.")
 
 
@@ -52,7 +57,8 @@ def _readers(job: "Job", feature: "Feature") -> list[str]:
 def _label_use(job: "Job", output: str) -> str:
     uses = []
     if job.retrieval and job.liking_label and job.liking_label.output == output:
-        uses.append("retrieval (target)" if job.retrieval.model == "joint" else "retrieval (picks the positive events)")
+        is_target = spec_of(job.retrieval.model).predicts_labels
+        uses.append("retrieval (target)" if is_target else "retrieval (picks the positive events)")
     return ", ".join([*uses, "ranking (target)"] if job.ranking else uses) or "nothing"
 
 

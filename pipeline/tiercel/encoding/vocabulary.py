@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from tiercel.encoding.counting import distinct
 from tiercel.encoding.hashing import hash_strings
 from tiercel.encoding.list_columns import whole
+from tiercel.encoding.unicode import composed
 
 PADDING, NULL, UNKNOWN = 0, 1, 2
 
@@ -25,6 +26,7 @@ class Vocabulary:
         self.buckets = buckets
         self.first_code = UNKNOWN + buckets
         self.size = self.first_code + len(values)
+        self._keys = values  # once the index is built, in the Unicode form in which ids are looked up
         self._index: pd.Index | None = None
         self._lock = threading.Lock()
 
@@ -44,6 +46,7 @@ class Vocabulary:
     def encode(self, ids: pa.Array) -> np.ndarray:
         """int32 codes for integer, string or dictionary ids."""
         texts, places = distinct(ids)
+        texts = composed(texts)
         hashes = hash_strings(texts)
         positions = self._positions(texts, hashes)
         codes = np.full(len(texts) + 1, NULL, np.int32)
@@ -62,16 +65,18 @@ class Vocabulary:
         if len(self.values) == 0:
             return np.full(len(texts), -1)
         index = self._hash_index()
-        if not index.is_unique:  # two known ids share all 64 bits: take the slow, exact way
-            return pc.index_in(texts, value_set=self.values).fill_null(-1).to_numpy()
+        if not index.is_unique:  # two known ids share a key, or all 64 bits: take the slow, exact way
+            return pc.index_in(texts, value_set=self._keys).fill_null(-1).to_numpy()
         positions = index.get_indexer(hashes.view(np.int64))
-        same = pc.equal(self.values.take(pa.array(np.maximum(positions, 0))), texts).fill_null(False)
+        same = pc.equal(self._keys.take(pa.array(np.maximum(positions, 0))), texts).fill_null(False)
         return np.where(same.to_numpy(zero_copy_only=False), positions, -1)
 
     def _hash_index(self) -> pd.Index:
         """Arrow would rebuild its hash table for every look-up; pandas keeps one, but builds it without a lock."""
         with self._lock:
             if self._index is None:
-                self._index = pd.Index(hash_strings(self.values).view(np.int64))
+                if (keys := composed(self.values)) is not self.values:  # A stored vocabulary may hold both forms.
+                    self._keys = pc.if_else(pc.is_in(keys, value_set=self.values), self.values, keys)
+                self._index = pd.Index(hash_strings(self._keys).view(np.int64))
                 self._index.get_indexer_for(np.zeros(1, np.int64))
             return self._index

@@ -29,6 +29,7 @@ class Document:
     values: dict[str, Any] = field(default_factory=dict)
     lines: dict[KeyPath, int] = field(default_factory=dict)
     overridden: set[KeyPath] = field(default_factory=set)
+    removed: list[KeyPath] = field(default_factory=list)
 
     def error(self, keys: KeyPath, problem: str) -> InputError:
         """An error at the nearest enclosing key that was written down."""
@@ -40,21 +41,28 @@ class Document:
         return InputError(f"{self.path}: {problem}")
 
     def override(self, assignment: str) -> None:
-        """Apply one `--set KEY=VALUE`."""
+        """Apply one `--set KEY=VALUE`. The value `null` removes the key."""
         name, equals, text = assignment.partition("=")
         keys = tuple(name.strip().split("."))
         if not equals or not all(keys):
             raise InputError(f"--set {redact(assignment)}: expected KEY=VALUE, such as ranking.epochs=3")
+        value = _Parser(f"--set {name}").parse(text)
+        self.overridden.add(keys)
+        self.removed += [keys] if value is None else []
         section = self.values
         for depth, key in enumerate(keys[:-1], start=1):
             if section.get(key) is None:
+                if value is None:
+                    return
                 section[key] = {}
                 self.overridden.add(keys[:depth])
             elif not isinstance(section[key], dict):
                 raise InputError(f"--set {name}: {dotted(keys[:depth])} is not a map; set it as a whole")
             section = section[key]
-        section[keys[-1]] = _Parser(f"--set {name}").parse(text)
-        self.overridden.add(keys)
+        if value is None:
+            section.pop(keys[-1], None)
+        else:
+            section[keys[-1]] = value
 
 
 def dotted(keys: KeyPath) -> str:

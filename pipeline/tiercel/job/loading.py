@@ -22,6 +22,10 @@ def load_job(path: Path, overrides: Iterable[str] = (), complete: Callable[[Job]
     document = read_document(path)
     for assignment in overrides:
         document.override(assignment)
+    for removed in document.removed:
+        for length in range(1, len(removed) + 1):
+            if known := _locate(removed[:length])[1]:
+                raise _unknown_key(document, removed[:length], known, removed)
     anchor_paths(document.values, path.absolute().parent)
     try:
         job = Job.model_validate(document.values)
@@ -38,15 +42,19 @@ def _explain(failure: ValidationError, document: Document) -> InputError:
     error = min(failure.errors(), key=lambda e: (e["type"] != "extra_forbidden", -len(e["loc"])))
     keys, known = _locate(error["loc"])
     if error["type"] == "extra_forbidden":
-        nearest = difflib.get_close_matches(str(keys[-1]), known, n=1, cutoff=0.5)
-        remedy = f"Did you mean `{nearest[0]}`?" if nearest else f"The keys here are {', '.join(known)}."
-        return document.error(keys, f"unknown key `{dotted(keys)}`. {remedy}")
+        return _unknown_key(document, keys, known, keys)
     if error["type"] == "missing":
         return document.error(keys, f"`{dotted(keys)}` is missing; add it")
     if error["type"] == "value_error":
         return document.error(keys, f"`{dotted(keys)}`: {error['ctx']['error']}")
     expected = "should be a map of keys" if error["type"] == "model_type" else error["msg"].removeprefix("Input ")
     return document.error(keys, f"`{dotted(keys)}` {expected}, got {redact(repr(error['input']))[:80]}")
+
+
+def _unknown_key(document: Document, keys: KeyPath, known: list[str], written_at: KeyPath) -> InputError:
+    nearest = difflib.get_close_matches(str(keys[-1]), known, n=1, cutoff=0.5)
+    remedy = f"Did you mean `{nearest[0]}`?" if nearest else f"The keys here are {', '.join(known)}."
+    return document.error(written_at, f"unknown key `{dotted(keys)}`. {remedy}")
 
 
 def _locate(location: KeyPath) -> tuple[KeyPath, list[str]]:

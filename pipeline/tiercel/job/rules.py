@@ -7,8 +7,9 @@ from itertools import pairwise
 
 from tiercel.job.document import KeyPath
 from tiercel.job.features import declared_features, features_of
+from tiercel.job.model_specs import spec_of, unread_keys
 from tiercel.job.periods import is_date, start_of
-from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths, plain_kind
+from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths, plain_type
 
 Broken = Iterator[tuple[KeyPath, str]]
 MAX_FEATURES = 1_000  # Merlin's time to build a workflow grows with the square of their number
@@ -18,8 +19,9 @@ RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat", "_weight", "_
 def broken_rules(job: Job) -> Broken:
     """The place and the remedy of each rule that the job breaks."""
     on_models = _size, _models, _retrieval, _ranking
-    on_data = _labels, _kinds, _sessions, _conditions, _split, _periods, _entities, _shapes, _features, _vocabularies
-    for rules in (*on_models, *on_data):
+    on_events = _labels, _event_types, _sessions, _conditions, _split, _periods
+    on_features = _entities, _shapes, _features, _vocabularies
+    for rules in (*on_models, *on_events, *on_features):
         yield from rules(job)
 
 
@@ -46,7 +48,7 @@ def _models(job: Job) -> Broken:
 def _retrieval(job: Job) -> Broken:
     if not job.retrieval:
         return
-    given, joint = job.retrieval.model_fields_set, job.retrieval.model == "joint"
+    given, joint = job.retrieval.model_fields_set, spec_of(job.retrieval.model).predicts_labels
     if joint and not job.positive_label:
         yield ("retrieval", "model"), "the joint model needs a binary label; add `label` under `events`"
     if not joint and "loss_weights" in given:
@@ -58,10 +60,9 @@ def _retrieval(job: Job) -> Broken:
 def _ranking(job: Job) -> Broken:
     if not (ranking := job.ranking):
         return
-    takes_any_key = ":" in ranking.model  # A user's function gets them all.
-    for key, model in {"bottom": "dlrm", "top": "dlrm", "cross_layers": "dcn", "deep": "dcn"}.items():
-        if getattr(ranking, key) is not None and not takes_any_key and ranking.model.removeprefix("merlin_") != model:
-            yield ("ranking", key), f"`{key}` is unused by {ranking.model}; remove it, or set `model: {model}`"
+    for key, reader in unread_keys("ranking", ranking.model).items():
+        if getattr(ranking, key) is not None:
+            yield ("ranking", key), f"`{key}` is unused by {ranking.model}; remove it, or set `model: {reader}`"
     if ranking.bottom and ranking.embedding_dim not in (None, ranking.bottom[-1]):
         yield ("ranking", "bottom"), f"`bottom` must end with `embedding_dim`; end it with {ranking.embedding_dim}"
 
@@ -77,23 +78,23 @@ def _labels(job: Job) -> Broken:
             yield ("events", "label"), "`one_of` makes a binary label from text; remove `at_least` and `kind`"
 
 
-def _kinds(job: Job) -> Broken:
+def _event_types(job: Job) -> Broken:
     if job.events.weight and not job.retrieval:
         yield ("events", "weight"), "`weight` is unused, as only retrieval is weighted; remove it, or add `retrieval`"
-    kinds = job.events.type
-    if not (kinds and kinds.weights):
+    types = job.events.type
+    if not (types and types.weights):
         return
-    weights = {plain_kind(kind): weight for kind, weight in kinds.weights.items()}
-    if len(weights) < len(kinds.weights):
-        yield ("events", "type", "weights"), "two kinds differ only in case, which is ignored; keep one"
+    weights = {plain_type(name): weight for name, weight in types.weights.items()}
+    if len(weights) < len(types.weights):
+        yield ("events", "type", "weights"), "two types differ only in case, which is ignored; keep one"
     if not any(weights.values()):
         yield ("events", "type", "weights"), "every weight is 0, so no event teaches anything; raise one"
-    for kind in kinds.target or ():
-        if plain_kind(kind) not in weights:
-            nearest = difflib.get_close_matches(kind, list(kinds.weights), n=1, cutoff=0)[0]
-            yield ("events", "type", "target"), f"the target {kind} is not among `weights`. Did you mean `{nearest}`?"
-        elif not weights[plain_kind(kind)]:
-            yield ("events", "type", "target"), f"the target {kind} has the weight 0, which means not wanted; raise it"
+    for name in types.target or ():
+        if plain_type(name) not in weights:
+            nearest = difflib.get_close_matches(name, list(types.weights), n=1, cutoff=0)[0]
+            yield ("events", "type", "target"), f"the target {name} is not among `weights`. Did you mean `{nearest}`?"
+        elif not weights[plain_type(name)]:
+            yield ("events", "type", "target"), f"the target {name} has the weight 0, which means not wanted; raise it"
 
 
 def _sessions(job: Job) -> Broken:
@@ -110,6 +111,8 @@ def _conditions(job: Job) -> Broken:
     for key in ("attributes", "available"):
         if job.items and getattr(job.items, key) and not job.retrieval:
             yield ("items", key), f"`{key}` is unused, as only lists have rules; remove it, or add `retrieval`"
+    if job.items and job.items.partial is not None and not (job.items.path and job.retrieval):
+        yield ("items", "partial"), "`partial` is unused without an item table and `retrieval`; remove it"
 
 
 def _split(job: Job) -> Broken:

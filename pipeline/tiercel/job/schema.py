@@ -4,8 +4,18 @@ import difflib
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
+from tiercel.job.model_specs import models_for
 from tiercel.job.periods import period, share_or_period
 from tiercel.job.shorthand import (
     as_list,
@@ -25,20 +35,16 @@ SplitSize = Annotated[float | str, BeforeValidator(share_or_period)]
 POSITION = "_position"  # as `events.time`: the place of an event in its unfolded list
 
 
-def later_key(default: Any = None, **constraints: Any) -> Any:
-    """A key that the first release lacked. At its default it is left out of dumps, so stored runs stay up to date."""
-    return Field(default, exclude_if=lambda value: value == default, **constraints)
+def plain_type(name: str) -> str:
+    """`Purchase` and ` purchase` are one event type."""
+    return name.strip().casefold()
 
 
-def plain_kind(kind: str) -> str:
-    """`Purchase` and ` purchase` are one kind of event."""
-    return kind.strip().casefold()
-
-
-def _model_among(*names: str) -> Any:
-    """Checks a `model`: one of `names`, or the place of a user's function."""
+def _model_among(section: str) -> Any:
+    """Checks a `model`: one that is registered for the `section`, or the place of a user's function."""
 
     def checked(model: str) -> str:
+        names = models_for(section)
         if model not in names and not re.fullmatch(r"[^\W\d][\w.]*:[^\W\d]\w*", model):
             nearest = difflib.get_close_matches(model, names, n=1, cutoff=0)[0]
             raise ValueError(
@@ -53,6 +59,14 @@ class Section(BaseModel):
     """A map in the job file. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, values: Any) -> Any:
+        """A key that is null counts as left out."""
+        if not isinstance(values, dict):
+            return values
+        return {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}
 
 
 class Categorical(Section):
@@ -115,7 +129,7 @@ class Table(Section):
     """How a table is read, and the features that it holds."""
 
     format: Literal["csv", "jsonl", "parquet", "delta", "tfrecord", "merlin", "excel"] | None = None
-    sheet: str | None = later_key()
+    sheet: str | None = None
     csv: Csv = Csv()
     max_bad_rows: Annotated[int, Field(ge=0)] = 0
     categorical: Annotated[dict[str, Categorical], BeforeValidator(column_options)] = {}
@@ -131,6 +145,7 @@ class Time(Section):
     unit: Literal["s", "ms", "us", "ns"] | None = None
     format: str | None = None
     day_first: bool | None = None
+    outliers: Literal["drop", "keep"] = "drop"
 
 
 class Label(Section):
@@ -141,7 +156,7 @@ class Label(Section):
     kind: Literal["binary", "regression"] = "binary"
     name: str | None = None
     weight: PositiveFloat = 1.0
-    one_of: Annotated[list[Scalar], BeforeValidator(as_list), Field(min_length=1)] | None = later_key()
+    one_of: Annotated[list[Scalar], BeforeValidator(as_list), Field(min_length=1)] | None = None
 
     @property
     def output(self) -> str:
@@ -168,8 +183,8 @@ class Unfold(Section):
     separator: Annotated[str, Field(min_length=1)] | None = None
 
 
-class Kinds(Section):
-    """The column that says what happened, how much each kind of event teaches, and which kinds are judged."""
+class EventTypes(Section):
+    """The column that says what happened, how much each event type teaches, and which types are judged."""
 
     column: str
     weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e9)]], Field(min_length=1)] | None = None
@@ -177,8 +192,8 @@ class Kinds(Section):
 
     @property
     def targets(self) -> list[str] | None:
-        """None if every kind is one."""
-        return self.target or (self.weights and [kind for kind, weight in self.weights.items() if weight]) or None
+        """None if every type is one."""
+        return self.target or (self.weights and [name for name, weight in self.weights.items() if weight]) or None
 
 
 class Weight(Section):
@@ -196,16 +211,21 @@ class Events(Table):
     label: Annotated[list[Annotated[Label, BeforeValidator(column_shorthand)]], BeforeValidator(as_list)] = []
     where: Annotated[list[Condition], BeforeValidator(as_list)] = []
     drop_repeats: bool = False
-    unfold: Annotated[Unfold, BeforeValidator(column_shorthand)] | None = later_key()
-    window: Period | None = later_key()
-    type: Annotated[Kinds, BeforeValidator(column_shorthand)] | None = later_key()
-    weight: Annotated[Weight, BeforeValidator(column_shorthand)] | None = later_key()
-    session: str | None = later_key()
+    unfold: Annotated[Unfold, BeforeValidator(column_shorthand)] | None = None
+    window: Period | None = None
+    type: Annotated[EventTypes, BeforeValidator(column_shorthand)] | None = None
+    weight: Annotated[Weight, BeforeValidator(column_shorthand)] | None = None
+    session: str | None = None
 
     @property
     def is_weighted(self) -> bool:
         """Whether some events teach more than others."""
         return bool(self.type or self.weight)
+
+    @property
+    def drops_time_outliers(self) -> bool:
+        """Whether an event is set aside if its time is far from all the others."""
+        return self.time is not None and self.time.column != POSITION and self.time.outliers == "drop"
 
 
 class Long(Section):
@@ -222,8 +242,8 @@ class Entity(Table):
     event_column: str | None = None
     path: str | None = None
     min_events: PositiveInt = 1
-    long: Long | None = later_key()
-    text: Annotated[dict[str, Text], BeforeValidator(column_options)] = later_key({})
+    long: Long | None = None
+    text: Annotated[dict[str, Text], BeforeValidator(column_options)] = {}
 
     @property
     def id_in_events(self) -> str:
@@ -247,8 +267,14 @@ class Items(Entity):
     """The items' id, table and features."""
 
     title: str | None = None
-    attributes: Annotated[list[str], BeforeValidator(expand_names)] = later_key([])
-    available: Annotated[list[Condition], BeforeValidator(as_list)] = later_key([])
+    partial: bool | None = None  # None is false, unless the table lacks the items of most events: that is refused
+    attributes: Annotated[list[str], BeforeValidator(expand_names)] = []
+    available: Annotated[list[Condition], BeforeValidator(as_list)] = []
+
+    @property
+    def table_is_catalogue(self) -> bool:
+        """Whether lists hold only the items that the item table has."""
+        return bool(self.path) and not self.partial
 
 
 class Split(Section):
@@ -280,7 +306,7 @@ class ModelSection(Section):
     patience: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     dropout: Share | None = None
-    optimizer: Literal["adagrad", "adam", "sgd"] | None = later_key()
+    optimizer: Literal["adagrad", "adam", "sgd"] | None = None
 
 
 class LossWeights(Section):
@@ -318,33 +344,33 @@ class SequenceEncoder(Section):
 class Retrieval(ModelSection):
     """The model that picks items for a user."""
 
-    model: Annotated[str, _model_among("two_tower", "joint", "merlin_two_tower")] = "two_tower"
+    model: Annotated[str, _model_among("retrieval")] = "two_tower"
     temperature: PositiveFloat | None = None
     negatives: Annotated[int, Field(ge=0)] | None = None
     loss_weights: LossWeights = LossWeights()
     include_seen: bool = False
     rerank: Literal["auto"] | bool = "auto"
     index: Literal["exact", "faiss"] = "exact"
-    signals: Signals = later_key(Signals())
-    sequence: SequenceEncoder = later_key(SequenceEncoder())
-    catch_up: bool = later_key(True)
+    signals: Signals = Signals()
+    sequence: SequenceEncoder = SequenceEncoder()
+    catch_up: bool = True
 
 
 class Ranking(ModelSection):
     """The model that scores an event."""
 
-    model: Annotated[str, _model_among("dlrm", "dcn", "merlin_dlrm")] = "dlrm"
+    model: Annotated[str, _model_among("ranking")] = "dlrm"
     bottom: Layers | None = None
     top: Layers | None = None
     cross_layers: PositiveInt | None = None
     deep: Layers | None = None
-    calibrate: bool = later_key(True)
+    calibrate: bool = True
 
 
 class Training(Section):
     """How both models are trained."""
 
-    framework: Literal["tensorflow", "torch"] | None = later_key()
+    framework: Literal["tensorflow", "torch"] | None = None
     stall_seconds: PositiveFloat = 300.0
     checkpoint_seconds: PositiveFloat = 300.0
     mixed_precision: bool = False
@@ -380,9 +406,9 @@ class Job(Section):
 
     @property
     def liking_label(self) -> Label | None:
-        """The label that an event needs in order to teach retrieval. One made from kinds yields to their weights."""
-        label, kinds = self.positive_label, self.events.type
-        return None if label and kinds and label.column == kinds.column else label
+        """The label that an event needs in order to teach retrieval. One made from types yields to their weights."""
+        label, types = self.positive_label, self.events.type
+        return None if label and types and label.column == types.column else label
 
     @property
     def sessions_are_users(self) -> bool:
@@ -395,6 +421,9 @@ class Job(Section):
         return self.ranking is not None and not self.events.label
 
     def data_settings(self) -> dict[str, Any]:
-        """All that preprocessing depends on, so that a new learning rate reuses its output."""
-        settings = self.model_dump(mode="json", exclude={"retrieval", "ranking", "training"})
+        """All that preprocessing depends on, so that a new learning rate reuses its output.
+
+        Defaults are left out, so that a key which a later release adds changes nothing for a job without it.
+        """
+        settings = self.model_dump(mode="json", exclude={"retrieval", "ranking", "training"}, exclude_defaults=True)
         return {**settings, "retrieval": self.retrieval is not None, "ranking": self.ranking is not None}

@@ -15,6 +15,7 @@ from merlin.schema import ColumnSchema, Schema
 
 from tiercel.encoding.counting import Counts
 from tiercel.encoding.list_columns import elements_of, is_list
+from tiercel.encoding.unicode import composed
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
 from tiercel.ops.fitting import Summarising
 from tiercel.ops.frames import ids_to_arrow, shaped_like, with_columns
@@ -171,5 +172,7 @@ def _dimension_for(size: int) -> int:
 
 def _ids(column: pa.Array) -> pa.Array:
     ids = elements_of(column)
+    if pa.types.is_string(ids.type):
+        return composed(ids)
     kind = ids.type.value_type if pa.types.is_dictionary(ids.type) else ids.type
     return ids if pa.types.is_integer(kind) or pa.types.is_string(kind) or pa.types.is_null(kind) else id_text(ids)

@@ -1,15 +1,16 @@
 """The preprocessing stage: does nothing when `processed/` is up to date, and replaces it whole otherwise."""
 
 import time
+from typing import Any
 
 from tiercel import progress
 from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
-from tiercel.prepare.executors.choice import use_gpu
+from tiercel.prepare.executors.choice import on_best_device
 from tiercel.prepare.input_files import check_outside, unchanged_inputs
 from tiercel.prepare.printed_summary import summary_of
 from tiercel.store.manifest import make_key, write_manifest
-from tiercel.store.processed import KIND, LEAK, REVISION, VERSION, Processed, may_leak
+from tiercel.store.processed import KIND, REVISION, VERSION, Processed
 from tiercel.store.publishing import publish_folder
 from tiercel.store.run_folder import RunFolder
 
@@ -17,20 +18,23 @@ from tiercel.store.run_folder import RunFolder
 def preprocess(job: Job, run: RunFolder, *, scheduler: str | None = None, device: str = "auto") -> None:
     """Write `run.processed`, unless it is whole and up to date. The caller holds the run folder's lock."""
     started = time.monotonic()
-    on_gpu = use_gpu(device, on_cluster=scheduler is not None)
     key = make_key(job.data_settings(), inputs_key(job))
     check_outside(job, run.replaced_folders)
     if _is_up_to_date(Processed(run.processed), job, key):
         progress.say(f"{run.processed} is up to date.")
         return
-    with publish_folder(run.processed) as output, unchanged_inputs(job):
-        from tiercel.prepare.views import write_processed  # NVTabular takes seconds to import
 
-        details = write_processed(job, output, scheduler, on_gpu)
-        details |= {"job_key": make_key(job.data_settings()), "revision": REVISION}
-        details["seconds"] = round(time.monotonic() - started, 2)
-        write_manifest(output, KIND, VERSION, key, details)
-    progress.say(summary_of(details))
+    def write(on_gpu: bool, fallbacks: dict[str, str]) -> dict[str, Any]:
+        with publish_folder(run.processed) as output, unchanged_inputs(job):
+            from tiercel.prepare.views import write_processed  # NVTabular takes seconds to import
+
+            details = write_processed(job, output, scheduler, on_gpu)
+            details |= {"fallbacks": fallbacks, "job_key": make_key(job.data_settings()), "revision": REVISION}
+            details["seconds"] = round(time.monotonic() - started, 2)
+            write_manifest(output, KIND, VERSION, key, details)
+        return details
+
+    progress.say(summary_of(on_best_device(device, write, on_cluster=scheduler is not None)))
 
 
 def _is_up_to_date(processed: Processed, job: Job, key: str) -> bool:
@@ -38,10 +42,7 @@ def _is_up_to_date(processed: Processed, job: Job, key: str) -> bool:
     manifest = processed.manifest()
     if not processed.encoding.exists() and manifest is None:
         return False
-    if manifest and (manifest["key"], manifest["format_version"]) != (key, VERSION):
-        return False
-    if manifest and may_leak(manifest, job):
-        progress.say(f"{processed.root} {LEAK}. Making it again.")
+    if manifest and (manifest["key"], manifest.get("revision")) != (key, REVISION):
         return False
     if damage := processed.damage(job):
         progress.say(f"{processed.root} is damaged: {damage}. Making it again.")

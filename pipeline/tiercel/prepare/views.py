@@ -41,8 +41,7 @@ def write_processed(job: Job, output: Path, address: str | None, on_gpu: bool) -
     # Inside the unpublished folder, scratch files go with it after a failure or a kill.
     scratch = output / "scratch"
     scratch.mkdir()
-    opened = gpu.open_gpus(address) if on_gpu else open_scheduler(address)
-    with opened as scheduler, _errors_reported_once():
+    with open_scheduler(address) as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
         rows, by_user, report = select_events(job, output, scratch, scheduler)
         view = Processed(output)

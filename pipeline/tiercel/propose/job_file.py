@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tiercel.errors import InputError
+from tiercel.formats.tables.outlier_rows import note_on_first_rows
 from tiercel.job.redaction import redact
 from tiercel.job.rules import MAX_FEATURES
-from tiercel.job.schema import POSITION
+from tiercel.job.schema import POSITION, Events, Job, Time
 from tiercel.propose import evaluation, features, joins, roles, shop_columns
 from tiercel.propose.column_profiles import Profile
 from tiercel.propose.sections import DOUBT, Section, yaml_line
@@ -107,6 +108,10 @@ class _Proposal:
             doubt = f"or {others[0].name!r}"
         value = {"column": name, **time.time_keys} if time.time_keys else name
         self._events.set("time", value, doubt and f"{DOUBT} {doubt}")
+        keys = {**dict(self._table.source.options), "path": self._table.path}
+        events = Events(**keys, time=Time(column=time.name, **time.time_keys or {}))
+        if not self._listed_item and (note := note_on_first_rows(Job(version=1, events=events), [self._table.path])):
+            self._events.comment(f"{DOUBT} {' '.join(note.split())}")
 
     def _join(self, owner: str, path: str) -> None:
         sections = [self._events, *(section for section, _ in self._entities.values())]
@@ -214,9 +219,9 @@ class _Proposal:
 
     def _choose_shop_keys(self) -> None:
         (users, user), (_, item) = (self._entities[owner] for owner in ID_ROLES)
-        if found := shop_columns.find_kinds(self._free):
+        if found := shop_columns.find_event_types(self._free):
             value = {"column": self._take(found[0], "type"), **found[1]}
-            self._events.set("type", value, f"{DOUBT} every kind needs a weight; 0 is seen but not wanted")
+            self._events.set("type", value, f"{DOUBT} every type needs a weight; 0 is seen but not wanted")
         weight = shop_columns.find_weight(self._free)
         if (
             weight

@@ -1,36 +1,36 @@
-"""The columns of a shop's log and catalogue: kinds of events, weights, sessions, stock and text."""
+"""The columns of a shop's log and catalogue: event types, weights, sessions, stock and text."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from tiercel.job.schema import plain_kind
+from tiercel.job.schema import plain_type
 from tiercel.propose.column_profiles import Profile
 from tiercel.propose.roles import could_be_id, describes, is_named
 
-_KIND_NAME = r"(event|action|interaction|feedback|behaviou?r|activity)?(type|name|kind)?"
-# The first that matches a kind gives its weight. Any other kind has 1.
-_KIND_WEIGHTS = {
+_TYPE_NAME = r"(event|action|interaction|feedback|behaviou?r|activity)?(type|name|kind)?"
+# The first that matches an event type gives its weight. Any other type has 1.
+_TYPE_WEIGHTS = {
     r"dislike|unlike|remove|skip|hide|return|refund|cancel|impression": 0,
     r"purchase|buy|bought|order|transaction": 10,
     r"cart|basket|checkout|wish|fav|like|save|share|star|bookmark": 3,
     r"view|click|read|play|watch|^pv$": 1,
 }
-_MOST_KINDS, _MOST_CONTEXTS = 12, 50
+_MOST_TYPES, _MOST_CONTEXTS = 12, 50
 _WEIGHT_NAME = r"(play|listen|view|watch|click)(s|count|time)|hours(played)?|count|strength|confidence"
 _SESSION_NAME = r"(user)?(session|order|invoice|basket|cart|transaction|visit|receipt)(id|no|num|number|key)?"
 _STOCK_NAME = r"(in)?stock(level|count|quantity)?|inventory|(is)?(available|active|published)|availability"
 _TEXT_NAME = r".*(title|description|summary|overview|plot|abstract)|(item|product)?name"
 
 
-def find_kinds(columns: Sequence[Profile]) -> tuple[Profile, dict[str, Any]] | None:
+def find_event_types(columns: Sequence[Profile]) -> tuple[Profile, dict[str, Any]] | None:
     """The column that says what happened, with its `weights` and `target`."""
     for column in columns:
-        if column.shape == "word" and 1 < len(column.words) <= _MOST_KINDS and is_named(column, _KIND_NAME):
-            known = {kind: _weight_of(kind) for kind in dict.fromkeys(map(plain_kind, column.words.to_pylist()))}
-            weights = {kind: 1 if weight is None else weight for kind, weight in known.items()}
+        if column.shape == "word" and 1 < len(column.words) <= _MOST_TYPES and is_named(column, _TYPE_NAME):
+            known = {name: _weight_of(name) for name in dict.fromkeys(map(plain_type, column.words.to_pylist()))}
+            weights = {name: 1 if weight is None else weight for name, weight in known.items()}
             if any(known.values()):
-                target = [kind for kind in weights if weights[kind] == max(weights.values())]
+                target = [name for name in weights if weights[name] == max(weights.values())]
                 return column, {"weights": dict(sorted(weights.items(), key=lambda pair: pair[1])), "target": target}
     return None
 
@@ -63,5 +63,5 @@ def is_context(column: Profile, ids: Sequence[Profile]) -> bool:
     return is_category and not any(describes(column, each) for each in ids)
 
 
-def _weight_of(kind: str) -> int | None:
-    return next((weight for pattern, weight in _KIND_WEIGHTS.items() if re.search(pattern, kind)), None)
+def _weight_of(event_type: str) -> int | None:
+    return next((weight for pattern, weight in _TYPE_WEIGHTS.items() if re.search(pattern, event_type)), None)

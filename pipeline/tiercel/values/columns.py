@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -36,7 +37,7 @@ class Column:
 @lru_cache(maxsize=2**15)
 def plain_name(name: str) -> str:
     """`User ID`, `user_id` and `userId` are one name."""
-    return re.sub(r"[\s_\-\ufeff\u200b]+", "", name).casefold()
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def find_name(wanted: str, names: Sequence[str], where: str) -> str | None:

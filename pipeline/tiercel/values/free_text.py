@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.encoding.list_columns import as_lists
+from tiercel.encoding.unicode import composed
 from tiercel.errors import InputError
 from tiercel.values.arrow import as_mask, keep_elements
 
@@ -21,7 +22,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def words_of(text: pa.Array) -> pa.Array:
     """A list of lower-case words for each row."""
-    spaced = pc.replace_substring_regex(pc.utf8_lower(_shortened(text)), _UNSPACED, r" \1 ")
+    spaced = pc.replace_substring_regex(pc.utf8_lower(composed(_shortened(text))), _UNSPACED, r" \1 ")
     lists = pc.split_pattern_regex(spaced, r"[^\pL\pN\pM]+")
     words = pc.utf8_slice_codeunits(lists.flatten(), 0, 100)
     return keep_elements(lists, words, as_mask(pc.not_equal(words, "")))

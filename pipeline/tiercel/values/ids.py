@@ -1,4 +1,4 @@
-"""One spelling for each id: 7, "7" and 7.0 are the same, and "007" is another."""
+"""One spelling for each id: 7, "7" and 7.0 are the same, as are the two Unicode forms of "é". "007" is another."""
 
 import uuid
 
@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tiercel.encoding.unicode import composed
 from tiercel.values.arrow import Parsed, as_mask, decoded, matches, may_contain, null_where
 from tiercel.values.limits import MAX_ID_BYTES
 
@@ -76,6 +77,7 @@ def _from_text(text: pa.Array) -> Parsed:
         rest = _from_text(null_where(text, too_long))
         bad = too_long if rest.bad is None else too_long | rest.bad
         return Parsed(rest.values, bad, TOO_LONG if too_long[bad.argmax()] else rest.problem)
+    text = composed(text)
     if extremes["min"] == 0:
         text = null_where(text, as_mask(pc.equal(text, "")))
     if not may_contain(text, b"."):

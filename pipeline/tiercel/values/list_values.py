@@ -82,6 +82,13 @@ def as_lists(array: pa.Array, separator: str | None) -> Parsed:
     return Parsed(lists)
 
 
+def written_out(lists: pa.Array) -> pa.Array:
+    """A list column as the JSON text that `as_lists` reads back."""
+    elements = pc.replace_substring_regex(as_text(lists.flatten()), r'["\\]', r"\\\0")
+    joined = pc.binary_join(keep_elements(lists, elements, as_mask(elements.is_valid())), '","')
+    return pc.binary_join_element_wise('["', joined, '"]', "")
+
+
 def written_as_lists(ids: pa.Array) -> np.ndarray:
     """Which of these single ids are in fact lists in brackets. `[deleted]` is an id."""
     words = ids.dictionary if pa.types.is_dictionary(ids.type) else ids

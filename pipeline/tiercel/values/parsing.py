@@ -9,7 +9,7 @@ from tiercel.values.codes import without_padding
 from tiercel.values.columns import Column
 from tiercel.values.free_text import sentence_vectors, words_of
 from tiercel.values.ids import as_text, parse_ids
-from tiercel.values.list_values import parse_id_lists, parse_vectors, with_elements, written_as_lists
+from tiercel.values.list_values import parse_id_lists, parse_vectors, with_elements, written_as_lists, written_out
 from tiercel.values.numbers import parse_flags, parse_numbers
 from tiercel.values.times import TimeRule, parse_times, settle_rule
 
@@ -111,7 +111,7 @@ def _parse(array: pa.Array, column: Column, rule: TimeRule | None) -> Parsed:
         return Parsed(array)
     array = decoded(array)
     if column.kind == "text":
-        return Parsed(as_text(array))
+        return Parsed(written_out(array) if is_list(array.type) else as_text(array))
     if is_text(array.type):
         array = as_text(array)
     if column.kind == "time":

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.job.loading import load_job
 
 JOB = {
     "events": {"time": "time", "label": {"column": "row", "kind": "regression"}},
@@ -68,9 +67,3 @@ def test_a_window_drops_and_counts_older_events_and_forgets_their_users(job, run
 def test_a_period_that_cannot_work_is_explained(job, run_job, overrides, message):
     with pytest.raises(InputError, match=message):
         run_job(job, overrides=overrides)
-
-
-def test_shares_are_stored_as_the_first_release_stored_them(job):
-    settings = load_job(job, ["split={valid: 0, test: '0.2'}"]).data_settings()
-    assert repr(settings["split"]) == "{'by': None, 'valid': 0.0, 'test': 0.2}"
-    assert "window" not in settings["events"]

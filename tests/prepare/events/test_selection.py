@@ -1,11 +1,15 @@
 """Filters, joins and bad input."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tiercel.errors import InputError
+from tiercel.formats.tables.outlier_rows import note_on_first_rows
+from tiercel.job.loading import load_job
 
 START = 1_700_000_000
 ROW = {"column": "row", "kind": "regression"}
@@ -63,7 +67,10 @@ def test_dropping_repeats_keeps_the_earliest(prepare):
 def test_minimums_hold_for_users_and_items_at_once(prepare):
     output = prepare(job(users={"min_events": 2}, items={"min_events": 2}), events=log("ddaacc", "xyxyxb"))
     assert kept(output) == [0, 1, 2, 3]
-    assert output.manifest()["dropped"] == {"item with fewer than 2 events": 1, "user with fewer than 2 events": 1}
+    assert output.manifest()["dropped"] == {
+        "item with fewer than 2 training events": 1,
+        "user with fewer than 2 training events": 1,
+    }
     assert pq.read_table(output.items)["_id"].to_pylist() == ["x", "y"]
     assert {user["_id"]: user["_seen"] for user in pq.read_table(output.users).to_pylist()} == {
         "a": [0, 1],
@@ -87,8 +94,9 @@ def test_a_join_keeps_every_row_and_ids_as_written(prepare):
         "kind": [4, 2, 3, 1],
         "tags": [[3], [0], [0], [0]],
     }
-    no_id, few_matches = output.manifest()["notes"]
+    no_id, few_matches, unlisted = output.manifest()["notes"]
     assert "no id: 1" in no_id
+    assert "never recommended" in unlisted
     assert all(part in few_matches for part in ("Only 75.0%", "'7'", "'007'"))
 
 
@@ -141,10 +149,30 @@ ITEMS = {"path": "items", "numeric": ["price"], "multi_hot": ["tags"]}
             {"item": ["x"]},
             r"All 3 rows .* dropped \(failed the condition",
         ),
-        (job(users={"min_events": 9}), {"item": ["x"]}, "user with fewer than 9 events: 3"),
+        (job(users={"min_events": 9}), {"item": ["x"]}, "user with fewer than 9 training events: 3"),
         (job(items={"categorical": {"c": {"max_size": 2}}}), {"item": ["x"]}, "`max_size` of c is 2"),
     ],
 )
 def test_bad_input_names_its_cause(prepare, settings, items, message):
     with pytest.raises(InputError, match=message):
         prepare(settings, events=log("aab", "xyx", c=[1, 2, 3]), items=items)
+
+
+def test_minimums_neither_count_nor_drop_held_out_events(prepare):
+    settings = job(users={"min_events": 2}) | {"split": {"by": "row_order", "valid": 0, "test": 0.5}}
+    for later in ("bbb", "acd"):
+        assert kept(prepare(settings, events=log(f"aab{later}", "xyxzzz"))) == [0, 1, 3, 4, 5]
+
+
+def test_a_far_off_time_is_named_and_moves_neither_the_window_nor_the_splits(write_job, run_job):
+    settings = job({"path": "events.csv", "time": "time", "window": "30d"}) | {"split": {"valid": "1d", "test": 0}}
+    path, times = write_job(settings, unused={"x": [1]}), START + 3_600 * np.arange(240)
+    times[[7, 100]] = 0, START + 173 * 86_400
+    path.with_name("events.csv").write_text("user,item,row,time\n" + "".join(f"a,x,0,{time}\n" for time in times))
+    manifest = run_job(path).manifest()
+    assert manifest["rows"] == {"train": 214, "valid": 24, "test": 0}
+    assert manifest["dropped"] == {"time far from all the others": 2}
+    assert re.search(r"events.csv, line 9 \(1970-01-01.*events.csv, line 102 \(2024-05-05", manifest["warnings"][0])
+    assert note_on_first_rows(load_job(path), [str(path.with_name("events.csv"))]) == manifest["warnings"][0]
+    keeping = "events.time={column: time, outliers: keep}", "events.window=null"
+    assert run_job(path, overrides=keeping).manifest()["rows"] == {"train": 239, "valid": 1, "test": 0}

@@ -38,6 +38,19 @@ def test_a_random_split_is_exact_and_follows_the_seed_alone(split):
     assert abs(np.corrcoef(first, range(500))[0, 1]) < 0.1
 
 
+@pytest.mark.parametrize("has_users", [True, False])
+def test_an_event_keeps_its_random_split_as_the_log_grows(prepare, has_users):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"user": random.integers(0, 30, 3000), "item": random.integers(0, 9, 3000), "row": range(3000)})
+    job = {"events": {"label": ROW}, "items": {"id": "item"}, "ranking": {}}
+    job |= {"users": {"id": "user"}} if has_users else {}
+    first = log[:2000].sort_values("user", kind="stable") if has_users else log[:2000]
+    then, now = (prepare(job, 2, events=rows).events().sort_values("row")["split"].to_numpy() for rows in (first, log))
+    assert (now[:2000] == then).all()
+    assert np.bincount(now) / 3000 == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
+    assert log.assign(split=now).groupby(["user", "item"])["split"].nunique().mean() > 2
+
+
 def test_one_time_is_never_cut_in_two(split):
     events = split({"by": "time"}, 0, [0] * 40 + [1] * 30 + [2] * 5 + [3] * 25)
     assert events.groupby("time")["split"].unique().map(list).tolist() == [[0], [0], [1], [2]]

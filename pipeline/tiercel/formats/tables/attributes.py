@@ -1,4 +1,4 @@
-"""The raw columns of items that rules can test."""
+"""The raw columns of items that rules can test, and which items the item table has."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,8 @@ from tiercel.job.features import declared_features
 from tiercel.job.schema import Job
 from tiercel.values.columns import Column, plain_name
 
+# Where the item table is the catalogue, this column is true for its items, and false or null for the others.
+LISTED = "\0listed"
 _PREFIX = "\0attribute "
 
 
@@ -21,9 +23,12 @@ def attribute_columns(job: Job) -> dict[str, Column]:
     columns = [Column(name, "text") for name in named]
     features = [f for f in declared_features(job) if f.table == "items" and f.role == "feature"]
     columns += [column_of(feature) for feature in features if feature.kind != "vector" and not feature.text]
-    return {_PREFIX + plain_name(column.name): column for column in columns}
+    listed = {LISTED: Column(job.items.id, "id")} if job.items.table_is_catalogue else {}
+    return {_PREFIX + plain_name(column.name): column for column in columns} | listed
 
 
 def attribute_table(typed: pa.Table, columns: Mapping[str, Column]) -> pa.Table:
     """The `attribute_columns` of a table, as a bundle stores them: under the job's own names."""
-    return plain_table(typed, columns).rename_columns([column.name for column in columns.values()])
+    plain = plain_table(typed, columns)
+    stored = {column.name: plain[name] for name, column in columns.items() if name != LISTED}
+    return pa.table(stored | ({LISTED: plain[LISTED].is_valid()} if LISTED in columns else {}))

@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from tiercel.encoding.counting import distinct
 from tiercel.job.features import Feature, features_of
-from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, Time, plain_kind
+from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, Time, plain_type
 from tiercel.values.arrow import as_mask
 from tiercel.values.columns import Column, Kind, plain_name
 from tiercel.values.parsing import convert, id_text
 
 TIME = "\0time"  # like the conditions' names, one that no feature can have
-KIND, WEIGHT, SESSION = "\0kind", "\0weight", "\0session"
+KIND, WEIGHT, SESSION = "\0type", "\0weight", "\0session"
 _UNFOLDED = "\0unfolded"
 _EPOCH_SECONDS = (3e8, 4e9)  # 1979 to 2096
 _KINDS: dict[str, Kind] = {"categorical": "id", "numeric": "number", "multi_hot": "id_list", "vector": "vector"}
@@ -96,12 +96,12 @@ def label_values(label: Label, column: pa.Array) -> np.ndarray:
     return (_floats(column) >= _as_stored(label.at_least, column)).astype(np.float32)
 
 
-def places_among(column: pa.Array, kinds: Sequence[Scalar]) -> np.ndarray:
-    """Where each row's value is among `kinds`, whatever its case, or -1."""
+def places_among(column: pa.Array, values: Sequence[Scalar]) -> np.ndarray:
+    """Where each row's value is among `values`, whatever its case, or -1."""
     texts, places = distinct(column)
-    names = id_text(pa.array([str(kind) for kind in kinds])).to_pylist()
-    numbers = {plain_kind(name or ""): number for number, name in enumerate(names)}
-    return np.array([*(numbers.get(plain_kind(text or ""), -1) for text in texts.to_pylist()), -1])[places]
+    names = id_text(pa.array([str(value) for value in values])).to_pylist()
+    numbers = {plain_type(name or ""): number for number, name in enumerate(names)}
+    return np.array([*(numbers.get(plain_type(text or ""), -1) for text in texts.to_pylist()), -1])[places]
 
 
 def row_tests(job: Job, columns: dict[str, pa.Array]) -> Iterator[tuple[str, np.ndarray]]:
@@ -114,7 +114,7 @@ def row_tests(job: Job, columns: dict[str, pa.Array]) -> Iterator[tuple[str, np.
         column = columns[label.output]
         yield "null label", as_mask(column.is_valid()) if label.one_of else _are_finite(column)
     if job.events.type:
-        yield "null kind", as_mask(columns[KIND].is_valid())
+        yield "null event type", as_mask(columns[KIND].is_valid())
     if job.events.weight:
         yield "null weight", _are_finite(columns[WEIGHT])
     for position, condition in enumerate(job.events.where):
@@ -136,8 +136,9 @@ def condition_tests(test: Condition, position: int, columns: dict[str, pa.Array]
     def among(values: list[Scalar]) -> np.ndarray:
         if flags is not None:
             return np.isin(_floats(flags), values)
-        texts = [id_text(pa.array([str(value) if type(value) is int else value])) for value in values]
-        wanted = pa.concat_arrays([pa.nulls(0, pa.string()), *texts]).drop_null()
+        texts = [str(value) if type(value) is int else value for value in values]
+        by_type = (pa.array([text for text in texts if type(text) is own]) for own in (str, float, bool))
+        wanted = pa.concat_arrays([id_text(array) for array in by_type]).drop_null()
         return as_mask(pc.is_in(id_text(ids), value_set=wanted))
 
     if test.one_of is not None:

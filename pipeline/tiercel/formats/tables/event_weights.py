@@ -23,10 +23,10 @@ def event_weights(job: Job, rows: pa.Table, source: str) -> np.ndarray:
     if label := job.liking_label:
         weights *= label_values(label, whole(rows[label.output]))
     if events.type and events.type.weights:
-        kinds, named = whole(rows[KIND]), list(events.type.weights)
-        places = places_among(kinds, named)
+        types, named = whole(rows[KIND]), list(events.type.weights)
+        places = places_among(types, named)
         if (places < 0).any():
-            raise _unweighted_kind(str(kinds[int(places.argmin())].as_py()), named, events.type.column, source)
+            raise _unweighted_type(str(types[int(places.argmin())].as_py()), named, events.type.column, source)
         weights *= np.array(list(events.type.weights.values()))[places]
     if events.weight:
         numbers = np.maximum(as_floats(whole(rows[WEIGHT])), 0)
@@ -44,10 +44,10 @@ def are_targets(job: Job, rows: pa.Table, source: str) -> np.ndarray:
     return wanted
 
 
-def _unweighted_kind(kind: str, named: Sequence[str], column: str, source: str) -> InputError:
-    nearest = difflib.get_close_matches(kind, named, n=1)
+def _unweighted_type(found: str, named: Sequence[str], column: str, source: str) -> InputError:
+    nearest = difflib.get_close_matches(found, named, n=1)
     hint = f"The job has {nearest[0]!r}; correct that, or add" if nearest else "Add"
     return InputError(
-        f"{redact(source)}: the column {column!r} has the kind {kind!r:.60}, which has no weight. "
+        f"{redact(source)}: the column {column!r} has the event type {found!r:.60}, which has no weight. "
         f"{hint} it under `events.type.weights`, with 0 if it shows no liking."
     )

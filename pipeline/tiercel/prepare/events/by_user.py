@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +18,8 @@ T = TypeVar("T")
 BLOCK_EVENTS = 1 << 19
 # A block reads a run of every chunk's file, so large logs get larger blocks, and fewer runs.
 MOST_BLOCKS, LARGEST_BLOCK = 256, 1 << 22
-_DEALT = ("users", "items", "split", "time", "label 0", "weight", "target", "session")
+# In two sets, each dealt again only when one of its columns changes. The splits often do.
+_DEALT = ("split",), ("users", "items", "time", "label 0", "weight", "target", "session")
 
 
 class ByUser:
@@ -34,7 +36,7 @@ class ByUser:
         self._first_users = np.append(np.flatnonzero(opens_block), users)
         self._rows = np.diff(before[self._first_users]).tolist()
         self._block_of_user = (np.cumsum(opens_block) - 1).astype(np.min_scalar_type(len(self._rows)))
-        self._versions: dict[str, int] = {}  # of the columns that are dealt
+        self._dealt: dict[Path, list[str]] = {}  # the columns in each folder
         self._counts = np.zeros((0, 0), np.int64)  # [chunks, blocks]
 
     def __len__(self) -> int:
@@ -66,17 +68,18 @@ class ByUser:
         return [result for _, result in written]
 
     def _each_block(self, title: str, task: Callable[[int], T]) -> list[T]:
-        versions = {name: version for name, version in self._index.versions.items() if name in _DEALT}
-        if versions != self._versions:
-            shutil.rmtree(self._dealt, ignore_errors=True)
-            self._versions = versions
-            self._dealt.mkdir()
-            self._counts = self._index.fold("Grouping by user", self._deal, np.concatenate)
+        versions, current = self._index.versions, {}
+        for names in ([name for name in columns if name in versions] for columns in _DEALT):
+            current[self._folder / f"dealt-{names[0]}.{max(map(versions.__getitem__, names))}"] = names
+        for folder in self._dealt.keys() - current.keys():
+            shutil.rmtree(folder, ignore_errors=True)
+        new = {folder: names for folder, names in current.items() if folder not in self._dealt}
+        self._dealt = current
+        if new:
+            for folder in new:
+                folder.mkdir()
+            self._counts = self._index.fold("Grouping by user", partial(self._deal, new), np.concatenate)
         return self._index.scheduler.map(title, task, range(len(self)), self._rows)
-
-    @property
-    def _dealt(self) -> Path:
-        return self._folder / f"dealt.{max(self._versions.values(), default=0)}"
 
     def _places(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """The chunk's kept rows, block by block, and how many each block has."""
@@ -84,18 +87,22 @@ class ByUser:
         blocks = self._block_of_user[chunk["users"][kept]]
         return kept[np.argsort(blocks, kind="stable")], np.bincount(blocks, minlength=len(self))
 
-    def _deal(self, chunk: Chunk) -> np.ndarray:
+    def _deal(self, folders: dict[Path, list[str]], chunk: Chunk) -> np.ndarray:
         places, counts = self._places(chunk)
-        records = np.empty(len(places), _record_type(list(self._versions)))
-        for name in self._versions:
-            records[name] = chunk[name][places]
-        write_array(self._dealt / str(chunk.number), records)
+        for folder, names in folders.items():
+            records = np.empty(len(places), _record_type(names))
+            for name in names:
+                records[name] = chunk[name][places]
+            write_array(folder / str(chunk.number), records)
         return counts[None]
 
     def _block(self, number: int) -> tuple[UserBlock, np.ndarray]:
         """The block, sorted by user and time, and the place that each of its events was dealt to."""
-        names = list(self._versions)
-        records = _runs(self._dealt, names, self._counts[:, :number].sum(1), self._counts[:, number])
+        records = {}
+        for folder, names in self._dealt.items():
+            runs = _runs(folder, names, self._counts[:, :number].sum(1), self._counts[:, number])
+            records |= {name: runs[name] for name in names}
+        names = list(records)
         first_user, stop = self._first_users[number : number + 2].tolist()
         order_file = self._folder / f"order-{number}"
         if not order_file.exists():

@@ -14,7 +14,7 @@ from tiercel.job.features import Feature
 from tiercel.job.periods import moment_text
 from tiercel.job.schema import Categorical, Job, Split, SplitPaths
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Chunk, EventIndex
-from tiercel.prepare.events.screening import binary_labels, kind_columns, source_of
+from tiercel.prepare.events.screening import binary_labels, named_values, source_of
 from tiercel.store.processed import SPLITS
 
 # A split is reported if its size is off by more than this share of what was asked for.
@@ -40,35 +40,55 @@ def check_rows_left(path: str | SplitPaths, read: int, dropped: Counter[str]) ->
     if read == 0:
         raise InputError(f"{source_of(path, 'train')} has no rows. Check `events.path`.")
     if dropped.total() == read:
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         raise InputError(
-            f"All {read:,} rows of {source_of(path, 'train')} were dropped ({reasons}). "
+            f"All {read:,} rows of {source_of(path, 'train')} were dropped ({_reasons(dropped)}). "
             "Check those columns, or loosen the filters."
         )
 
 
-def check_kinds(job: Job, found: dict[str, pa.Array]) -> list[str]:
-    """Refuse target kinds of which none occurs among the values `found`. Returns a warning for each that does not."""
+def check_named_values(job: Job, found: dict[str, pa.Array]) -> list[str]:
+    """Refuse target types or a label's values of which none is `found`. Returns a warning for each absent one."""
     notes = []
-    for key, (column, named) in kind_columns(job).items():
-        present, kinds = places_among(found[key], named) if named else (), found[key].to_pylist()
-        absent = [kind for place, kind in enumerate(named) if place not in present]
-        for kind in absent:
-            nearest = difflib.get_close_matches(kind, kinds[:10_000], n=1, cutoff=0)[0]
+    for key, (column, named) in named_values(job).items():
+        present, values = places_among(found[key], named) if named else (), found[key].to_pylist()
+        absent = [value for place, value in enumerate(named) if place not in present]
+        for value in absent:
+            nearest = difflib.get_close_matches(value, values[:10_000], n=1, cutoff=0)[0]
             source = source_of(job.events.path, "train")
-            notes.append(f"No event of {source} has {kind!r} in the column {column!r}. Did you mean {nearest!r:.60}?")
+            notes.append(f"No event of {source} has {value!r} in the column {column!r}. Did you mean {nearest!r:.60}?")
         if absent and absent == named:
             raise InputError(notes[-1])
     return list(dict.fromkeys(notes))
 
 
-def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]]:
-    """Refuse an empty split, or a label with one class in training. Returns the rows of each split, and warnings."""
-    sizes = dict(zip(SPLITS, index.sizes.sum(0).tolist(), strict=True))
+def check_training_left(path: str | SplitPaths, index: EventIndex, dropped: Counter[str]) -> None:
+    """Refuse a `min_events` that no training event meets."""
+    if not split_sizes(index)["train"]:
+        source = source_of(path, "train")
+        raise InputError(f"No training event of {source} is left ({_reasons(dropped)}). Lower `min_events`.")
+
+
+def _reasons(dropped: Counter[str]) -> str:
+    return "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+
+
+def split_sizes(index: EventIndex) -> dict[str, int]:
+    """The rows of each split, by its name."""
+    return dict(zip(SPLITS, index.sizes.sum(0).tolist(), strict=True))
+
+
+def check_splits(job: Job, index: EventIndex) -> list[str]:
+    """Refuse an empty split. Returns notes on the splits' sizes."""
+    sizes = split_sizes(index)
     for name, size in sizes.items():
         if size == 0 and _is_wanted(job, name):
             raise InputError(_empty_split(job, name, index))
-    notes = _calendar_notes(index, sizes) if job.split.by_calendar else _share_notes(job.split_by, job.split, sizes)
+    return _calendar_notes(index, sizes) if job.split.by_calendar else _share_notes(job.split_by, job.split, sizes)
+
+
+def check_labels(job: Job, index: EventIndex) -> list[str]:
+    """Refuse a label with one class in training. Returns a warning for each other split in which it has one."""
+    sizes, notes = split_sizes(index), []
     for column, label in binary_labels(job.events.label).items():
         for split, positives in enumerate(index.fold("Counting labels", partial(_positives, column))):
             name = SPLITS[split]
@@ -81,7 +101,7 @@ def check_splits(job: Job, index: EventIndex) -> tuple[dict[str, int], list[str]
             if split == TRAIN:
                 raise InputError(f"{problem} Choose another column or `at_least`, or for retrieval remove `label`.")
             notes.append(f"{problem} Results on that split will say little.")
-    return sizes, notes
+    return notes
 
 
 def _positives(label: str, chunk: Chunk) -> np.ndarray:
@@ -108,7 +128,7 @@ def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
 
 
 def _calendar_notes(index: EventIndex, sizes: dict[str, int]) -> list[str]:
-    """When each split's events happened. One stray time in the future moves every duration, so that is said too."""
+    """When each split's events happened."""
     times, spans, start = index.whole("sorted time"), [], 0
     for name, size in sizes.items():
         if size:
@@ -140,7 +160,7 @@ def _share_notes(split_by: str, shares: Split, sizes: dict[str, int]) -> list[st
     return [
         f"The valid and test splits hold {sizes['valid'] / rows:.1%} and {sizes['test'] / rows:.1%} of the events, "
         f"not {shares.valid:.1%} and {shares.test:.1%}, because {cause}. "
-        "`split.by: row_order` or `random` gives exact shares."
+        "`split.by: row_order` or `random` gives the shares that you ask for."
     ]
 
 

@@ -24,12 +24,13 @@ _TYPES = {
     "users": np.int32,  # user_num
     "items": np.int32,  # item_num
     "label": np.bool_,  # "label 0", "label 1", ... for the binary labels
-    "weight": np.float32,  # only where the job has kinds or weights, as is "target"
+    "weight": np.float32,  # only where the job has event types or weights, as is "target"
     "pair_weight": np.float32,
     "target": np.bool_,
     "session": np.uint64,  # a hash of its id; 0 for none
     "repeat": np.bool_,
     "lateness": np.int64,  # an event's place among its user's, on a scale that all users share
+    "draw": np.int64,  # a seeded hash of the event, for a random split
     "history_block": np.int32,
     "history_start": np.int32,
     "history_count": np.int32,
@@ -37,8 +38,7 @@ _TYPES = {
     "history_length": np.int16,
     "recent_labels": np.float32,  # "recent_labels 2", "recent_labels 8", ... by span
     # These are stored whole.
-    "sorted": np.int64,  # "sorted time", "sorted lateness": the kept rows' values
-    "drawn": np.int8,  # a split for each kept row
+    "sorted": np.int64,  # "sorted time", "sorted draw", ...: the kept rows' values
     "history_items": np.int32,
     "history_blocks": np.int64,  # where each block of users starts in "history_items"
 }

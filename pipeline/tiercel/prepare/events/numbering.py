@@ -14,7 +14,7 @@ from tiercel.encoding.vocabulary import Vocabulary
 from tiercel.errors import InputError
 from tiercel.job.features import Feature
 from tiercel.job.redaction import redact
-from tiercel.job.schema import Entity
+from tiercel.job.schema import Entity, Items
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Chunk, Columns, EventIndex
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.store.processed import ID, TITLE
@@ -139,15 +139,22 @@ def describe_join(entity: Entity, name: str, id_table: IdTable, index: EventInde
     return figures, message
 
 
-def unlisted_item_warnings(entity: Entity, items: IdTable) -> list[str]:
-    """Whoever takes an item out of the item table may expect that it is no longer recommended."""
+def catalogue_notes(section: Items, items: IdTable, matched_share: float) -> list[str]:
+    """Which items no list will hold. If those have most of the events, the job has to say what the table means."""
     unlisted = np.flatnonzero(~items.listed)
-    if entity.path is None or not len(unlisted):
+    if not (section.table_is_catalogue and len(unlisted)):
         return []
+    table = redact(section.path or "")
     examples = ", ".join(repr(text[:60]) for text in items.table[ID].take(unlisted[:_EXAMPLES]).to_pylist())
+    if section.partial is None and matched_share < 0.5:
+        raise InputError(
+            f"{table} lacks the items of {1 - matched_share:.0%} of the events, such as {examples}, and only its items "
+            "would be recommended. If it describes only some of your items, set `items.partial: true`. If the others "
+            "are gone, set `items.partial: false`. Otherwise check that both files spell ids the same way."
+        )
     return [
-        f"Items that are in the events but not in {Path(redact(entity.path)).name} can still be recommended: "
-        f"{len(unlisted):,}, such as {examples}. To keep to the item table, give it to `recommend` as `allow`."
+        f"Items that {Path(table).name} lacks are never recommended, though their events teach: {len(unlisted):,}, "
+        f"such as {examples}. To recommend them too, set `items.partial: true`."
     ]
 
 

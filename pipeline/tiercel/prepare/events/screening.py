@@ -50,18 +50,18 @@ def binary_labels(labels: list[Label]) -> dict[str, Label]:
     return {f"label {number}": label for number, label in enumerate(binary)}
 
 
-def kind_columns(job: Job) -> dict[str, tuple[str, list[str]]]:
+def named_values(job: Job) -> dict[str, tuple[str, list[str]]]:
     """For each column that the job names some values of, by a name of its own: its raw name, and those values."""
-    found = {f"\0{a.output}": (a.column, [str(kind) for kind in a.one_of]) for a in job.events.label if a.one_of}
-    if kinds := job.events.type:
-        found[f"\0{KIND}"] = kinds.column, kinds.targets or []
+    found = {f"\0{a.output}": (a.column, [str(value) for value in a.one_of]) for a in job.events.label if a.one_of}
+    if types := job.events.type:
+        found[f"\0{KIND}"] = types.column, types.targets or []
     return found
 
 
 def screen(job: Job, pieces: list[EventPiece], index: EventIndex) -> tuple[Counter[str], dict[str, pa.Array]]:
     """Start the event index. Returns the rows dropped, by reason, and some columns' distinct values.
 
-    Those are the ids under `users` and `items`, and the values of each of `kind_columns`.
+    Those are the ids under `users` and `items`, and the values of each of `named_values`.
     """
     features = {feature.name for feature in features_in_events(job)}
     names = [name for name in event_columns(job) if name not in features]
@@ -94,6 +94,6 @@ def _screen_piece(job: Job, names: list[str], piece: EventPiece) -> tuple[Column
         indexed["target"][kept] = are_targets(job, passed_rows, source)
     if job.events.session:
         indexed["session"] = hash_ids(columns[SESSION])
-    counted = {name: f.name for name, f in id_features(job).items()} | {name: name[1:] for name in kind_columns(job)}
+    counted = {name: f.name for name, f in id_features(job).items()} | {name: name[1:] for name in named_values(job)}
     values = {name: Counts.of(columns[column].filter(pa.array(kept))) for name, column in counted.items()}
     return indexed, _Found(+dropped, values)

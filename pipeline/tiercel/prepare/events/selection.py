@@ -15,10 +15,9 @@ from tiercel.formats.tables.opening import OpenTable
 from tiercel.formats.tables.side_tables import read_side_table
 from tiercel.job.features import features_of
 from tiercel.job.schema import Job
-from tiercel.prepare.events import checks, numbering, sessions, splitting
+from tiercel.prepare.events import checks, filters, numbering, sessions, splitting
 from tiercel.prepare.events.by_user import ByUser
 from tiercel.prepare.events.event_index import TRAIN, Chunk, EventIndex
-from tiercel.prepare.events.filters import apply_filters
 from tiercel.prepare.events.reading import EventPiece, open_events
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.screening import screen
@@ -54,24 +53,33 @@ def select_events(
     checks.check_rows_left(job.events.path, report.read, report.dropped)
 
     id_tables = _filter_and_number(job, pieces, index, side_tables, report)
+    by_user = ByUser(index, len(id_tables["users"]), job.seed) if job.users else None
+    if needs_times := job.split_by == "time" or bool(job.events.time and job.retrieval):
+        splitting.sort_times(index)
+    splitting.assign_splits(job, index, by_user, id_tables)
+    if by_user and job.events.session and not _splits_sessions(job):
+        sessions.keep_sessions_whole(by_user)
+    report.notes += checks.check_splits(job, index)
+
+    before = index.kept_rows
+    filters.drop_rare(job, index, {name: len(id_table) for name, id_table in id_tables.items()}, report.dropped)
+    if index.kept_rows < before:
+        checks.check_training_left(job.events.path, index, report.dropped)
+        id_tables = {name: numbering.without_dropped(name, id_table, index) for name, id_table in id_tables.items()}
+        by_user = ByUser(index, len(id_tables["users"]), job.seed) if job.users else None
+        if needs_times:
+            splitting.sort_times(index)
+    period_ends = splitting.period_ends(index) if needs_times else None
     for name in side_tables:
         report.joins[name], warning = numbering.describe_join(getattr(job, name), name, id_tables[name], index)
         report.notes += [warning] if warning else []
-
-    by_user = ByUser(index, len(id_tables["users"]), job.seed) if job.users else None
-    period_ends = None
-    if job.split_by == "time" or (job.events.time and job.retrieval):
-        splitting.sort_times(index)
-        period_ends = splitting.period_ends(index)
-    splitting.assign_splits(job.split_by, job.split, index, by_user, job.seed)
-    if by_user and job.events.session and not _splits_sessions(job):
-        sessions.keep_sessions_whole(by_user)
     if job.events.is_weighted:
         report.weight_scale = _scale_weights(index)
-    report.rows, warnings = checks.check_splits(job, index)
-    report.notes += warnings
+    report.rows = checks.split_sizes(index)
+    report.notes += checks.check_labels(job, index)
     if job.retrieval and job.items:
-        report.warnings += numbering.unlisted_item_warnings(job.items, id_tables["items"])
+        if join := report.joins.get("items"):
+            report.notes += numbering.catalogue_notes(job.items, id_tables["items"], join["matched_share"])
         if not job.sessions_are_users:
             report.notes += checks.new_user_notes(job.split_by, index, len(id_tables["users"]))
         id_tables["items"], report.known_items = numbering.in_order_of_arrival(id_tables["items"], index)
@@ -116,14 +124,18 @@ def _filter_and_number(
     dropped, ids = screen(job, pieces, index)
     report.dropped += dropped
     checks.check_rows_left(job.events.path, report.read, report.dropped)
-    report.notes += checks.check_kinds(job, ids)
+    report.notes += checks.check_named_values(job, ids)
     id_tables = {n: numbering.make_id_table(n, ids[n], side_tables.get(n), job.seed) for n in id_features(job)}
     numbering.number_events(id_features(job), pieces, id_tables, index)
-    dropped = apply_filters(job, index, {name: len(id_table) for name, id_table in id_tables.items()})
-    if not dropped:
+    before = index.kept_rows
+    if job.events.drops_time_outliers:
+        report.warnings += filters.drop_time_outliers(job, index, report.dropped)
+    if job.events.window:
+        filters.drop_older(job.events.window, index, report.dropped)
+    if job.events.drop_repeats:
+        filters.drop_repeats(ByUser(index, len(id_tables["users"]), job.seed), index, report.dropped)
+    if index.kept_rows == before:
         return id_tables
-    report.dropped += dropped
-    checks.check_rows_left(job.events.path, report.read, report.dropped)
     return {name: numbering.without_dropped(name, id_table, index) for name, id_table in id_tables.items()}
 
 

@@ -1,21 +1,24 @@
 """Giving each kept event its split. Events at one time stay together, so that none can see its own moment."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from tiercel.encoding.hashing import hash_strings, mix
+from tiercel.encoding.list_columns import whole
 from tiercel.job.periods import start_of
-from tiercel.job.schema import Split
+from tiercel.job.schema import Job, Split
 from tiercel.prepare.events.by_user import ByUser
-from tiercel.prepare.events.event_index import DROPPED, TEST, TRAIN, VALID, Chunk, Columns, EventIndex
-from tiercel.prepare.events.user_block import UserBlock
-from tiercel.store.processed import PERIODS
+from tiercel.prepare.events.event_index import DROPPED, TRAIN, VALID, Chunk, Columns, EventIndex
+from tiercel.prepare.events.numbering import IdTable
+from tiercel.prepare.events.user_block import UserBlock, changes
+from tiercel.store.processed import ID, PERIODS
 
 # Rounding user by user is kept while each split is this close: as a share of its own size, and of all events.
 _CLOSE_TO_OWN_SIZE, _CLOSE_TO_ALL = 0.15, 0.03
-_LATENESS_STEPS = 2**52
-DRAW_ROWS = 1 << 20  # Changing it would change every random split of a longer log.
+_STEPS = 2**52
+_EXACT_BELOW = 1_000  # events. Among so few, a random split goes by the rank of the draws, lest chance leave one empty.
 
 
 class Shares(NamedTuple):
@@ -36,8 +39,9 @@ def period_ends(index: EventIndex) -> np.ndarray:
     return index.scheduler.call("Finding the periods", lambda: index.whole("sorted time")[events_by_end - 1])
 
 
-def assign_splits(split_by: str, sizes: Split, index: EventIndex, by_user: ByUser | None, seed: int) -> None:
+def assign_splits(job: Job, index: EventIndex, by_user: ByUser | None, id_tables: Mapping[str, IdTable]) -> None:
     """Write the column `split`. Events that came already split keep theirs."""
+    split_by, sizes = job.split_by, job.split
     if sizes.by_calendar:
         _cut(index, "time", _calendar_cuts(sizes, index.whole("sorted time")))
         return
@@ -49,7 +53,7 @@ def assign_splits(split_by: str, sizes: Split, index: EventIndex, by_user: ByUse
     elif split_by == "row_order":
         _by_row_order(shares, index)
     elif split_by == "random":
-        _at_random(shares, index, seed)
+        _at_random(shares, index, by_user, id_tables, job.seed)
 
 
 def _exact_cuts(shares: Shares, rows: int) -> tuple[int, int]:
@@ -60,36 +64,50 @@ def _exact_cuts(shares: Shares, rows: int) -> tuple[int, int]:
 
 def _by_row_order(shares: Shares, index: EventIndex) -> None:
     cuts = _exact_cuts(shares, index.kept_rows)
-    _assign_in_order(index, lambda start, stop: np.searchsorted(cuts, np.arange(start, stop), side="right"))
-
-
-def _at_random(shares: Shares, index: EventIndex, seed: int) -> None:
-    """Each stretch of the input draws without replacement from what is left, so the totals are exact."""
-    stretches, total = -(-index.rows // DRAW_ROWS), index.kept_rows
-    kept = index.fold("Splitting", lambda chunk: np.bincount(chunk.kept()["row"] // DRAW_ROWS, minlength=stretches))
-
-    def draws() -> Iterator[np.ndarray]:
-        random = np.random.default_rng(seed)
-        left = np.diff([0, *_exact_cuts(shares, total), total])
-        for rows in kept:
-            sizes = np.diff(np.cumsum(left) * rows // max(left.sum(), 1), prepend=0)
-            yield random.permutation(np.repeat(np.array([TRAIN, VALID, TEST], np.int8), sizes))
-            left -= sizes
-
-    index.scheduler.call("Drawing the splits", lambda: index.write_whole("drawn", draws()))
-    _assign_in_order(index, lambda start, stop: index.whole("drawn")[start:stop])
-
-
-def _assign_in_order(index: EventIndex, splits_of: Callable[[int, int], np.ndarray]) -> None:
-    """`splits_of(start, stop)` gives the splits of a run of the kept rows."""
     kept_before = np.concatenate([[0], np.cumsum(index.sizes.sum(1))])
 
     def assign(chunk: Chunk) -> Columns:
         splits = chunk["split"].copy()
-        splits[splits != DROPPED] = splits_of(kept_before[chunk.pieces.start], kept_before[chunk.pieces.stop])
+        places = np.arange(kept_before[chunk.pieces.start], kept_before[chunk.pieces.stop])
+        splits[splits != DROPPED] = np.searchsorted(cuts, places, side="right")
         return {"split": splits}
 
     index.update("Splitting", assign)
+
+
+def _at_random(
+    shares: Shares, index: EventIndex, by_user: ByUser | None, id_tables: Mapping[str, IdTable], seed: int
+) -> None:
+    """An event's split follows from a seeded hash of it, so that it keeps its split as the log grows.
+
+    Without users, nothing tells an event from others like it but its place in the input.
+    """
+    if by_user:
+        hashes = {name: hash_strings(whole(id_table.table[ID])) for name, id_table in id_tables.items()}
+        by_user.update("Drawing the splits", lambda block: ({"draw": _draws(_event_hashes(block, hashes), seed)}, None))
+    else:
+        index.update("Drawing the splits", lambda chunk: {"draw": _draws(chunk["row"], seed)})
+    if index.kept_rows < _EXACT_BELOW:
+        _sort(index, "draw")
+        _cut(index, "draw", _exact_cuts(shares, index.kept_rows))
+    else:
+        _assign(index, "draw", [round((1 - share) * _STEPS) - 1 for share in (shares.valid + shares.test, shares.test)])
+
+
+def _event_hashes(block: UserBlock, id_hashes: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Of the user, the item and the time, and of how many events with those same three come before."""
+    hashes = block.events["time"].view(np.uint64) if block.timed else np.zeros(len(block.events), np.uint64)
+    for name, of_ids in id_hashes.items():
+        hashes = mix(hashes ^ of_ids[block.events[name]])
+    order, places = block.pairs.order, np.arange(len(hashes))
+    earlier_alike = np.empty(len(hashes), np.uint64)
+    earlier_alike[order] = places - np.maximum.accumulate(places * changes(hashes[order]))
+    return hashes + earlier_alike
+
+
+def _draws(keys: np.ndarray, seed: int) -> np.ndarray:
+    """From 0 to under `_STEPS`."""
+    return (mix(mix(keys), seed) % np.uint64(_STEPS)).astype(np.int64)
 
 
 def _time_cuts(shares: Shares, times: np.ndarray) -> tuple[int, int]:
@@ -153,7 +171,7 @@ def _lateness(block: UserBlock) -> np.ndarray:
     """
     earlier = block.tie_start - block.bounds[block.user]
     share = (earlier + block.draws()[block.user] * _tie_sizes(block)) / np.diff(block.bounds)[block.user]
-    return np.where(earlier == 0, 0, share * _LATENESS_STEPS).astype(np.int64)
+    return np.where(earlier == 0, 0, share * _STEPS).astype(np.int64)
 
 
 def _tie_sizes(block: UserBlock) -> np.ndarray:
@@ -204,7 +222,11 @@ def _sort(index: EventIndex, column: str) -> None:
 def _cut(index: EventIndex, column: str, cuts: tuple[int, int]) -> None:
     """`cuts` are the places in the sorted column at which validation and test start."""
     values = index.whole(f"sorted {column}")
-    last_values = np.array([values[cut - 1] if cut else values[0] - 1 for cut in cuts])
+    _assign(index, column, [values[cut - 1] if cut else values[0] - 1 for cut in cuts])
+
+
+def _assign(index: EventIndex, column: str, last_values: list[int]) -> None:
+    """`last_values` are the highest that train, and the highest that are not tested."""
 
     def assign(chunk: Chunk) -> Columns:
         return {"split": np.where(chunk["split"] == DROPPED, DROPPED, np.searchsorted(last_values, chunk[column]))}

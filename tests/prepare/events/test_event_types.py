@@ -1,4 +1,4 @@
-"""Kinds and weights of events, sessions, text and the items' attributes, as preprocessing leaves them."""
+"""Event types and weights, sessions, text and the items' attributes, as preprocessing leaves them."""
 
 import numpy as np
 import pandas as pd
@@ -6,7 +6,7 @@ import pytest
 
 from tiercel.errors import InputError
 
-KINDS = {"column": "action", "weights": {"view": 1, "buy": 7, "dislike": 0}, "target": ["buy"]}
+TYPES = {"column": "action", "weights": {"view": 1, "buy": 7, "dislike": 0}, "target": ["buy"]}
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def job_with(items=None, **events):
 
 
 def test_weights_teach_targets_are_judged_and_every_event_is_seen(prepare, log):
-    output = prepare(job_with(time="time", type=KINDS, weight={"column": "n", "transform": "log"}), events=log)
+    output = prepare(job_with(time="time", type=TYPES, weight={"column": "n", "transform": "log"}), events=log)
     log["weight"] = log["action"].map({"view": 1, "Buy ": 7, "dislike": 0}) * np.log1p(log["n"].clip(lower=0))
     train, rows = log[:720], output.table("train").to_pandas()
     scale = train.query("weight > 0")["weight"].mean()
@@ -42,8 +42,8 @@ def test_weights_teach_targets_are_judged_and_every_event_is_seen(prepare, log):
         assert list(ids[row["_event_items"]]) == list(earlier.query("weight > 0")["item"])
 
 
-@pytest.mark.parametrize("events", [{"label": {"column": "action", "one_of": "buy"}}, {"type": KINDS}])
-def test_a_label_comes_from_text_or_for_a_ranker_alone_from_the_target_kinds(prepare, log, events):
+@pytest.mark.parametrize("events", [{"label": {"column": "action", "one_of": "buy"}}, {"type": TYPES}])
+def test_a_label_comes_from_text_or_for_a_ranker_alone_from_the_target_types(prepare, log, events):
     job = {"events": events, "users": {"id": "user"}, "split": {"by": "row_order"}, "ranking": {}}
     assert list(prepare(job, events=log).events()["action"]) == list(log["action"] == "Buy ")
 
@@ -52,8 +52,8 @@ def test_a_label_comes_from_text_or_for_a_ranker_alone_from_the_target_kinds(pre
     ("job", "message"),
     [
         (job_with(type={"column": "action", "weights": {"view": 1, "bui": 3, "dislike": 0}}), "'Buy '.*no weight"),
-        (job_with(type={**KINDS, "target": "buyy"}), "Did you mean `buy`"),
-        (job_with(type={**KINDS, "target": "dislike"}), "has the weight 0"),
+        (job_with(type={**TYPES, "target": "buyy"}), "Did you mean `buy`"),
+        (job_with(type={**TYPES, "target": "dislike"}), "has the weight 0"),
         (job_with(type={"column": "action", "target": "veiw"}), "'veiw' in the column 'action'. Did you mean 'view'"),
         (job_with(label={"column": "action", "one_of": ["veiw"]}), "Did you mean 'view'"),
         (job_with(type="acton"), "no column 'acton'.*Did you mean 'action'"),
