@@ -55,3 +55,8 @@ def test_ids_with_one_hash_stay_apart(monkeypatch):
     monkeypatch.setattr(module, "hash_strings", lambda texts: np.zeros(len(texts), np.uint64))
     assert Vocabulary(pa.array(["a", "b"])).encode(pa.array(["b", "c", "a"])).tolist() == [4, 2, 3]
     assert Vocabulary(pa.array(["a"])).encode(pa.array(["b", "a"])).tolist() == [2, 3]
+
+
+def test_a_stored_id_is_found_in_either_unicode_form():
+    vocabulary = Vocabulary(pa.array(["e\u0301", "u\u0308", "\u00fc"]))
+    assert vocabulary.positions(pa.array(["\u00e9", "e\u0301", "\u00fc", "e"])).tolist() == [0, 0, 2, -1]

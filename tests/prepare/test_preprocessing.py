@@ -8,12 +8,17 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
+import nvtabular as nvt
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tiercel.errors import InputError
+from tiercel.job.features import features_of
 from tiercel.job.loading import load_job
-from tiercel.prepare import views
-from tiercel.store.processed import content_key
+from tiercel.prepare import preprocessing, views
 
 KILLED_AFTER_ONE_PART = """
 import os, signal, sys
@@ -79,18 +84,10 @@ def test_damage_is_refused_for_training_and_mended_by_preprocessing(shop, run_jo
         assert "Making it again" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("features", [None, "users", "items"])
-def test_a_released_folder_is_made_again_only_if_it_took_features_from_events(write_job, run_job, capsys, features):
-    job = {"users": {"id": "user"}, "items": {"id": "item"}, "retrieval": {}}
-    if features:
-        job[features]["categorical"] = ["x"]
-    path = write_job(job, events={"user": [1, 2] * 10, "item": range(20), "x": range(20)})
-    output = run_job(path)
-    added_since = "revision", "checksums", "known_items", "manifest_checksum"
-    edit_manifest(output, lambda manifest: [manifest.pop(name) for name in added_since])
-    released_key = content_key(output.verified_manifest(load_job(path)))
-    assert ("metrics may be too high" in capsys.readouterr().err) == bool(features)
-    assert (content_key(run_job(path).manifest()) != released_key) == bool(features)
+def test_a_folder_of_an_earlier_revision_is_made_again(shop, run_job, monkeypatch):
+    revision = run_job(shop).manifest()["revision"]
+    monkeypatch.setattr(preprocessing, "REVISION", revision + 1)
+    assert run_job(shop).manifest()["revision"] == revision + 1
 
 
 @pytest.mark.parametrize("change", ["replaced", "cut short", "removed", "added"])
@@ -101,7 +98,7 @@ def test_an_input_that_changes_during_the_run_is_one_message(shop, run_job, monk
         "replaced": lambda: shutil.copy2(file, shop.parent / "copy") and (shop.parent / "copy").replace(file),
         "cut short": lambda: os.truncate(file, 100),
         "removed": file.unlink,
-        "added": lambda: shutil.copy(file, file.with_name("009.parquet")),
+        "added": lambda: pq.write_table(pq.read_table(file)[:5], file.with_name("009.parquet")),
     }
 
     def change_and_fit(*arguments):
@@ -162,3 +159,44 @@ def test_bad_data_met_inside_an_operator_is_one_message(write_job):
     assert refused.returncode == 2
     assert refused.stderr.startswith("error: The vector column v has 2 numbers")
     assert len(refused.stderr.splitlines()) == 1
+
+
+def test_no_name_of_a_column_collides_with_one_of_ours(write_job, run_job):
+    names = ["_title", "_seen", "_repeat", "_user_num", "_event_items", "items__id", "items__id_history", "index"]
+    names += [
+        "users__seen",
+        "label_liked_streak",
+        "__null_dask_index__",
+        "tags__values",
+        "tags__offsets",
+        "split",
+        "row",
+    ]
+    rows = np.arange(60)
+    events = {"user": rows % 5, "_id": rows % 7, "time": 10**9 + rows, "_liked": rows % 2, "tags": [["t"]] * 60}
+    events |= {name: (rows % 5) * (number + 1) for number, name in enumerate(names)}
+    job = {
+        "events": {"time": "time", "label": "_liked", "multi_hot": ["tags"]},
+        "users": {"id": "user", "categorical": names},
+        "items": {"id": "_id"},
+        "retrieval": {},
+        "ranking": {},
+    }
+    path = write_job(job, events=events)
+    output, features = run_job(path), features_of(load_job(path))
+    train, encoder = output.table("train"), output.encoder
+    assert len({feature.name for feature in features}) == len(names) + 5
+    assert train["label_liked"].to_pylist() == list(events["_liked"][:48])
+    again = nvt.Workflow.load(str(output.workflow)).transform(pd.DataFrame(events)[:48])
+    for feature in (feature for feature in features if feature.kind == "categorical"):
+        codes = encoder.vocabulary(feature.name).encode(pa.array(events[feature.column][:48]))
+        assert train[feature.name].to_pylist() == list(codes) == list(again[feature.name]) and codes.min() > 2
+
+
+def test_unicode_forms_are_one_category_and_look_alikes_are_named(prepare):
+    columns = {"a": ["caf\u00e9", "cafe\u0301"], "b": ["Web", "web"], "c": ["\uff34V", "TV"], "d": ["Inc.", "Inc"]}
+    job = {"events": {"label": "y", "categorical": list(columns)}, "split": {"valid": 0, "test": 0}, "ranking": {}}
+    output = prepare(job, events={**columns, "y": [0, 1]})
+    assert output.encoder.vocabulary("a").values.to_pylist() == ["caf\u00e9"]
+    for name, warning in zip("bcd", output.manifest()["warnings"], strict=True):
+        assert all(repr(text) in warning for text in (name, *columns[name]))

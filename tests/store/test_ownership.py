@@ -93,7 +93,7 @@ def test_a_damaged_run_is_still_ours(released, damage):
 
 
 def test_only_our_own_leftovers_are_cleared(tmp_path):
-    ours = [f".processed.partial-{GONE}/scratch/x", f".bundle.partial-tiercel-{GONE}/anything"]
+    ours = [f".processed.partial-tiercel-{GONE}/scratch/x", f".bundle.partial-tiercel-{GONE}/anything"]
     theirs = [
         f".bundle.partial-{GONE}/notes.txt",
         ".processed.partial-old/items.parquet",

@@ -1,7 +1,7 @@
 """Raw feature columns to model inputs, from saved statistics alone."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -54,18 +54,6 @@ class Encoder:
         for number, entry in enumerate(saved["vocabularies"]):
             encoder._unread[entry["name"]] = _vocabulary_path(Path(folder), number), entry["buckets"]
         return encoder
-
-    @classmethod
-    def combine(cls, encoders: Sequence["Encoder"]) -> "Encoder":
-        """One encoder for the features of all."""
-        rules = {name: rule for encoder in encoders for name, rule in encoder.rules.items()}
-        vocabularies = {
-            rule.vocabulary: encoder.vocabulary(name)
-            for encoder in encoders
-            for name, rule in encoder.rules.items()
-            if rule.vocabulary
-        }
-        return cls(rules, vocabularies)
 
     def save(self, folder: Path) -> None:
         """Write the rules as JSON, and each vocabulary as Parquet."""

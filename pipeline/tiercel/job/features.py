@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tiercel.job.schema import POSITION, Categorical, Job, MultiHot, Numeric, Table, Text, Vector
+from tiercel.job.schema import POSITION, Categorical, Job, MultiHot, Numeric, Table, Text, Vector, is_reserved
 
 Kind = Literal["categorical", "numeric", "multi_hot", "vector"]
 Owner = Literal["events", "users", "items"]
@@ -59,19 +59,33 @@ def declared_features(job: Job) -> list[Feature]:
 
 
 def features_of(job: Job) -> list[Feature]:
-    """Every model input, under a unique name: a column of two tables becomes `users_x` and `items_x`."""
+    """Every model input, under a name that nothing else has.
+
+    A column of two tables becomes `users_x` and `items_x`, and so does one that is named as a column of Tiercel's own.
+    """
     declared = declared_features(job)
     uses = Counter([feature.name for feature in declared] + [label.output for label in job.events.label])
-    features = [replace(f, name=f"{f.table}_{f.name}") if uses[f.name] > 1 else f for f in declared]
+    taken = set(uses)
+
+    def unused(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    features = [
+        replace(f, name=unused(f"{f.table}_{f.name}")) if uses[f.name] > 1 or is_reserved(f.name) else f
+        for f in declared
+    ]
     features = [_with_vocabulary_resolved(feature, features, job) for feature in features]
     item_id = next((f.name for f in features if f.role == "id" and f.table == "items"), None)
     length = _history_length(job, features, item_id) if item_id else 0
     if length:
-        name = f"{item_id}_history"
+        name = unused(f"{item_id}_history")
         options = MultiHot(vocabulary=item_id, max_length=length, keep="last")
         features.append(Feature(name, name, "users", "multi_hot", options, "history"))
         if job.ranking and job.events.time and job.positive_label:
-            name = f"{job.positive_label.output}_streak"
+            name = unused(f"{job.positive_label.output}_streak")
             features.append(Feature(name, name, "users", "vector", Vector(), "streak"))
     if job.ranks_candidates and job.events.time and job.events.time.column != POSITION:
         features += [Feature(n, n, "events", "categorical", Categorical(), "clock") for n in CLOCK if n not in uses]

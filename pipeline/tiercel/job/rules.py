@@ -13,7 +13,6 @@ from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths, plain_typ
 
 Broken = Iterator[tuple[KeyPath, str]]
 MAX_FEATURES = 1_000  # Merlin's time to build a workflow grows with the square of their number
-RESERVED_COLUMNS = {"_id", "_title", "_seen", "_truth", "_repeat", "_weight", "_pair_weight", "_liked", "_chosen"}
 
 
 def broken_rules(job: Job) -> Broken:
@@ -190,10 +189,6 @@ def _features(job: Job) -> Broken:
         if declared & places:
             yield keys, f"{column} is declared twice; keep it under the one table that it describes"
         declared |= places
-    names = Counter([f.name for f in features_of(job)] + [label.output for label in job.events.label])
-    for name, count in names.items():
-        if count > 1 or name in RESERVED_COLUMNS:
-            yield (), f"the name {name} is taken by a column that Tiercel makes; rename it in the data"
 
 
 def _vocabularies(job: Job) -> Broken:

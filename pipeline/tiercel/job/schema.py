@@ -33,6 +33,12 @@ Bound = Annotated[float | str, BeforeValidator(number_or_date)]
 Period = Annotated[str, BeforeValidator(period)]
 SplitSize = Annotated[float | str, BeforeValidator(share_or_period)]
 POSITION = "_position"  # as `events.time`: the place of an event in its unfolded list
+_RESERVED = re.compile(r"_(id|title|seen|truth|repeat|weight|pair_weight|liked|chosen|user_num|item_num|event_\w+)")
+
+
+def is_reserved(name: str) -> bool:
+    """Whether the processed data has a column of this name for its own bookkeeping."""
+    return _RESERVED.fullmatch(name) is not None
 
 
 def plain_type(name: str) -> str:
@@ -161,7 +167,8 @@ class Label(Section):
     @property
     def output(self) -> str:
         """The label's column in the processed data, and its name in results."""
-        return self.name or self.column
+        name = self.name or self.column
+        return f"label{name}" if is_reserved(name) else name
 
 
 class Condition(Section):

@@ -5,11 +5,14 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import nvtabular as nvt
+import pyarrow as pa
+import pyarrow.parquet as pq
 from merlin.core import dispatch
 from merlin.dag import ColumnSelector
 from merlin.schema import ColumnSchema, Schema
 
-from tiercel.encoding.vocabulary import NULL
+from tiercel.encoding.list_columns import whole
+from tiercel.encoding.vocabulary import NULL, Vocabulary
 
 
 class CardCategorify(nvt.ops.Categorify):
@@ -43,6 +46,12 @@ class CardCategorify(nvt.ops.Categorify):
             is_list = dispatch.is_list_dtype(df[name])
             df[name] = dispatch.encode_list_column(df[name], codes.values, np.int32) if is_list else codes
         return df
+
+    @property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        """The fitted one, by its name, as Tiercel's Categorify has them."""
+        ids = whole(pq.read_table(self.categories[self.column])[self.column])
+        return {self.vocabulary_name: Vocabulary(ids.cast(pa.string()).drop_null())}
 
     def _known_ids(self, frame: Any, names: list[str]) -> Any:
         columns = [_flat(frame[name]).dropna().astype(str).to_frame(self.column) for name in names]

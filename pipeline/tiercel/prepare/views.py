@@ -15,29 +15,26 @@ from tiercel.prepare.events.event_index import TRAIN
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.selection import select_events
 from tiercel.prepare.executors import gpu
-from tiercel.prepare.executors.scheduling import Threads, open_scheduler
+from tiercel.prepare.executors.scheduling import open_scheduler
 from tiercel.prepare.histories.baskets import write_baskets
 from tiercel.prepare.histories.user_tables import write_users
 from tiercel.prepare.parts.catalogue import write_attributes, write_items
 from tiercel.prepare.parts.digests import write_digests
 from tiercel.prepare.parts.popularity import write_popularity
 from tiercel.prepare.parts.splits import write_splits
-from tiercel.prepare.workflow import passthrough
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.graph import raw_columns
-from tiercel.prepare.workflow.health import describe_columns
+from tiercel.prepare.workflow.health import describe_columns, look_alike_warnings
 from tiercel.store.manifest import fast_checksums
 from tiercel.store.processed import Processed
 from tiercel.store.publishing import flushing
 
-Fit = Callable[[EventRows, Threads], Fitted]
+Fit = Callable[[EventRows], Fitted]
 
 
 def write_processed(job: Job, output: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
     """Write all of `processed/` but its manifest, and return that one's details. `address` is a Dask scheduler's."""
-    fit: Fit = gpu.fit if on_gpu else fit_features
-    if job.events.format == "merlin":
-        fit = passthrough.fit
+    fit: Fit = _fit_on_gpu if on_gpu and job.events.format != "merlin" else fit_features
     # Inside the unpublished folder, scratch files go with it after a failure or a kill.
     scratch = output / "scratch"
     scratch.mkdir()
@@ -57,11 +54,16 @@ def write_processed(job: Job, output: Path, address: str | None, on_gpu: bool) -
                 _write_view(rows, by_user, fit, view.refit, scratch)
             shutil.rmtree(scratch)
             details["checksums"] = fast_checksums(output, partial(scheduler.map, "Taking checksums"))
+    details["warnings"] = report.warnings + details["warnings"]
     return {**vars(report), **details, "notes": [redact(note) for note in report.notes]}
 
 
+def _fit_on_gpu(rows: EventRows) -> Fitted:
+    return gpu.fit(rows, rows.index.scheduler)
+
+
 def _write_view(rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scratch: Path) -> dict[str, Any]:
-    fitted = fit(rows, rows.index.scheduler)
+    fitted = fit(rows)
     fitted.save(view, raw_columns(rows.job))
     if rows.job.items:
         write_items(rows, fitted.encoder, view.items, scratch)
@@ -70,7 +72,8 @@ def _write_view(rows: EventRows, by_user: ByUser | None, fit: Fit, view: Process
     parts, counts = write_splits(rows, fitted, view, scratch)
     if rows.history:
         counts[rows.history.name, "truncated"] = truncated
-    return {"parts": parts, "columns": describe_columns(rows.features, fitted.encoder, counts)}
+    columns = describe_columns(rows.features, fitted.encoder, counts)
+    return {"parts": parts, "columns": columns, "warnings": look_alike_warnings(rows.features, fitted.encoder)}
 
 
 @contextmanager

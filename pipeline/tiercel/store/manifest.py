@@ -57,7 +57,7 @@ def read_manifest(folder: Path, kind: str, version: int) -> dict[str, Any] | Non
 
 
 def is_altered(manifest: Mapping[str, Any]) -> bool:
-    """Whether it differs from what was written. Those of the first release have no checksum to tell by."""
+    """Whether it differs from what was written, as far as its own checksum tells."""
     content = {name: value for name, value in manifest.items() if name != _OWN_CHECKSUM}
     return _OWN_CHECKSUM in manifest and manifest[_OWN_CHECKSUM] != make_key(content)
 

@@ -1,7 +1,7 @@
 """Telling what Tiercel wrote from what it did not, before anything is replaced or deleted.
 
-A folder's manifest lists its files. Where there is no list, because the manifest is damaged or the first release
-wrote none, files are known by their names, but only in a folder that bears one of Tiercel's marks: a user's own
+A folder's manifest lists its files. Where there is no list, because the manifest is damaged or lists none, files are
+known by their names, but only in a folder that bears one of Tiercel's marks: a user's own
 `processed/train/part-00000.parquet` has such a name too. Tiercel writes no links, so a link inside is never its own.
 """
 
@@ -21,8 +21,8 @@ _NAMES = {
         r"|event_digests\.npz|bad-rows-(events|users|items)\.jsonl)"
     ),
     "bundle": (
-        rf"{_ENCODING}|job\.json|metrics\.json|event_digests\.npz"
-        r"|(users|items)/((ids|attributes)\.parquet|features\.json|feature-\d+\.npy|seen_(items|offsets)\.npy)"
+        rf"{_ENCODING}|(job|schema|metrics)\.json|event_digests\.npz"
+        r"|(users|items)/((ids|attributes)\.parquet|features\.json|feature-\d+\.npy|(seen|events)_\w+\.npy)"
         r"|retrieval/(settings\.json|index\.faiss|\w+\.npy)"
         r"|update/(state\.json|\w+\.npy)|weights/(retrieval|ranking)\.(json|npz)"
         r"|models/(query|item|ranker|sequence\w*)/(\w+\.(json|npy|pb|onnx|onnx\.data)|variables/variables\.[\w-]+)"
@@ -64,12 +64,6 @@ def foreign_files(folder: Path, kind: str) -> list[Path]:
     if listed and not is_altered(manifest):
         return files_except(folder, ours.__contains__)
     return files_except(folder, lambda name: name in ours or re.fullmatch(_NAMES[kind], name))
-
-
-def is_unfinished_output(folder: Path, kind: str) -> bool:
-    """Whether it holds nothing but what a run that was killed had begun to write."""
-    names = rf"{_NAMES[kind]}|manifest\.json|scratch/.+"
-    return folder.is_dir() and not files_except(folder, re.compile(names).fullmatch)
 
 
 def is_our_metrics(path: Path, bundle: Path) -> bool:

@@ -73,16 +73,11 @@ def recover(target: Path) -> None:
         set_aside(target).rename(target)
 
 
-def remove_leftovers(place: Path, kind: str | None = None) -> None:
-    """Remove what killed runs were writing for `place`.
-
-    The first release gave these a name that a user might choose too. Those go only if their content is of `kind`.
-    """
-    for path in place.parent.glob(".*.partial-*"):
-        name = re.fullmatch(rf"\.{re.escape(place.name)}\.partial-(tiercel-)?([0-9]{{1,9}})", path.name)
-        if name is None or path.is_symlink() or _is_another_live_process(int(name[2])):
-            continue
-        if name[1] or (kind and ownership.is_unfinished_output(path, kind)):
+def remove_leftovers(place: Path) -> None:
+    """Remove what killed runs were writing for `place`."""
+    for path in place.parent.glob(".*.partial-tiercel-*"):
+        name = re.fullmatch(rf"\.{re.escape(place.name)}\.partial-tiercel-([0-9]{{1,9}})", path.name)
+        if name and not path.is_symlink() and not _is_another_live_process(int(name[1])):
             _remove(path)
 
 

@@ -63,7 +63,7 @@ class RunFolder:
             print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
             for folder in (self.processed, self.bundle):
                 recover(folder.resolve())
-                remove_leftovers(folder.resolve(), folder.name)
+                remove_leftovers(folder.resolve())
             yield
 
     def clear(self) -> None:

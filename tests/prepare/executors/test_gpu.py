@@ -11,8 +11,8 @@ from tiercel.prepare.executors import gpu
 from tiercel.prepare.executors.choice import gpu_problem
 
 
-def fit_stock_on_pandas(rows, scheduler):
-    return gpu.fit_stock(rows, scheduler, pa.Table.to_pandas, 1)
+def fit_stock_on_pandas(rows):
+    return gpu.fit_stock(rows, rows.index.scheduler, pa.Table.to_pandas, 1)
 
 
 def assert_same_meaning(first, second):

@@ -2,7 +2,6 @@
 
 import shutil
 import threading
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tiercel.prepare.executors.task_files import write_tables
+from tiercel.store.manifest import make_key
 
 MOST_BYTES = 4 << 30
 SHARE_OF_FREE_DISK = 1 / 8
@@ -42,6 +42,6 @@ class DecodedColumns:
             if size >= self._room:
                 return
             self._room -= size
-        path = self._folder / f"{uuid.uuid4().hex}.decoded"
+        path = self._folder / f"{make_key(piece, table.column_names)}.decoded"
         write_tables(path, iter([table]))
         self._files.update({(piece, name): path for name in table.column_names})

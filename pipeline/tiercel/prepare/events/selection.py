@@ -36,6 +36,7 @@ class InputReport:
     warnings: list[str] = field(default_factory=list)  # which training repeats among its own
     known_items: dict[str, int] = field(default_factory=dict)  # see `Processed.known_items`
     weight_scale: float = 1.0  # what the events' weights were divided by
+    times: list[int] | None = None  # of the first and the last kept event, in microseconds
 
 
 def select_events(
@@ -75,6 +76,7 @@ def select_events(
         report.notes += [warning] if warning else []
     if job.events.is_weighted:
         report.weight_scale = _scale_weights(index)
+    report.times = _first_and_last_time(index) if job.events.time else None
     report.rows = checks.split_sizes(index)
     report.notes += checks.check_labels(job, index)
     if job.retrieval and job.items:
@@ -92,6 +94,13 @@ def select_events(
 def _splits_sessions(job: Job) -> bool:
     """Whether the job itself asks for a session's events to be parted."""
     return job.split_by == "given" or (job.split_by == "user_time" and job.sessions_are_users)
+
+
+def _first_and_last_time(index: EventIndex) -> list[int]:
+    def ends(times: np.ndarray) -> np.ndarray:
+        return times[[times.argmin(), times.argmax()]] if len(times) else times
+
+    return ends(index.fold("Finding the times", lambda chunk: ends(chunk.kept()["time"]), np.concatenate)).tolist()
 
 
 def _scale_weights(index: EventIndex) -> float:

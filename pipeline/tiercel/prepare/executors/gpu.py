@@ -4,23 +4,19 @@ Features that those operators would encode differently from a bundle's encoder (
 fitted fills, vectors) stay with ours, in the same workflow.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import dask.dataframe as dd
+import dask
 import numpy as np
-import nvtabular as nvt
 import pyarrow as pa
-from merlin.core.utils import device_mem_size, set_dask_client
-from merlin.dag.executors import DaskExecutor
+from merlin.core.utils import device_mem_size
 from merlin.schema import ColumnSchema, Schema
 
 from tiercel.encoding import numeric
-from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, elements_of, lengths_of, pad_rows, whole
 from tiercel.formats.tables.event_columns import column_of
 from tiercel.job.features import Feature
@@ -28,12 +24,11 @@ from tiercel.ops.categorify import domain_properties
 from tiercel.ops.frames import to_arrow
 from tiercel.ops.raw_rows import in_plain_form
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.executors.scheduling import Cluster, Threads, open_scheduler, tasks_of
-from tiercel.prepare.executors.single_pass import training_spans, training_table
-from tiercel.prepare.parts.balancing import PieceSpan
-from tiercel.prepare.workflow.fitted import Fitted
-from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
-from tiercel.prepare.workflow.stock_graph import StockGraph
+from tiercel.prepare.executors.scheduling import Threads, open_scheduler
+from tiercel.prepare.executors.single_pass import TrainingFrames, training_spans, training_table
+from tiercel.prepare.workflow.fitted import Fitted, fit_features
+from tiercel.prepare.workflow.graph import raw_schema
+from tiercel.prepare.workflow.stock_graph import StockOperators
 
 SHARE_OF_GPU = 1 / 32  # for one raw partition; Categorify's group-by needs several times that
 
@@ -99,41 +94,20 @@ class _StockFitted(Fitted):
         return schema
 
 
-class _DeclaredTypes(DaskExecutor):
-    """The stock executor infers types from the data, and fails where a partition has only empty lists."""
-
-    def transform(self, *arguments: Any, **options: Any) -> Any:
-        return super().transform(*arguments, **{**options, "capture_dtypes": False})
-
-
 def fit_stock(rows: EventRows, scheduler: Threads, make_frame: MakeFrame, partition_bytes: int) -> Fitted:
     """Fit on frames that `make_frame` makes from Arrow tables of about `partition_bytes` each."""
-    schema, spans = raw_schema(rows.job), training_spans(rows)
-    sample = _cleaned(rows.features, training_table(rows, schema.column_names, spans[0]))
-    stock = StockGraph(rows.features, sample, str(rows.index.folder.with_name("stock")))
-    ours = FeatureGraph([feature for feature in rows.features if feature.name not in stock.names])
+    spans = training_spans(rows)
+    sample = _cleaned(rows.features, training_table(rows, raw_schema(rows.job).column_names, spans[0]))
     span_bytes = max(sample.nbytes * max(span.rows for span in spans) // len(sample), 1)
-    step = max(partition_bytes // span_bytes, 1)
-    partitions = [spans[at : at + step] for at in range(0, len(spans), step)]
-    tasks = tasks_of(partial(_partition, rows, schema.column_names, make_frame), partitions)
-    frames = dd.from_delayed(tasks, meta=make_frame(sample[:0]), verify_meta=False)
-    workflow = nvt.Workflow(joined(stock.nodes + ours.nodes, list(rows.labels)))
-    workflow.executor = _DeclaredTypes()
-    set_dask_client(scheduler.client if isinstance(scheduler, Cluster) else None)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode")
-            workflow.fit(nvt.Dataset(frames, schema=schema, cpu=make_frame is not _cudf_frame))
-    finally:
-        set_dask_client("auto")
-    stock.set_list_lengths()
-    ours.set_list_lengths()
-    workflow.fit_schema(schema)
-    return _StockFitted(workflow, Encoder.combine([stock.encoder(), ours.encoder()]), rows.features, make_frame)
+    partition = partial(_partition, rows.features, make_frame)
+    frames = TrainingFrames(rows, scheduler, partition, max(partition_bytes // span_bytes, 1), make_frame(sample[:0]))
+    with dask.config.set(num_workers=1):  # A GPU holds one partition at a time.
+        fitted = fit_features(rows, frames, StockOperators(sample, str(rows.index.folder.with_name("stock"))))
+    return _StockFitted(fitted.workflow, fitted.encoder, rows.features, make_frame)
 
 
-def _partition(rows: EventRows, names: list[str], make_frame: MakeFrame, spans: list[PieceSpan]) -> Any:
-    return make_frame(pa.concat_tables([_cleaned(rows.features, training_table(rows, names, span)) for span in spans]))
+def _partition(features: list[Feature], make_frame: MakeFrame, *tables: pa.Table) -> Any:
+    return make_frame(pa.concat_tables([_cleaned(features, table) for table in tables]))
 
 
 def _cleaned(features: list[Feature], table: pa.Table) -> pa.Table:

@@ -11,9 +11,10 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.ops.frames import to_arrow, to_frame
 from tiercel.ops.raw_rows import RawColumn, RawRowsWorkflow
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.executors.scheduling import Threads
-from tiercel.prepare.executors.single_pass import fit_workflow
-from tiercel.prepare.workflow.graph import FeatureGraph, joined, raw_schema
+from tiercel.prepare.executors.single_pass import TrainingFrames, fit_workflow
+from tiercel.prepare.workflow import passthrough
+from tiercel.prepare.workflow.graph import FeatureGraph, raw_schema
+from tiercel.prepare.workflow.stock_graph import StockOperators
 from tiercel.store.processed import Processed
 
 
@@ -40,9 +41,12 @@ class Fitted:
         RawRowsWorkflow(self.workflow.output_node, columns).save(view.workflow)
 
 
-def fit_features(rows: EventRows, scheduler: Threads) -> Fitted:
-    """Fit Tiercel's operators on the training rows."""
-    graph, schema = FeatureGraph(rows.features), raw_schema(rows.job)
-    workflow = fit_workflow(joined(graph.nodes, list(rows.labels)), schema, rows, scheduler, "Fitting")
-    graph.set_list_lengths()
-    return Fitted(workflow.fit_schema(schema), graph.encoder())
+def fit_features(rows: EventRows, frames: TrainingFrames | None = None, stock: StockOperators | None = None) -> Fitted:
+    """Fit the job's graph on the training rows. A GPU brings its own `frames`, and `stock` operators for them."""
+    graph = FeatureGraph(rows.features, list(rows.labels), passthrough.given_vocabularies(rows), stock)
+    schema = raw_schema(rows.job)
+    workflow = fit_workflow(graph.output, schema, frames or TrainingFrames(rows, rows.index.scheduler))
+    if rows.job.events.format == "merlin":
+        passthrough.keep_scaled_numbers(rows, graph.output)
+    encoder = graph.finish()
+    return Fitted(workflow.fit_schema(schema), encoder)

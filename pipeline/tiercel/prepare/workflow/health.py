@@ -10,10 +10,12 @@ import pyarrow as pa
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import elements_of, lengths_of, whole
 from tiercel.encoding.numeric import as_floats, is_present, lacks_only_nulls
+from tiercel.encoding.unicode import look_alikes
 from tiercel.encoding.vocabulary import NULL
 from tiercel.job.features import Feature
 
 Tally = Counter[tuple[str, str]]  # by column and what was counted
+_VALUES_COMPARED = 50_000
 
 
 def tally(encoder: Encoder, raw: pa.Table, encoded: Mapping[str, pa.Array], *, validation: bool) -> Tally:
@@ -49,3 +51,19 @@ def describe_columns(features: list[Feature], encoder: Encoder, counts: Tally) -
             "lists_truncated": int(counts[name, "truncated"]) if feature.kind == "multi_hot" else None,
         }
     return columns
+
+
+def look_alike_warnings(features: list[Feature], encoder: Encoder) -> list[str]:
+    """One for each column whose commonest values include two that may be one. Only the user can tell."""
+    warnings = []
+    for feature in features:
+        if feature.vocabulary != feature.name or feature.text:
+            continue
+        if pairs := look_alikes(encoder.vocabulary(feature.name).values[:_VALUES_COMPARED]):
+            shown = "; ".join(f"{first!r:.60} and {second!r:.60}" for first, second in pairs[:3])
+            warnings.append(
+                f"The column {feature.column!r} has values that differ only in case, width, outer spaces or a final "
+                f"full stop, and they count as different: {shown}{'; and more' * (len(pairs) > 3)}. "
+                "If they are the same, spell them alike in the data."
+            )
+    return warnings
