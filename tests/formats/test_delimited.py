@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -134,6 +135,14 @@ def test_a_list_separator_is_not_taken_for_the_delimiter(read, write):
     assert read(write("1,a|b\n2,c|d\n"), kinds, csv={"columns": ["id", "tags"]}) == rows
 
 
+@pytest.mark.parametrize(("rows", "width"), [(40, 32), (3, 768), (90, 999)])
+def test_vectors_that_numpy_printed_over_many_lines(rows, width, read, write):
+    vectors = np.random.default_rng(0).normal(size=(rows, width))
+    path = write("id,v\n" + "".join(f'{row},"{vector}"\n' for row, vector in enumerate(vectors)))
+    assert column_names(str(path), None) == ["id", "v"]
+    np.testing.assert_allclose([vector for (vector,) in read(path, {"v": "vector"})], vectors, atol=1e-6)
+
+
 def test_one_column(read, write):
     assert read(write("user\n7\n\nAnn Lee\nuser\n"), {"user": "id"}) == [("7",), ("Ann Lee",), ("user",)]
 
@@ -202,7 +211,7 @@ def test_a_malformed_row_is_named_by_its_line_or_set_aside(row, message, read, o
 
 def test_line_numbers_hold_across_blocks_and_the_allowance_across_files(read, write, tmp_path, small_blocks):
     for name in ("a", "b"):
-        write(CLEAN + "1,x,1\n" * 20 + "1,x,oops\n", f"parts/{name}.csv")
+        write(CLEAN + f"1,{name},1\n" * 20 + "1,x,oops\n", f"parts/{name}.csv")
     with pytest.raises(InputError, match=r"b\.csv, line 25: .*more than the 1 that"):
         read(tmp_path / "parts", KINDS, max_bad_rows=1)
 

@@ -28,6 +28,19 @@ def test_only_the_live_version_is_read(deltalake, read, tmp_path):
     assert inputs_key(job) != before
 
 
+def test_a_path_inside_or_above_a_table_gives_only_live_rows(deltalake, read, tmp_path):
+    table = tmp_path / "lake/table"
+    for rows in ({"n": [1, 0, 0], "day": list("abc")}, {"n": [1, 2], "day": list("ab")}):
+        deltalake.write_deltalake(table, pa.table(rows), partition_by="day", mode="overwrite")
+    (tmp_path / "link").symlink_to(table / "day=a")
+    for path in (table / "day=a", table / "day=a/*.parquet", tmp_path / "link"):
+        assert read(path, {"n": "id", "day": "id"}) == [("1", "a")]
+    for path in (table / "day=*", table / "**/*.parquet", tmp_path / "lake"):
+        assert sorted(read(path, {"n": "id"})) == [("1",), ("2",)]
+    with pytest.raises(InputError, match=r"inside the Delta table .*lake/table, and holds none"):
+        read(table / "day=c", {"n": "id"})
+
+
 @pytest.mark.parametrize("marked", ["a b%", "c"])
 def test_a_deletion_vector_takes_rows_from_its_own_file_only(marked, deltalake, read, tmp_path):
     path = tmp_path / "my table"

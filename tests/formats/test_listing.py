@@ -1,3 +1,4 @@
+import gzip
 import os
 
 import pytest
@@ -35,12 +36,36 @@ def test_a_backup_is_not_read_unless_it_is_asked_for(name, read, write, tmp_path
     assert read(backup, {"n": "id"}) == [("2",)]
 
 
+ONE, TWO = "n,m\n1,0\n", "n,m\n1,0\n2,0\n"
+
+
 @pytest.mark.parametrize(
-    "name", ["a - Copy.csv", "a (1).csv", "Copy of a.csv", "a_old.csv", "backup/a.csv", "a.csv.gz"]
+    ("name", "content", "rows", "said"),
+    [
+        ("export.csv", TWO, "12", "export.csv is not read"),
+        ("a (1).csv", TWO, "12", "a (1).csv is not read"),
+        ("a.csv.gz", gzip.compress(TWO.encode()), "12", "a.csv.gz is not read"),
+        ("backup/a.csv", ONE, "12", "backup/a.csv is not read"),
+        ("Copy of a.csv", TWO + "3,0\n", "123", "logs/a.csv is not read"),
+        ("a_old.csv", "n,m\n3,0\n4,0\n", "1234", "a_old.csv is read as well as"),
+        ("day=2/a.csv", TWO, "1122", ""),
+        ("b.csv", ONE, "112", ""),
+    ],
 )
-def test_what_may_be_a_copy_is_read_with_a_notice(name, read, write, tmp_path, capsys):
-    for each in ("a.csv", "a-2.csv", "a.part-2", name):
-        write("n,m\n1,0\n", f"logs/{each}")
-    assert len(read(tmp_path / "logs", {"n": "id"})) == 4
-    (said,) = capsys.readouterr().err.splitlines()
-    assert f"{name} is read as well as {tmp_path}/logs/a.csv." in said
+def test_a_copy_counts_once(name, content, rows, said, read, write, tmp_path, capsys):
+    write(TWO, "logs/a.csv")
+    write(content, f"logs/{name}")
+    assert sorted(read(tmp_path / "logs", {"n": "id"})) == [(row,) for row in rows]
+    lines = capsys.readouterr().err.splitlines()
+    assert len(lines) == bool(said) and said in "".join(lines)
+
+
+def test_a_job_and_its_outputs_among_the_data_are_not_data(read, write, tmp_path):
+    for name in ("log.csv", "runs/job/inputs/a.csv", "updated/a.csv", "make.py", "job.yaml"):
+        write(f"n,m\n{name},0\n", name)
+    write('{"version": 1, "events": {"path": "."}}', "job.json")
+    write("process 1 on here\n", "runs/job/.lock")
+    write('{"kind": "bundle"}', "updated/manifest.json")
+    for path in (tmp_path, tmp_path / "*", tmp_path / "**/*.csv"):
+        assert read(path, {"n": "id"}) == [("log.csv",)]
+    assert read(tmp_path / "runs/job/inputs", {"n": "id"}) == [("runs/job/inputs/a.csv",)]

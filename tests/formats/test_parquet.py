@@ -138,7 +138,7 @@ def test_the_inputs_key_follows_the_data_files_alone(write, tmp_path):
     assert inputs_key(job) == keys[0]
     os.utime(first, (1, 1))
     keys.append(inputs_key(job))
-    save(tmp_path / "t/b", {"n": [1]})
+    save(tmp_path / "t/b", {"n": [2]})
     assert len({*keys, inputs_key(job)}) == 3
 
 

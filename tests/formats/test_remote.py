@@ -1,8 +1,10 @@
 import gzip
+import json
 import os
 import pickle
 import subprocess
 import sys
+import urllib.request
 
 import fsspec
 import pyarrow as pa
@@ -37,7 +39,8 @@ def s3(endpoint, monkeypatch):
         "SECRET_ACCESS_KEY": SECRET,
         "EC2_METADATA_DISABLED": "true",
         "REGION": "us-east-1",
-        "ALLOW_HTTP": "true",
+        "EC2_METADATA_SERVICE_ENDPOINT": endpoint,
+        "METADATA_ENDPOINT": endpoint,
         "CONFIG_FILE": os.devnull,
         "SHARED_CREDENTIALS_FILE": os.devnull,
     }
@@ -60,12 +63,60 @@ def test_a_file_a_folder_and_a_glob(s3, read):
         assert read(url, {"day": "id", "n": "number"}) == [("2", 4), ("10", 20)]
 
 
-def test_a_delta_table(s3, read, tmp_path):
+@pytest.fixture
+def allow_only(s3, endpoint, monkeypatch, tmp_path):
+    """Makes the server check who asks. The one user's key is then only in a profile, which only s3fs is told of."""
+    import boto3
+
+    def check_after(requests):
+        request = urllib.request.Request(f"{endpoint}/moto-api/reset-auth", requests, {"Content-Type": "text/plain"})
+        urllib.request.urlopen(request).close()
+
+    def allow(*actions):
+        iam, user = boto3.Session().client("iam", "us-east-1", endpoint_url=endpoint), {"UserName": tmp_path.name}
+        iam.create_user(**user)
+        policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": actions, "Resource": "*"}]}
+        iam.put_user_policy(**user, PolicyName="reading", PolicyDocument=json.dumps(policy))
+        key = iam.create_access_key(**user)["AccessKey"]
+        (tmp_path / "keys").write_text(
+            f"[own]\naws_access_key_id={key['AccessKeyId']}\naws_secret_access_key={key['SecretAccessKey']}\n"
+        )
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"profile": "own"})
+        check_after(b"0")
+
+    yield allow
+    check_after(b"inf")
+
+
+def test_a_file_that_may_be_read_but_not_listed(s3, allow_only, read):
+    with s3.open("logs/t/a.parquet", "wb") as file:
+        pq.write_table(pa.table({"n": [1]}), file)
+    allow_only("s3:GetObject", "s3:HeadObject")
+    assert read("s3://logs/t/a.parquet", {"n": "id"}) == [("1",)]
+    with pytest.raises(InputError, match="s3://logs/t"):
+        read("s3://logs/t", {"n": "id"})
+
+
+def test_a_delta_table_is_read_with_the_endpoint_and_the_credentials_of_s3fs(s3, read, tmp_path, monkeypatch):
     deltalake = pytest.importorskip("deltalake", reason="needs the delta extra")
     for number in (1, 2):
-        deltalake.write_deltalake(tmp_path / "table", pa.table({"n": [number]}), mode="overwrite")
+        rows = pa.table({"n": [number], "day": ["a"]})
+        deltalake.write_deltalake(tmp_path / "table", rows, mode="overwrite", partition_by="day")
     s3.put(str(tmp_path / "table"), "logs/table", recursive=True)
-    assert read("s3://logs/table", {"n": "id"}) == [("2",)]
+    (tmp_path / "keys").write_text("[own]\naws_access_key_id=own-key\naws_secret_access_key=own-secret\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"profile": "own"})
+    keys, opening = [], deltalake.DeltaTable
+
+    def recording(name, storage_options):
+        keys.append(storage_options["AWS_ACCESS_KEY_ID"])
+        return opening(name, storage_options=storage_options)
+
+    monkeypatch.setattr(deltalake, "DeltaTable", recording)
+    for url in ("s3://logs/table", "s3://logs/table/day=a", "s3://url-key:x@logs/table/day=*"):
+        assert read(url, {"n": "id"}) == [("2",)]
+    assert keys == ["own-key", "own-key", "url-key"]
 
 
 def test_a_rewritten_object_changes_the_key(s3):

@@ -1,8 +1,11 @@
 """A Delta Lake table as the Parquet files of its live version, in the order in which they were written."""
 
-from pathlib import Path
+import os
+import re
+from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 
@@ -17,12 +20,54 @@ LOG = "_delta_log"
 def is_delta(path: str) -> bool:
     """Whether the path is a folder with a Delta log."""
     if not is_url(path):
-        return (Path(path) / LOG).is_dir()
+        return _has_log(None, path)
     if path.startswith("http") or "*" in path:
         return False
     with reading(path):
-        storage, inside = open_location(path)
-        return bool(storage.isdir(f"{inside.rstrip('/')}/{LOG}"))
+        return _has_log(*open_location(path))
+
+
+def _has_log(storage: Any, folder: str) -> bool:
+    """Whoever may read a file need not be allowed to list the folders around it."""
+    log = f"{folder.rstrip('/')}/{LOG}"
+    try:
+        return bool(storage.isdir(log)) if storage else Path(log).is_dir()
+    except PermissionError:
+        return False
+
+
+def part_by_table(path: str, files: list[SourceFile]) -> tuple[list[SourceFile], list[SourceFile]]:
+    """Of the `files` that `path` names: the live ones of any Delta tables around them, and those of no table.
+
+    A table keeps the files that it has removed until a vacuum, so only its log can tell its rows.
+    """
+    if path.startswith(("http://", "https://")) or not files:
+        return [], files
+    storage = files[0].remote
+
+    @cache
+    def table_around(folder: PurePosixPath) -> PurePosixPath | None:
+        if folder == folder.parent:
+            return None
+        is_worth_asking = storage is None or "=" not in folder.name  # A request for each partition would be slow.
+        return folder if is_worth_asking and _has_log(storage, str(folder)) else table_around(folder.parent)
+
+    def place(file: SourceFile) -> PurePosixPath:
+        return PurePosixPath(file.path if storage else os.path.realpath(file.path))
+
+    with reading(path):
+        tables = {file: table_around(place(file).parent) for file in files if file.path.endswith(".parquet")}
+    named = {place(file) for file, table in tables.items() if table}
+    start = re.match(r"[^/]*//([^:/@]*:[^@]*@)?", path) if storage else None
+    roots = [f"{start[0] if start else ''}{table}" for table in dict.fromkeys(tables.values()) if table]
+    live = [file for root in roots for file in live_files(root) if place(file) in named]
+    others = [file for file in files if not tables.get(file)]
+    if not live and not others:
+        raise InputError(
+            f"{redact(path)} is inside the Delta table {redact(roots[0])}, and holds none of its live rows. "
+            "Name the table, or a partition that it has."
+        )
+    return live, others
 
 
 def live_files(path: str) -> list[SourceFile]:
@@ -59,9 +104,25 @@ def _location(path: str) -> tuple[Any, str, dict[str, str] | None]:
     if not is_url(path):
         return None, path.rstrip("/"), None
     storage, root = open_location(path)
-    given = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
-    options = {name: storage.storage_options[key] for name, key in given.items() if storage.storage_options.get(key)}
-    return storage, root.rstrip("/"), options or None
+    return storage, root.rstrip("/"), _s3_options(storage) if "s3" in storage.protocol else None
+
+
+def _s3_options(storage: Any) -> dict[str, str]:
+    """The Delta library has a client of its own, which is given the endpoint and the credentials that s3fs found."""
+    from fsspec.asyn import sync
+
+    endpoint, region = storage.s3.meta.endpoint_url, storage.s3.meta.region_name
+    options = {"AWS_REGION": None if region in ("aws-global", "us-east-1") else region}  # Those may be only defaults.
+    if not urlsplit(endpoint).netloc.endswith(".amazonaws.com"):
+        options = {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": options["AWS_REGION"] or "us-east-1"}
+        options["AWS_ALLOW_HTTP"] = str(endpoint.startswith("http://")).lower()
+    if storage.anon:
+        options["AWS_SKIP_SIGNATURE"] = "true"
+    else:
+        found = sync(storage.loop, storage.s3._get_credentials().get_frozen_credentials)
+        options |= {"AWS_ACCESS_KEY_ID": found.access_key, "AWS_SECRET_ACCESS_KEY": found.secret_key}
+        options["AWS_SESSION_TOKEN"] = found.token
+    return {name: value for name, value in options.items() if value}
 
 
 def _added_files(table: Any) -> list[tuple[str, int, dict[str, Any]]]:

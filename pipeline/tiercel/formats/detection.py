@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol, cast
 
 from tiercel.errors import InputError
-from tiercel.formats.delta import is_delta, live_files
+from tiercel.formats.delta import LOG, is_delta, live_files, part_by_table
 from tiercel.formats.excel import is_workbook
+from tiercel.formats.files.copies import without_copies
 from tiercel.formats.files.listing import find_files
 from tiercel.formats.files.source_file import SourceFile, reading
 from tiercel.formats.files.streams import open_bytes, text_blocks
 from tiercel.formats.raw import RawBatch
+from tiercel.job.redaction import redact
 from tiercel.job.schema import Table
 
 _MODULES = {
@@ -52,9 +54,12 @@ def reader_for(format_name: str) -> Reader:
 
 def table_files(path: str, options: Table) -> list[SourceFile]:
     """The files that hold a table's rows, in reading order."""
-    if options.format == "delta" or (options.format in (None, "parquet") and is_delta(path)):
+    if options.format in (None, "parquet", "delta") and is_delta(path):
         return live_files(path)
-    return find_files(path)
+    live, others = part_by_table(path, find_files(path))
+    if options.format == "delta" and not live:
+        raise InputError(f"{redact(path)} is no Delta table: it has no {LOG} folder. Correct the path, or `format`.")
+    return live + without_copies(others)
 
 
 def format_of(files: Sequence[SourceFile], options: Table) -> str:

@@ -85,6 +85,10 @@ def test_files_that_are_already_split(prepare):
     output = prepare(job, a={"row": [0, 1], "x": [7, 8]}, b={"row": [2], "x": ["8"]})
     assert output.events()[["row", "x", "split"]].to_numpy().tolist() == [[0, 3, 0], [1, 4, 0], [2, 4, 2]]
     assert not output.split("valid").exists()
+    for test_path in ("a/000.parquet", "b"):
+        job["events"]["path"]["test"] = test_path
+        with pytest.raises(InputError, match=r"000\.parquet is held out, but .*/a holds the same file"):
+            prepare(job, **{name: {"row": [0, 1], "x": [7, 8]} for name in "ab"})
 
 
 def short_users(random):

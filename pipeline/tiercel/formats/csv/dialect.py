@@ -7,6 +7,7 @@ sniffer can use those names, and each misreads some of `::` with colons in title
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from tiercel.errors import InputError
@@ -45,8 +46,9 @@ class _Row(NamedTuple):
 
 def detect_dialect(file: SourceFile, csv: Csv, expected: Collection[str] = ()) -> Dialect:
     """`expected` are names that the header probably holds: they tell it from a title, or from data."""
-    lines = _first_lines(file, csv.encoding, csv.skip_rows or 0)
-    delimiters = [csv.delimiter.replace("\\t", "\t")] if csv.delimiter else _possible_delimiters(lines)
+    sample = _first_records(file, csv)
+    lines = "".join(sample).split("\n")[:-1]
+    delimiters = [csv.delimiter.replace("\\t", "\t")] if csv.delimiter else _possible_delimiters(sample)
     records = {delimiter: list(split_records(lines, delimiter, _quote(csv))) for delimiter in delimiters}
     return choose_dialect(records, csv, expected, file.name)
 
@@ -89,21 +91,26 @@ def _quote(csv: Csv) -> str:
     return '"' if csv.quote is None else csv.quote
 
 
-def _possible_delimiters(lines: list[str]) -> tuple[str, ...]:
-    filled = [line for line in lines if line.strip()]
-    has_one = sum(any(delimiter in line for delimiter in DELIMITERS) for line in filled)
+def _possible_delimiters(records: list[str]) -> tuple[str, ...]:
+    filled = [record for record in records if record.strip()]
+    has_one = sum(any(delimiter in record for delimiter in DELIMITERS) for record in filled)
     return DELIMITERS if 2 * has_one >= len(filled) else DELIMITERS + LAST_RESORTS
 
 
-def _first_lines(file: SourceFile, encoding: str | None, skipped: int) -> list[str]:
-    lines: list[str] = []
-    for first, block in text_blocks(file, encoding, SAMPLE_BYTES):
-        lines += block.decode().split("\n")[max(skipped + 1 - first, 0) : -1]
-        filled = [line for line in lines if line]
-        if len(filled) >= SAMPLE_LINES or len(lines) > SAMPLE_BYTES or sum(map(len, filled)) > 4 * SAMPLE_BYTES:
-            break
-    blank = next((index for index, line in enumerate(lines) if line), 0)
-    return [line[:LONGEST_SAMPLED_LINE] for line in lines[: blank + SAMPLE_LINES]]
+def _first_records(file: SourceFile, csv: Csv) -> list[str]:
+    """The first lines, where those that a quoted field spans count as one, so that the sample never ends inside it."""
+    quote = re.escape(_quote(csv) or "\0")
+    record = re.compile(rf"(?:(?<![^\n\t,;|: \x01{quote}]){quote}[^{quote}]*(?:{quote}|\Z)|[^\n{quote}]+|{quote})*\n?")
+    text, records = "", list[str]()
+    for first, block in text_blocks(file, csv.encoding, SAMPLE_BYTES):
+        lines = block.decode().split("\n")[max((csv.skip_rows or 0) + 1 - first, 0) : -1]
+        text += "".join(f"{line[:LONGEST_SAMPLED_LINE]}\n" for line in lines)
+        blank = len(text) - len(text.lstrip("\n"))
+        found = (match[0] for match in record.finditer(text, blank) if match[0])
+        records = ["\n"] * blank + list(islice(found, SAMPLE_LINES))
+        if len(records) == blank + SAMPLE_LINES or len(text) > 4 * SAMPLE_BYTES:
+            return records[:-1] if len(records) > blank + 2 else records
+    return records
 
 
 def _rows(records: list[Record], name: str) -> Iterator[_Row]:

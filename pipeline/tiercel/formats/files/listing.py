@@ -9,18 +9,18 @@ from pathlib import Path
 from tiercel.errors import InputError
 from tiercel.formats.files.remote import remote_files
 from tiercel.formats.files.source_file import SourceFile, glob_root, hive_partitions, is_data, is_url, notice, reading
+from tiercel.job.document import read_document
 from tiercel.job.redaction import redact
+from tiercel.job.schema import Job
+from tiercel.store.manifest import MANIFEST, read_json_object
+from tiercel.store.ownership import is_our_lock
 
 # Editors' backups and locks, and files that are still being written or downloaded.
 _BACKUP = re.compile(
     r"(?i)(~|\.(bak|bk|bkp|backup|old|orig|save)([-_.]?\d[-\d_]*)?|\.(swp|tmp|temp|part|partial|crdownload|_copying_))$"
     r"|/(~\$[^/]*|#[^/]*#)$"
 )
-# What people and file managers add to the name of a copy. Such a file may also hold other rows.
-_COPY = re.compile(
-    r"(?i)(?<=/)(copy of |(backups?|bak|old)/)|[-_. ]+(copy|backup|bak|old|orig)([-_ ]?\d[-\d_]*)?(?=[./]|$)"
-    r"| ?\(\d+\)|\.(gz|zip|bz2|xz|zst)$"
-)
+_JOB_BYTES = 2**14
 
 
 def find_files(path: str) -> list[SourceFile]:
@@ -44,18 +44,8 @@ def _without_backups(files: list[SourceFile]) -> list[SourceFile]:
     backups = {file for file in files if _BACKUP.search(file.path)}
     if len(backups) == len(files):
         return files
-    originals: dict[str, SourceFile] = {}
-    for file in sorted(files, key=lambda file: len(file.path)):
-        if file in backups:
-            notice(
-                file, "backup", "is not read: it is named as a backup or an unfinished file. If it is data, rename it."
-            )
-            continue
-        original = originals.setdefault(_COPY.sub("", file.path), file)
-        if original is not file:
-            notice(
-                file, "copy", f"is read as well as {original.name}. If it is a copy, remove it, or rows count twice."
-            )
+    for file in filter(backups.__contains__, files):
+        notice(file, "backup", "is not read: it is named as a backup or an unfinished file. If it is data, rename it.")
     return [file for file in files if file not in backups]
 
 
@@ -69,7 +59,30 @@ def _local_files(path: str) -> list[SourceFile]:
     else:
         root, matches = glob_root(path), glob.glob(path, recursive=True)  # noqa: PTH207
     found = {name: os.path.relpath(name, root or ".") for match in matches for name in _walk(match)}
-    return [_local_file(name, relative) for name, relative in found.items() if is_data(relative)]
+    found = {name: relative for name, relative in found.items() if is_data(relative) and not _is_job_file(Path(name))}
+    folders = {folder for relative in found.values() for folder in Path(relative).parents[:-1]}
+    outputs = {folder for folder in folders if _is_our_output(Path(root, folder))}
+    inputs = [name for name in found if outputs.isdisjoint(Path(found[name]).parents)]
+    return [_local_file(name, found[name]) for name in inputs or found]
+
+
+def _is_job_file(path: Path) -> bool:
+    """One that is not named as YAML."""
+    if path.suffix not in ("", ".json", ".txt") or not path.is_file() or path.stat().st_size > _JOB_BYTES:
+        return False
+    if b"version" not in path.read_bytes():  # Parsing is slow.
+        return False
+    try:
+        return {"version", "events"} <= read_document(path).values.keys() <= Job.model_fields.keys()
+    except InputError:
+        return False
+
+
+def _is_our_output(folder: Path) -> bool:
+    """A run folder or a bundle, which lies among the data if the job is run from there."""
+    lock = folder / ".lock"
+    is_run = is_our_lock(lock) and lock.stat().st_size > 0
+    return is_run or read_json_object(folder / MANIFEST).get("kind") in ("bundle", "processed")
 
 
 def _walk(path: str) -> Iterator[str]:

@@ -16,7 +16,8 @@ from tiercel.job.redaction import redact
 
 READ_AHEAD_BYTES = 2**21  # s3fs would fetch 50 MB for a look at a header
 _NOT_DATA = re.compile(
-    r"(?i)(readme|license)(\..*)?|schema\.pbtxt|manifest(\.json)?|thumbs\.db|desktop\.ini|.*(\.crc|\.md|\$folder\$)"
+    r"(?i)(readme|license)(\..*)?|schema\.pbtxt|manifest(\.json)?|thumbs\.db|desktop\.ini|.*\$folder\$"
+    r"|.*\.(crc|md|ya?ml|toml|py|pyc|ipynb|sh|sql|png|pdf)"
 )
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _noticed: set[tuple["SourceFile", str]] = set()
@@ -48,7 +49,7 @@ def is_url(path: str) -> bool:
 
 
 def is_data(relative: str) -> bool:
-    """False for the hidden files, markers and notes that programs and people leave beside data."""
+    """False for the hidden files, markers, notes, scripts and job files that programs and people leave beside data."""
     parts = relative.strip("/").split("/")
     hidden = any(part.startswith((".", "_")) and "=" not in part for part in parts)
     return not hidden and not _NOT_DATA.fullmatch(parts[-1])

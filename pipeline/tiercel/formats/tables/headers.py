@@ -1,9 +1,12 @@
 """A job checked against its files' headers and first rows, before the costly steps."""
 
+from itertools import combinations
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.errors import InputError
+from tiercel.formats.files.copies import shared_file
 from tiercel.formats.files.source_file import notice
 from tiercel.formats.tables.attributes import attribute_columns
 from tiercel.formats.tables.fingerprint import paths_of
@@ -51,7 +54,18 @@ def check_headers(job: Job) -> list[tuple[str, Source]]:
             source.match({name: Column(name, "text") for name in needed[owner]})
             _look_for_lists(job, owner, source, needed[owner])
             sources.append((str(owner), source))
+    _check_splits_apart([source for owner, source in sources if owner == "events"])
     return sources
+
+
+def _check_splits_apart(splits: list[Source]) -> None:
+    """A folder of training events may well hold the test file too."""
+    for earlier, later in combinations(splits, 2):
+        if shared := shared_file(earlier.files, later.files):
+            raise InputError(
+                f"{shared.name} is held out, but {earlier.name} holds the same file, so the model would be judged on "
+                "events that it has met. Give each split under `events.path` files of its own."
+            )
 
 
 def _look_for_lists(job: Job, owner: str, source: Source, names: list[str]) -> None:
