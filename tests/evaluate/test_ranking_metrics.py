@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn import metrics as reference
 
 from tiercel.evaluate import ranking_metrics
-from tiercel.evaluate.ranking_metrics import BinaryMetrics, RegressionMetrics, merged
+from tiercel.evaluate.ranking_metrics import BinaryMetrics, RegressionMetrics, lead_of, merged
 
 
 def sample(seed, rows=3000, decimals=7):
@@ -15,7 +16,8 @@ def sample(seed, rows=3000, decimals=7):
 def over_ranks(kind, labels, scores, ranks, batch):
     states = [kind() for _ in range(ranks)]
     for number, start in enumerate(range(0, len(labels), batch)):
-        states[number % ranks].add(labels[start : start + batch], scores[start : start + batch])
+        rows = np.arange(len(labels))[start : start + batch]
+        states[number % ranks].add(labels[rows], scores[rows], rows)
     return merged(states)
 
 
@@ -35,13 +37,43 @@ def test_the_state_stays_bounded_and_close(monkeypatch):
     labels, scores = sample(1, rows=20_000)
     state = over_ranks(BinaryMetrics, labels, scores, 3, 400)
     assert state.result()["auc"] == pytest.approx(reference.roc_auc_score(labels, scores), abs=1e-3)
-    assert len(state._keys) <= 500
+    assert len(state._counts.counted()[0]) <= 500
 
 
-def test_the_interval_matches_the_spread_of_repeated_samples():
-    results = [over_ranks(BinaryMetrics, *sample(seed, 400), 1, 400).result() for seed in range(300)]
-    margin = np.mean([np.ptp(result["auc_interval"]) / 2 for result in results])
-    assert margin == pytest.approx(1.96 * np.std([result["auc"] for result in results]), rel=0.1)
+def judged_on_users(kind, seed, sizes):
+    """Both systems are off by an amount of each user's own, so that a user's rows err together."""
+    rng, users = np.random.default_rng(seed), np.arange(len(sizes)).repeat(sizes)
+    truth = rng.normal(size=len(sizes))[users] + rng.normal(size=len(users))
+    labels, states = rng.random(len(users)) < expit(truth), [kind(), kind()]
+    for state, error in zip(states, (0.5, 0.8), strict=True):
+        state.add(labels, expit(truth + rng.normal(0, error, len(sizes))[users]), users)
+    return states[0].result() | lead_of(*states)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        (BinaryMetrics, [1] * 400),
+        (BinaryMetrics, [40] * 30),
+        (BinaryMetrics, 400 // np.arange(1, 80)),
+        (RegressionMetrics, [40] * 30),
+    ],
+    ids=["single rows", "equal users", "a few heavy users", "regression"],
+)
+def test_intervals_hold_the_truth_95_times_in_100(kind, sizes):
+    results = [judged_on_users(kind, seed, sizes) for seed in range(200)]
+    for name in {"auc", "lead"} & set(results[0]):
+        truth, (low, high) = (
+            np.mean([own[name] for own in results]),
+            np.array([own[f"{name}_interval"] for own in results]).T,
+        )
+        assert np.mean((low <= truth) & (truth <= high)) > 0.91
+        assert np.median(high - low) < 1.3 * 2 * 1.96 * np.std([own[name] for own in results])
+
+
+def test_one_user_gives_no_verdict():
+    result = judged_on_users(BinaryMetrics, 0, [5000])
+    assert (result["auc_interval"], result["verdict"]) == ([0, 1], "unclear")
 
 
 def test_calibration_shows_a_bias():

@@ -1,17 +1,16 @@
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
-from sklearn.metrics import mean_squared_error
 
+from tiercel.tabular import fitting
 from tiercel.tabular.calibration import calibrated, fit_calibration
-from tiercel.tabular.code_statistics import CodeStatistics, out_of_fold
 from tiercel.tabular.columns import Columns
+from tiercel.tabular.contexts import MOST_QUICK, Contexts
+from tiercel.tabular.ensemble import TabularModels
 from tiercel.tabular.losses import Loss
-from tiercel.tabular.regression import RegressionFitter
-from tiercel.tabular.trees import boost
 
 
 @pytest.fixture
@@ -23,26 +22,68 @@ def test_the_regression_of_a_value_is_ridge(rng):
     rows = {"id": rng.integers(0, 9, 500), "tags": rng.integers(1, 5, (500, 3)) * [1, 1, 0], "x": rng.normal(size=500)}
     goals = rows["x"] + rows["id"] % 3 + rows["tags"][:, 0] + rng.normal(size=500)
     design = np.c_[np.eye(9)[rows["id"]], np.eye(5)[rows["tags"][:, :2]].sum(axis=1) / 2**0.5, rows["x"]]
-    model = RegressionFitter(Columns({"id": 9, "tags": 5}, ["x"]), rows).fit(Loss("regression"), goals, 3.0)
+    model = fitting.RegressionFitter(Columns({"id": 9, "tags": 5}, ["x"]), rows, Loss("regression"), goals).fit(3.0)
     np.testing.assert_allclose(model(rows), Ridge(3.0).fit(design, goals).predict(design), atol=0.01)
 
 
-def test_encodings_are_shrunk_means_and_counts_and_never_hold_a_rows_own_label(rng):
+def test_encodings_are_shrunk_means_and_counts(rng):
     ids, goals, columns = rng.integers(0, 1500, 3000), rng.normal(size=3000), Columns({"id": 1500}, [])
     by_id = pd.Series(goals - goals.mean()).groupby(ids)
     expected = np.c_[by_id.transform("sum") / (by_id.transform("size") + 10), by_id.transform("size")]
-    np.testing.assert_allclose(CodeStatistics.fit(columns, {"id": ids}, goals)({"id": ids}), expected, atol=1e-6)
-    assert abs(np.corrcoef(out_of_fold(columns, {"id": ids}, goals, rng)[:, 0], goals)[0, 1]) < 0.08
-    assert np.corrcoef(out_of_fold(columns, {"id": ids}, ids % 2.0, rng)[:, 0], ids % 2)[0, 1] > 0.7
+    np.testing.assert_allclose(
+        fitting.fit_target_encoding(columns, {"id": ids}, goals, 0)[0]({"id": ids}), expected, atol=1e-6
+    )
 
 
-def test_trees_learn_a_product_as_well_as_scikit_learns_and_in_any_batch(rng):
-    values = rng.normal(size=(4000, 4)).astype(np.float32)
-    goals = np.sign(values[:, 0]) * values[:, 1] + rng.normal(0, 0.5, 4000)
-    found = (trees := boost(Loss("regression"), values[:3000], goals[:3000], rng))(values[3000:])
-    rival = HistGradientBoostingRegressor(random_state=0).fit(values[:3000], goals[:3000]).predict(values[3000:])
-    assert mean_squared_error(goals[3000:], found) < 1.1 * mean_squared_error(goals[3000:], rival)
-    assert trees(values[3007:3008])[0] == found[7]
+@pytest.mark.parametrize(("repeats", "most_entries"), [(1, 10**6), (4, 10**6), (4, 7000)])
+def test_a_rows_own_encoding_holds_the_labels_of_other_rows_alone(rng, monkeypatch, repeats, most_entries):
+    monkeypatch.setattr(fitting, "MOST_ENTRIES", most_entries)
+    ids, noise = rng.integers(1, 700, 3000), rng.normal(size=3000)
+    rows = {"id": ids[:, None].repeat(repeats, axis=1)}
+    leaked, learnt = (
+        np.corrcoef(fitting.fit_target_encoding(Columns({"id": 700}, []), rows, goals, 0)[1][:, 0], goals)[0, 1]
+        for goals in (noise, ids % 2.0)
+    )
+    assert abs(leaked) < 0.08 and learnt > 0.7
+
+
+@pytest.mark.parametrize("rows", [10, 3000])
+def test_the_arrays_give_lightgbms_own_predictions_in_any_batch(rng, rows):
+    values = rng.normal(size=(4000, 4)).astype(np.float32).round(1)
+    data = lightgbm.Dataset(values[:rows], np.sign(values[:rows, 0]) * values[:rows, 1])
+    booster = lightgbm.train({"num_leaves": fitting.MOST_LEAVES, "verbosity": -1, "num_threads": 1}, data, 20)
+    found = (trees := fitting.trees_of(booster))(values)
+    np.testing.assert_allclose(found, booster.predict(values), atol=1e-12)
+    assert trees(values[3007:3008])[0] == found[3007]
+
+
+def test_stored_oblivious_trees_take_one_bit_of_the_leaf_from_each_level(rng):
+    arrays = {"features": rng.integers(0, 3, (5, 6)), "thresholds": rng.normal(size=(5, 6)).round(1)}
+    arrays |= {"leaves": rng.normal(size=(5, 64)), "slots": None, "weights": None, "statistics": None}
+    arrays["thresholds"][0, 2], values = np.inf, rng.normal(size=(500, 3)).round(1)
+    reached = (values[:, arrays["features"]] > arrays["thresholds"]) @ 2 ** np.arange(5, -1, -1)
+    expected = arrays["leaves"][np.arange(5), reached].sum(axis=1)
+    np.testing.assert_allclose(TabularModels.of(Columns({}, []), arrays).trees(values), expected, atol=1e-12)
+
+
+def test_a_few_contexts_give_the_average_over_all_of_those_that_rows_lack(rng):
+    rows = {
+        "item": rng.integers(0, 30, 3000),
+        "page": rng.choice(3, 3000, p=[0.8, 0.17, 0.03]),
+        "x": rng.normal(size=3000),
+    }
+    by_page = rng.normal(size=(30, 1)) + rng.normal(0, 0.5, (30, 3)) + [-3, -1, 2]
+
+    def predict(rows):
+        return {"click": expit(by_page[rows["item"], rows["page"]] + rows["x"])}
+
+    contexts = Contexts.choose(predict, rows, ["page", "x"], 0)
+    assert np.count_nonzero(contexts.quick_weights) <= MOST_QUICK
+    for given, tolerance in (({}, 0.02), ({"page": np.ones(30, int)}, 0.06)):
+        asked = {"item": np.arange(30), **given}
+        each = [predict(rows | {name: own[n] for name, own in asked.items()})["click"].mean() for n in range(30)]
+        for quick, most in ((False, tolerance), (True, 0.1)):
+            assert np.abs(contexts.average(predict, asked, quick)["click"] - each).mean() < most * np.mean(each)
 
 
 def test_calibration_recovers_each_groups_true_logits(rng):

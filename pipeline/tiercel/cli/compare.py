@@ -69,7 +69,8 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         yield f"\nRanking of {label}, where lower is better:"
         yield _table(scores, "rows", ("log_loss" if "log_loss" in scores else "squared_error",))
         if auc := scores.get("auc"):
-            yield f"auc: {figure(auc['old'])} for OLD, and {figure(auc['new'])} for NEW"
+            interval = auc["interval"] and " (the difference is {:+.4f} to {:+.4f})".format(*auc["interval"])
+            yield f"auc: {figure(auc['old'])} for OLD, and {figure(auc['new'])} for NEW{interval or ''}"
     yield f"\n{_VERDICTS[result['verdict']]}"
 
 

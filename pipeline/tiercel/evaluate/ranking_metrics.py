@@ -5,90 +5,109 @@ from typing import Any
 
 import numpy as np
 
+from tiercel.evaluate.ranking_intervals import margin_of, verdict_of
+
 MAX_DISTINCT_SCORES = 1 << 21
+# Users are dealt into so many clusters, which bounds the state and leaves an interval's width within a few percent.
+CLUSTERS = 1_024
 CALIBRATION_BINS = 10
 ROC_POINTS = 100
 Z_95 = 1.959964
 _EPSILON = 1e-7
 
 
-class BinaryMetrics:
-    """Counts of each class at each distinct score. Exact up to two million scores; past that, near ones merge."""
+class _ScoreCounts:
+    """Counts of each class at each pair of a cluster and a score. Past two million pairs, near scores merge."""
 
     def __init__(self) -> None:
-        self._keys = np.empty(0, np.int32)
-        self._counts = np.empty((2, 0))
-        self._dropped_bits = 0
-        self._pending: list[tuple[np.ndarray, np.ndarray]] = []
-        self._pending_rows = 0
+        self._parts = [(np.empty(0, np.int64), np.empty((2, 0)))]
+        self._pending_rows = self._dropped_bits = 0
+
+    def add(self, labels: np.ndarray, scores: np.ndarray, clusters: np.ndarray | int = 0) -> None:
+        keys = np.asarray(clusters, np.int64) << 32 | scores.view(np.int32).astype(np.int64)
+        self._parts.append((keys, np.stack([labels <= 0, labels > 0])))
+        self._pending_rows += len(keys)
+        if self._pending_rows > MAX_DISTINCT_SCORES:
+            self.counted()
+
+    def merge(self, other: "_ScoreCounts") -> None:
+        self._parts += other._parts
+        self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
+        self.counted()
+
+    def counted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rising clusters [pairs], their rising scores [pairs], and the counts [2, pairs]."""
+        keys, counts = (np.concatenate(side, axis=-1) for side in zip(*self._parts, strict=True))
+        while len(self._parts) > 1:
+            keys, slots = np.unique(keys >> self._dropped_bits << self._dropped_bits, return_inverse=True)
+            counts = np.stack([np.bincount(slots, weights, len(keys)) for weights in counts])
+            if len(keys) <= MAX_DISTINCT_SCORES:
+                self._parts, self._pending_rows = [(keys, counts)], 0
+            else:
+                self._dropped_bits += 2
+        return keys >> 32, keys.astype(np.int32).view(np.float32), counts
+
+
+class BinaryMetrics:
+    """AUC, log loss and calibration."""
+
+    def __init__(self) -> None:
+        self._counts, self._by_cluster = _ScoreCounts(), _ScoreCounts()
         self._loss = 0.0
 
-    def add(self, labels: np.ndarray, scores: np.ndarray) -> None:
-        """`scores` are probabilities, whose float32 bits sort as they do."""
+    def add(self, labels: np.ndarray, scores: np.ndarray, cases: np.ndarray | None = None) -> None:
+        """All are [rows]. `scores` are probabilities, whose float32 bits sort as they do.
+
+        `cases` numbers each row's user or, where there are none, the row itself. Without it there is no interval.
+        """
         scores = np.ascontiguousarray(scores, np.float32)
-        clipped = np.clip(scores.astype(np.float64), _EPSILON, 1 - _EPSILON)
-        self._loss -= float(np.log(np.where(labels > 0, clipped, 1 - clipped)).sum())
-        self._pending.append((scores.view(np.int32), np.stack([labels <= 0, labels > 0])))
-        self._pending_rows += len(scores)
-        if self._pending_rows > MAX_DISTINCT_SCORES:
-            self._compact()
+        self._loss += float(log_losses(labels, scores).sum())
+        self._counts.add(labels, scores)
+        if cases is not None:
+            self._by_cluster.add(labels, scores, cases % CLUSTERS)
 
     def merge(self, other: "BinaryMetrics") -> None:
         """Take in the rows that another state has counted."""
-        self._pending += [*other._pending, (other._keys, other._counts)]
-        self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
+        self._counts.merge(other._counts)
+        self._by_cluster.merge(other._by_cluster)
         self._loss += other._loss
-        self._compact()
+
+    def influences(self) -> tuple[np.ndarray, np.ndarray]:
+        """What `margin_of` takes for the AUC, from DeLong's placements. There must be rows of both classes."""
+        clusters, scores, counts = self._by_cluster.counted()
+        slots, totals = np.unique(scores, return_inverse=True)[1], counts.sum(axis=1, keepdims=True)
+        negatives, positives = (np.bincount(slots, shares) for shares in counts / totals)
+        placements = np.stack([1 - positives.cumsum() + positives / 2, negatives.cumsum() - negatives / 2])
+        gaps = (placements - placements[1] @ positives)[:, slots] * counts / totals
+        # A cluster's size is its share of either class, as the rarer class counts for as much as the other.
+        return np.bincount(clusters, gaps.sum(axis=0), CLUSTERS), np.bincount(
+            clusters, (counts / totals).sum(axis=0), CLUSTERS
+        )
 
     def result(self, prior: float | None = None) -> dict[str, Any]:
         """`prior` is the training rows' rate, which the baseline predicts. AUC is None with only one class."""
-        self._compact()
-        negatives, positives = self._counts
-        rows = int(self._counts.sum())
+        _, scores, counts = self._counts.counted()
+        negatives, positives = counts
+        rows = int(counts.sum())
         if not rows:
             return {"rows": 0}
         rate = float(positives.sum() / rows)
-        result = {
+        result: dict[str, Any] = {
             "rows": rows,
             "auc": None,
             "log_loss": self._loss / rows,
             "positive_rate": rate,
-            **self._calibration(),
+            **_calibration(scores, counts),
         }
         if prior is not None:
             constant = float(np.clip(prior, _EPSILON, 1 - _EPSILON))
             result["baseline_log_loss"] = float(-rate * np.log(constant) - (1 - rate) * np.log(1 - constant))
         if 0 < rate < 1:
             result |= _area_under_curve(negatives, positives)
+            if len(self._by_cluster.counted()[0]):
+                auc, margin = result["auc"], margin_of(*self.influences())
+                result["auc_interval"] = [max(0.0, auc - margin), min(1.0, auc + margin)]
         return result
-
-    def _compact(self) -> None:
-        keys = np.concatenate([self._keys, *(keys for keys, _ in self._pending)])
-        counts = np.concatenate([self._counts, *(counts for _, counts in self._pending)], axis=1)
-        self._pending, self._pending_rows = [], 0
-        while True:
-            self._keys, slots = np.unique(keys >> self._dropped_bits << self._dropped_bits, return_inverse=True)
-            if len(self._keys) <= MAX_DISTINCT_SCORES:
-                break
-            self._dropped_bits += 1
-        self._counts = np.stack([np.bincount(slots, weights, len(self._keys)) for weights in counts])
-
-    def _calibration(self) -> dict[str, Any]:
-        """Predicted beside observed rates, in bins of about equal rows."""
-        rows = self._counts.sum(axis=0)
-        bins = ((np.cumsum(rows) - rows) * CALIBRATION_BINS // rows.sum()).astype(int)
-        sizes, predicted, observed = (
-            np.bincount(bins, weights) for weights in (rows, rows * self._keys.view(np.float32), self._counts[1])
-        )
-        return {
-            "mean_prediction": float(predicted.sum() / rows.sum()),
-            "calibration_error": float(np.abs(predicted - observed).sum() / rows.sum()),
-            "calibration": [
-                {"rows": int(size), "predicted": float(p / size), "observed": float(o / size)}
-                for size, p, o in zip(sizes, predicted, observed, strict=True)
-                if size
-            ],
-        }
 
 
 class RegressionMetrics:
@@ -96,6 +115,7 @@ class RegressionMetrics:
 
     def __init__(self) -> None:
         self._sums = np.zeros(3)  # rows, squared errors, absolute errors
+        self._by_cluster = np.zeros((2, CLUSTERS))  # rows, squared errors
         self.mean = self._spread = 0.0
 
     @property
@@ -103,18 +123,27 @@ class RegressionMetrics:
         """Of the labels, as is `mean`."""
         return float(self._spread / self._sums[0]) ** 0.5
 
-    def add(self, labels: np.ndarray, scores: np.ndarray) -> None:
-        """Count some rows. Both arrays are [rows]."""
+    def add(self, labels: np.ndarray, scores: np.ndarray, cases: np.ndarray | None = None) -> None:
+        """As for a binary label."""
         if len(labels):
             values = labels.astype(np.float64)
             errors = scores - values
             sums = np.array([len(values), errors @ errors, np.abs(errors).sum()])
             self._absorb(sums, float(values.mean()), values.var() * len(values))
+            if cases is not None:
+                clusters = (cases % CLUSTERS).astype(np.int64)
+                self._by_cluster += [np.bincount(clusters, weights, CLUSTERS) for weights in (None, errors**2)]
+
+    def influences(self) -> tuple[np.ndarray, np.ndarray]:
+        """What `margin_of` takes for the mean squared error."""
+        rows, squares = self._by_cluster
+        return (squares - rows * squares.sum() / rows.sum()) / rows.sum(), rows
 
     def merge(self, other: "RegressionMetrics") -> None:
         """Take in the rows that another state has counted."""
         if other._sums[0]:
             self._absorb(other._sums, other.mean, other._spread)
+            self._by_cluster += other._by_cluster
 
     def result(self, prior: float | None = None) -> dict[str, Any]:
         """`prior` is the training rows' mean, which the baseline predicts."""
@@ -149,20 +178,47 @@ def merged(states: Iterable[Any]) -> Any:
     return first
 
 
+def lead_of(own: LabelMetrics, rival: LabelMetrics) -> dict[str, Any]:
+    """How much higher the AUC is than the rival's on the same rows, or lower the RMSE. Empty where there is neither."""
+    first, second = own.result(), rival.result()
+    if first.get("auc") is not None:
+        lead, scale, largest = first["auc"] - second["auc"], 1.0, 1.0
+    elif "rmse" in first:
+        # The difference of two roots is that of their squares, over their sum.
+        largest = first["rmse"] + second["rmse"]
+        lead, scale = second["rmse"] - first["rmse"], largest or 1.0
+    else:
+        return {}
+    (influences, sizes), (others, _) = own.influences(), rival.influences()
+    margin = min(margin_of(influences - others, sizes) / scale, largest)
+    return {"lead": lead, "lead_interval": [lead - margin, lead + margin], "verdict": verdict_of(lead, margin)}
+
+
+def log_losses(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each row's log loss. Both are [rows]."""
+    clipped = np.clip(scores.astype(np.float64), _EPSILON, 1 - _EPSILON)
+    return -np.log(np.where(labels > 0, clipped, 1 - clipped))
+
+
+def _calibration(scores: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
+    """Predicted beside observed rates, in bins of about equal rows."""
+    rows = counts.sum(axis=0)
+    bins = ((np.cumsum(rows) - rows) * CALIBRATION_BINS // rows.sum()).astype(int)
+    sizes, predicted, observed = (np.bincount(bins, weights) for weights in (rows, rows * scores, counts[1]))
+    return {
+        "mean_prediction": float(predicted.sum() / rows.sum()),
+        "calibration_error": float(np.abs(predicted - observed).sum() / rows.sum()),
+        "calibration": [
+            {"rows": int(size), "predicted": float(p / size), "observed": float(o / size)}
+            for size, p, o in zip(sizes, predicted, observed, strict=True)
+            if size
+        ],
+    }
+
+
 def _area_under_curve(negatives: np.ndarray, positives: np.ndarray) -> dict[str, Any]:
-    """AUC with DeLong's 95% interval, from counts at rising scores."""
+    """AUC and its curve, from counts at rising scores."""
     below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
-    above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    auc = float(below @ positives / positives.sum())
-    variance = sum(
-        (placements - auc) ** 2 @ counts / counts.sum() / max(counts.sum() - 1, 1)
-        for placements, counts in ((below, positives), (above, negatives))
-    )
-    margin = Z_95 * float(variance) ** 0.5
     curve = np.stack([np.r_[0, np.cumsum(counts[::-1])] / counts.sum() for counts in (negatives, positives)], axis=1)
     points = np.searchsorted(curve.sum(axis=1), np.linspace(0, 2, ROC_POINTS + 1)).clip(max=len(curve) - 1)
-    return {
-        "auc": auc,
-        "auc_interval": [max(0.0, auc - margin), min(1.0, auc + margin)],
-        "roc": curve[np.unique(points)].round(4).tolist(),
-    }
+    return {"auc": float(below @ positives / positives.sum()), "roc": curve[np.unique(points)].round(4).tolist()}

@@ -9,7 +9,7 @@ from tiercel.encoding.list_columns import whole
 from tiercel.recommend.from_bundle import queries_of
 from tiercel.recommend.pipeline import Encoded
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.recommend.scoring import encode_rows, score_names
+from tiercel.recommend.scoring import encode_rows, predict, score_names
 from tiercel.signals.blend import USERS_AT_ONCE
 
 
@@ -21,7 +21,7 @@ def score_rows(bundle: Bundle, rows: pa.Table) -> dict[str, np.ndarray]:
     encoded = encode_rows(bundle, rows)
     if bundle.job.ranks_candidates and (ranking := bundle.retrieval.candidate_ranking):
         encoded[SIGNAL_SCORES] = _signal_scores(bundle, rows, encoded, ranking)
-    predictions = bundle.ranker(encoded)
+    predictions = predict(bundle, encoded)
     return {name: predictions[output] for output, name in names.items()}
 
 

@@ -11,6 +11,7 @@ from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import NULL, UNKNOWN
 from tiercel.formats.tables.event_columns import TIME
 from tiercel.job.features import Feature, Owner
+from tiercel.recommend.assumed_contexts import assumed_contexts
 from tiercel.recommend.pipeline import Encoded
 from tiercel.values.clock import clock_of
 
@@ -22,6 +23,18 @@ def score_names(bundle: Bundle) -> dict[str, str]:
         return {CHOSEN: "score"}
     outputs = [label.output for label in bundle.job.events.label if label.output in predicted]
     return {output: f"score_{output}" if position else "score" for position, output in enumerate(outputs)}
+
+
+def predict(bundle: Bundle, encoded: Encoded, quick: bool = False) -> dict[str, np.ndarray]:
+    """Each label's predictions, [rows]. They are averaged over any features of the event that `encoded` lacks.
+
+    A `quick` average is rougher, and costs at most four predictions a row.
+    """
+    ranker = bundle.ranker
+    if all(feature.name in encoded for feature in bundle.features_in("events")):
+        return ranker(encoded)
+    ranker.contexts = ranker.contexts or assumed_contexts(bundle)
+    return ranker.contexts.average(ranker, encoded, quick)
 
 
 def encode_rows(bundle: Bundle, rows: pa.Table) -> Encoded:
@@ -42,13 +55,12 @@ def encode_rows(bundle: Bundle, rows: pa.Table) -> Encoded:
 
 
 def encode_context(bundle: Bundle, rows: pa.Table) -> Encoded:
-    """The features of the events themselves. Those that `rows` lack are null, or come from the time."""
+    """The features of the events themselves. Only those that `rows` has, or that come from its time."""
     context = bundle.features_in("events")
     clock = clock_of(whole(rows[TIME])) if TIME in rows.column_names else {}
     given = {feature.name: clock[feature.name] for feature in context if clock and feature.role == "clock"}
     given |= {feature.name: rows[feature.name] for feature in context if feature.name in rows.column_names}
-    encoded = blank(bundle, [feature for feature in context if feature.name not in given], rows.num_rows)
-    return encoded | bundle.encoder.encode(pa.table(given))
+    return bundle.encoder.encode(pa.table(given))
 
 
 def stored(bundle: Bundle, owner: Owner, nums: np.ndarray) -> Encoded:

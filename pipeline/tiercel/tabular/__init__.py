@@ -1,1 +1,1 @@
-"""Models of a label that need no framework: the regression baseline, boosted trees, and their stack with a network."""
+"""Models of a label that need no framework: a regression, boosted trees, and their ensemble with a network."""

@@ -58,7 +58,7 @@ def fit_calibration(
     design = np.c_[outputs - loss.constant, np.ones(len(goals))]
     start = np.r_[np.full(models, 1 / models), loss.constant]
     # A squared error is a log-likelihood only in units of the noise.
-    noise = 1.0 if loss.kind == "binary" else max(float(np.mean(np.square(design @ start - goals))), 1e-8)
+    noise = 1.0 if loss.kind == "binary" else max(np.square(design @ start - goals).sum() / max(len(goals), 1), 1e-8)
     shared = _fit(loss, design[is_real], goals[is_real], start, noise)
     weights = np.stack([_fit(loss, design[groups == n], goals[groups == n], shared, noise) for n in range(len(GROUPS))])
     weights[:, -1] -= loss.constant * weights[:, :-1].sum(axis=1)
@@ -69,7 +69,7 @@ def _fit(loss: Loss, design: np.ndarray, goals: np.ndarray, start: np.ndarray, n
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         outputs, moved = design @ weights, weights - start
         total = loss.total(goals, outputs) / noise + PRECISION * moved @ moved / 2
-        return total, loss.derivatives(goals, outputs)[0] @ design / noise + PRECISION * moved
+        return total, loss.slopes(goals, outputs) @ design / noise + PRECISION * moved
 
     bounds = [(_LEAST_NETWORK_WEIGHT, None), *[(0, None)] * (len(start) - 2), (None, None)]
     return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13}).x

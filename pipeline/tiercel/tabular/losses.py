@@ -44,9 +44,6 @@ class Loss:
             return float((np.logaddexp(0, outputs) - goals * outputs).sum())
         return float(np.square(outputs - goals).sum() / 2)
 
-    def derivatives(self, goals: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's first and second derivative, by its output."""
-        if self.kind == "binary":
-            probabilities = expit(outputs)
-            return probabilities - goals, probabilities * (1 - probabilities)
-        return outputs - goals, np.ones(len(goals))
+    def slopes(self, goals: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Each row's derivative, by its output."""
+        return (expit(outputs) if self.kind == "binary" else outputs) - goals

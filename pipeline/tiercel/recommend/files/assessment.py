@@ -4,12 +4,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import NULL
 from tiercel.errors import InputError
+from tiercel.evaluate.event_digests import hash_ids
 from tiercel.evaluate.ranking_metrics import metrics_for
 from tiercel.formats.tables.event_columns import label_values
 from tiercel.formats.tables.event_weights import are_targets
@@ -17,8 +19,7 @@ from tiercel.job.redaction import redact
 from tiercel.recommend.files.chosen_items import ChosenItems
 from tiercel.recommend.files.judged_events import FEWEST_CASES, refuse_unless_trusted, select_judged_events, too_few
 from tiercel.recommend.id_spellings import spelling_warnings
-from tiercel.recommend.scoring import encode_rows, score_names
-from tiercel.values.parsing import id_text
+from tiercel.recommend.scoring import encode_rows, predict, score_names
 
 
 def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> dict[str, Any]:
@@ -39,22 +40,25 @@ def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> d
     chosen = ChosenItems(bundle) if bundle.can_recommend else None
     unknown = _UnknownIds(bundle)
     warnings: list[str] = []
-    users: set[str] = set()
+    some_cases: set[int] = set()
+    done = 0
     for rows in events.kept_rows():
         truth = {label.output: label_values(label, whole(rows[label.output])) for label in job.events.label}
         unknown.add(rows)
-        if "users" in bundle.ids and len(users) < FEWEST_CASES:
-            users.update(id_text(rows[bundle.ids["users"].name]).unique()[:FEWEST_CASES].to_pylist())
+        cases, done = done + np.arange(rows.num_rows), done + rows.num_rows
+        if "users" in bundle.ids:
+            cases = hash_ids(whole(rows[bundle.ids["users"].name]))
+        some_cases.update(np.unique(cases)[:FEWEST_CASES].tolist())
         warnings = warnings or spelling_warnings(bundle, rows, redact(path))
         if states:
-            predictions = bundle.ranker(encode_rows(bundle, rows))
+            predictions = predict(bundle, encode_rows(bundle, rows))
             for name, state in states.items():
-                state.add(truth[name], predictions[name])
+                state.add(truth[name], predictions[name], cases)
         if chosen is not None:
             chosen.add(rows.filter(pa.array(are_targets(job, rows, path))))
 
     result = {"rows": int(events.kept.sum()), "dropped": events.dropped, "unknown_share": unknown.shares()}
-    obstacles += too_few(len(users), "users") if "users" in bundle.ids else too_few(int(events.kept.sum()), "rows")
+    obstacles += too_few(len(some_cases), "users" if "users" in bundle.ids else "rows")
     if chosen is not None:
         lists = result["retrieval"] = chosen.judge()
         obstacles = obstacles or too_few(lists["users"], "users who chose an item that is new to them")
@@ -66,7 +70,7 @@ def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> d
     if states:
         by_label = {name: state.result() for name, state in states.items()}
         result["ranking"] = by_label[labels[0].output] | ({"labels": by_label} if len(labels) > 1 else {})
-    return result | {"warnings": [*warnings, *obstacles]}
+    return result | {"warnings": [*events.warnings, *warnings, *obstacles]}
 
 
 class _UnknownIds:

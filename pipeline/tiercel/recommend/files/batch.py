@@ -66,7 +66,7 @@ def score_to_file(bundle: Bundle, path: str, output: Output, scratch: Path) -> N
         warn(text)
     context = [feature for feature in bundle.features_in("events") if feature.role != "clock" or TIME not in names]
     if absent := [feature.column for feature in context if feature.name not in names]:
-        say(f"The file has no context features ({', '.join(absent)}), so they count as null.")
+        say(f"The file has no context features ({', '.join(absent)}), so each score is an average over contexts.")
     fields = [(RESULT_IDS[owner], pa.string()) for owner in bundle.ids]
     schema = pa.schema(fields + [(name, pa.float32()) for name in score_names(bundle).values()])
     unknown = dict.fromkeys(bundle.entities, 0)

@@ -22,6 +22,7 @@ from tiercel.formats.tables.event_columns import TIME, features_in_events, row_t
 from tiercel.job.features import Owner
 from tiercel.job.schema import POSITION
 from tiercel.values.parsing import id_text, shown
+from tiercel.values.time_outliers import are_outliers
 
 TRUST_FLAG = "--trust-events"
 MOST_ROWS = 200_000  # Evenly spaced rows stand for a larger file.
@@ -38,15 +39,16 @@ _DAY = 86_400 * 10**6
 Profile = dict[str, Any]  # `data` in metrics.json
 
 
-def check_feed(bundle: Bundle, rows: pa.Table, where: str) -> None:
+def check_feed(bundle: Bundle, rows: pa.Table, where: str, new_items: pa.Array | None = None) -> None:
     """Raise InputError, with the cause, if the events look broken. `where` names their file.
 
     `rows` has typed columns as `event_columns` names them, before any row is dropped. The time and the features may
-    be absent.
+    be absent. `new_items` are ids, as text, that count as known though the bundle lacks them. A few isolated times
+    pass, for the caller to set aside.
     """
     rows = evenly_spaced(rows, rows.num_rows)
     profile = bundle.files.json(layout.METRICS).get("data", {})
-    if fault := next(_faults(bundle, profile, rows), None):
+    if fault := next(_faults(bundle, profile, rows, new_items), None):
         raise InputError(f"{where} {fault}. Mend the file or, if it is right as it is, pass {TRUST_FLAG}.")
 
 
@@ -55,7 +57,7 @@ def evenly_spaced(rows: pa.Table, total: int) -> pa.Table:
     return rows.take(np.arange(0, rows.num_rows, max(1, -(-total // MOST_ROWS))))
 
 
-def _faults(bundle: Bundle, profile: Profile, rows: pa.Table) -> Iterator[str]:
+def _faults(bundle: Bundle, profile: Profile, rows: pa.Table, new_items: pa.Array | None) -> Iterator[str]:
     job = bundle.job
     if TIME not in rows.column_names:
         job = job.model_copy(update={"events": job.events.model_copy(update={"time": None})})
@@ -75,16 +77,20 @@ def _faults(bundle: Bundle, profile: Profile, rows: pa.Table) -> Iterator[str]:
         users, items = (getattr(job, owner).id_in_events for owner in ("users", "items"))
         yield f"seems to have users and items swapped: {users!r} holds item ids, and {items!r} holds user ids"
     if job.events.time and job.events.time.column != POSITION:
-        yield from _time_faults(bundle, profile, whole(rows[TIME]).to_numpy())
+        yield from _time_faults(bundle, whole(rows[TIME]).to_numpy())
     if rows.num_rows >= FEWEST_ROWS:
-        yield from _id_faults(bundle, profile, ids)
+        yield from _id_faults(bundle, profile, ids, new_items)
         yield from _feature_faults(bundle, profile, rows)
 
 
-def _id_faults(bundle: Bundle, profile: Profile, ids: dict[Owner, pa.Array]) -> Iterator[str]:
+def _id_faults(
+    bundle: Bundle, profile: Profile, ids: dict[Owner, pa.Array], new_items: pa.Array | None
+) -> Iterator[str]:
     for owner, given in ids.items():
         known = bundle.entities[owner]
         strangers = given.filter(pa.array(known.nums_of(given) < 0))
+        if owner == "items" and new_items is not None:
+            strangers = strangers.filter(pc.invert(pc.is_in(strangers, value_set=new_items)))
         if not len(strangers):
             continue
         twins = known.look_alikes(strangers)
@@ -123,9 +129,9 @@ def _feature_faults(bundle: Bundle, profile: Profile, rows: pa.Table) -> Iterato
                 yield f"has values of {feature.column!r} of which {share:.0%} are unknown{_against(usual)}"
 
 
-def _time_faults(bundle: Bundle, profile: Profile, times: np.ndarray) -> Iterator[str]:
+def _time_faults(bundle: Bundle, times: np.ndarray) -> Iterator[str]:
     """A time makes sense within a year of training's times, or as long again as they span, and in the last month."""
-    span = profile.get("times") or _span_of_timelines(bundle)
+    span = known_times(bundle)
     now = int(time.time()) * 10**6
     odd = times > now + 2 * _DAY
     if span:
@@ -133,12 +139,16 @@ def _time_faults(bundle: Bundle, profile: Profile, times: np.ndarray) -> Iterato
         margin = max(last - first, 365 * _DAY)
         odd &= last <= now  # A log that is dated in the future goes on there.
         odd |= ((times < first - margin) | (times > last + margin)) & (np.abs(times - now) > 31 * _DAY)
-    if odd.any():
+    are_isolated = not bundle.job.events.drops_time_outliers or are_outliers(times, span)[odd].all()
+    if odd.mean() > NULL_SLACK or not are_isolated:
         trained = f", and training's were from {_date(span[0])} to {_date(span[1])}" if span else ""
         yield f"has times that make no sense: {odd.sum():,} of {len(odd):,} are like {_date(times[odd][0])}{trained}"
 
 
-def _span_of_timelines(bundle: Bundle) -> tuple[int, int] | None:
+def known_times(bundle: Bundle) -> tuple[int, int] | None:
+    """The first and the last time of the bundle's events, in microseconds, if it has a record of them."""
+    if span := bundle.files.json(layout.METRICS).get("data", {}).get("times"):
+        return span[0], span[1]
     stored = bundle.retrieval.stored if bundle.can_recommend else None
     times = stored.histories.timelines.times if stored else None
     return (int(times.min()), int(times.max())) if times is not None and len(times) else None

@@ -16,17 +16,21 @@ from tiercel.errors import InputError
 from tiercel.evaluate.event_digests import EventHasher, joined_samples
 from tiercel.formats.tables.event_columns import TIME, event_columns, row_tests
 from tiercel.formats.tables.opening import OpenTable
+from tiercel.formats.tables.outlier_rows import outlier_note
 from tiercel.job.features import Owner
+from tiercel.job.periods import moment_text
 from tiercel.job.redaction import redact
 from tiercel.job.schema import POSITION
 from tiercel.progress import step
 from tiercel.recommend.caller_columns import row_columns
 from tiercel.recommend.files.batch import slices_of
-from tiercel.recommend.files.feed_check import TRUST_FLAG, check_feed, evenly_spaced
+from tiercel.recommend.files.feed_check import TRUST_FLAG, check_feed, evenly_spaced, known_times
 from tiercel.recommend.files.inputs import open_input
+from tiercel.values import time_outliers
 from tiercel.values.columns import Column, find_name
 from tiercel.values.parsing import id_text
 
+_NO_TIME = np.iinfo(np.int64).max
 Nums = dict[Owner, np.ndarray]
 # With fewer cases, even one system's winning every time is no evidence at the 95% level.
 FEWEST_CASES = 6
@@ -40,6 +44,7 @@ class JudgedEvents:
     kept: np.ndarray  # [rows]
     dropped: dict[str, int]  # by reason
     overlap: str | None  # says so, if the bundle has met some of these events
+    warnings: list[str]
 
     def kept_rows(self) -> Iterator[pa.Table]:
         """The rows that passed the filters, in slices of bounded size."""
@@ -97,19 +102,41 @@ def select_judged_events(bundle: Bundle, path: str, scratch: Path, trusted: bool
             samples.append(hasher.samples(rows, np.where(kept, 0, -1), table.rows))
             for owner, numbering in numberings.items():
                 nums[owner].append(numbering.nums_of(id_text(rows[bundle.ids[owner].name]).filter(pa.array(kept))))
-            if job.events.drop_repeats and TIME in names:
-                times.append(whole(rows[TIME]).fill_null(np.iinfo(np.int64).max).to_numpy()[kept])
+            if TIME in names:
+                times.append(whole(rows[TIME]).fill_null(_NO_TIME).to_numpy()[kept])
             advance(piece.rows)
     if checked and not trusted:
         check_feed(bundle, pa.concat_tables(checked), redact(path))
     kept = np.concatenate(masks)
     noun = f"the events in {Path(redact(path)).name}"
     met = overlap(bundle, joined_samples(samples), noun, int(kept.sum()), with_histories=True)
+    all_nums, all_times = {owner: np.concatenate(parts) for owner, parts in nums.items()}, np.concatenate(times)
+    far_off, warnings = _far_off(bundle, path, all_times) if not trusted else (np.zeros(0, bool), [])
+    if far_off.any():
+        dropped[time_outliers.REASON] = int(far_off.sum())
+        kept[kept.copy()] = ~far_off
+        all_nums, all_times = {owner: own[~far_off] for owner, own in all_nums.items()}, all_times[~far_off]
     if counts_events:
-        all_nums = {owner: np.concatenate(parts) for owner, parts in nums.items()}
         # Newer events go on from the bundle's. A file that holds those too must not have them counted twice.
-        kept[kept.copy()] = _passes_counts(bundle, all_nums, np.concatenate(times), met is None, dropped)
-    return JudgedEvents(table, kept, dict(+dropped), met)
+        kept[kept.copy()] = _passes_counts(bundle, all_nums, all_times, met is None, dropped)
+    return JudgedEvents(table, kept, dict(+dropped), met, warnings)
+
+
+def _far_off(bundle: Bundle, path: str, times: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Which of the times are isolated far from the others, and a warning that names their rows."""
+    job, has_time = bundle.job, times != _NO_TIME
+    if not (job.events.drops_time_outliers and has_time.any()):
+        return np.zeros(0, bool), []
+    usual = time_outliers.usual_range(time_outliers.events_by_hour(times[has_time]), known_times(bundle))
+    if not (far_off := usual.lacks(times) & has_time).any():
+        return far_off, []
+    job = job.model_copy(update={"events": job.events.model_copy(update={"format": None, "sheet": None})})
+    try:
+        return far_off, [outlier_note(job, [path], usual, int(far_off.sum()))]
+    except InputError:  # The file is not laid out as the job's own are.
+        return far_off, [
+            f"{far_off.sum():,} events are set aside for a time outside {' to '.join(map(moment_text, usual))}."
+        ]
 
 
 def too_few(count: int, cases: str) -> list[str]:

@@ -1,29 +1,32 @@
 """Training, judging and exporting a model that predicts labels."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from merlin.schema import Tags
 from threadpoolctl import threadpool_limits
 
 from tiercel import progress
 from tiercel.bundle import layout
 from tiercel.frameworks.interface import Learner
+from tiercel.job.model_specs import spec_of
 from tiercel.job.schema import Ranking
 from tiercel.loader.arrays import Batch
 from tiercel.models.problems import RankingProblem
 from tiercel.models.settings import ranking_settings
+from tiercel.models.targets import Target
 from tiercel.recommend.pipeline import Reranker
-from tiercel.tabular.stack import Stack
+from tiercel.tabular.columns import Rows
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
+from tiercel.train.tasks.ranking_ensemble import EnsembleFitter, FittedEnsemble
 from tiercel.train.tasks.ranking_evaluation import RankingEvaluator
-from tiercel.train.tasks.ranking_stack import Baseline, StackFitter, stack_results
 
 
 class HasLearner(Protocol):
@@ -35,10 +38,9 @@ class HasLearner(Protocol):
 
 
 class LabelModel:
-    """A trained ranker, or the label head of a joint model, with the stack that follows it. Call `fit` first."""
+    """A trained ranker, or the label head of a joint model, with the ensemble around it. Call `fit` first."""
 
-    _stack: Stack
-    _baselines: dict[str, Baseline]
+    _fitted: FittedEnsemble
 
     def __init__(self, session: Session, data: TrainingData, task: HasLearner) -> None:
         # The task is held and not its learner, which a refit has to free.
@@ -50,48 +52,82 @@ class LabelModel:
         return self._task.learner
 
     def fit(self, calibrate: bool) -> dict[str, Any]:
-        """Fit the baselines and, if `calibrate`, the stack. Returns what validation chose, for metrics.json."""
-        progress.say(f"ranking: fitting the regression baseline{' and calibrating' if calibrate else ''}")
-        self._baselines, self._stack = self._on_the_leader(lambda fitter: fitter.fit(self._network, calibrate))
-        return {"stack": stack_results(self._stack)}
+        """Fit the baselines and, if `calibrate`, the ensemble. Returns what was chosen, for metrics.json.
+
+        With too few validation rows, a warm start keeps the choices of the bundle that it started from.
+        """
+        progress.say(f"ranking: fitting the regression baseline{' and the ensemble' if calibrate else ''}")
+        earlier = _earlier_results(self._session).get("stack", {})
+        self._fitted = fit_ensemble(self._session, self._data, self.learner, calibrate, earlier)
+        return {"stack": self._fitted.choices()}
 
     def refit(self, data: TrainingData) -> None:
-        """Follow the network, once that has been trained afresh on `data`."""
+        """Follow the network, once that has been trained afresh on `data`. Validation's choices stay."""
         self._data = data
-        self._stack = self._on_the_leader(lambda fitter: fitter.refit(self._stack, self._baselines))
+        self._fitted = fit_ensemble(self._session, data, self.learner, True, self._fitted.choices())
 
     def predict(self, features: Batch) -> Batch:
-        """Each label's probability or value, [rows], as the bundle gives it."""
-        return self._stack(features, self._network(features))
+        """Each label's probability or value, [rows], as reranking gets it from the bundle.
+
+        It is averaged over any features of the event that the rows lack.
+        """
+        ensemble, contexts = self._fitted.ensemble, self._fitted.contexts
+
+        def in_context(rows: Rows) -> Batch:
+            return ensemble(rows, self._network(dict(rows)))
+
+        return contexts.average(in_context, features, quick=True) if contexts else in_context(features)
 
     def reranker(self) -> Reranker:
         """Scores candidates by the first label."""
         problem = self.learner.problem
         first, context = problem.targets[0], problem.features.excluding_by_tag([Tags.USER, Tags.ITEM])
-        nulls = self._data.nulls(context.column_names)
+        nulls = {} if self._fitted.contexts else self._data.nulls(context.column_names)
         return Reranker(lambda rows: self.predict(rows)[first.name], first.kind, self._data.catalogue, nulls)
 
     def evaluate(self, split: str) -> dict[str, Any]:
         """The split's section of metrics.json."""
         evaluator = RankingEvaluator(self._session, self._data, self.learner.problem, self._network)
-        return evaluator.evaluate(split, self._stack, self._baselines)
+        return evaluator.evaluate(split, self._fitted)
 
     def export(self, bundle: Path) -> None:
         """Save all that the bundle scores with."""
         self.learner.export("ranker", bundle / layout.RANKER_MODEL)
-        self._stack.save(bundle / layout.RANKER_MODEL)
+        self._fitted.ensemble.save(bundle / layout.RANKER_MODEL)
+        if self._fitted.contexts:
+            self._fitted.contexts.save(bundle / layout.RANKER_MODEL)
 
     def _network(self, features: Batch) -> Batch:
         return run_in_pieces(self._session, self.learner, "ranker", features)
 
-    def _on_the_leader(self, work: Callable[[StackFitter], Any]) -> Any:
-        """One worker with one thread fits for all, so that the result does not depend on how many there are."""
-        session, result = self._session, None
-        session.heartbeat.enter("ranking, fitting the baseline and the stack", patient=True)
-        if session.workers.leads:
-            with threadpool_limits(1, "blas"):
-                result = work(StackFitter(session, self._data, self.learner.problem))
-        return session.workers.broadcast(result)
+
+def fit_ensemble(
+    session: Session, data: TrainingData, learner: Learner, calibrate: bool, earlier: Mapping[str, Any]
+) -> FittedEnsemble:
+    """One worker with one thread fits for all, so that the result does not depend on how many there are."""
+    ranges, fitted = _label_ranges(session, data, learner.problem.targets), None
+    session.heartbeat.enter("ranking, fitting the baseline and the ensemble", patient=True)
+    if session.workers.leads:
+        with threadpool_limits(1, "blas"):
+            network = partial(run_in_pieces, session, learner, "ranker")
+            fitted = EnsembleFitter(session, data, learner.problem, network).fit(calibrate, earlier, ranges)
+    return session.workers.broadcast(fitted)
+
+
+def _label_ranges(session: Session, data: TrainingData, targets: Sequence[Target]) -> dict[str, tuple[float, float]]:
+    """The least and the greatest training value of each regression label."""
+    names = [target.name for target in targets if target.kind != "binary"]
+    if not names:
+        return {}
+    own = [[(batch[name].min(), batch[name].max()) for name in names] for batch in data.scan("train", names)]
+    ends = np.array([each for part in session.workers.gather(own) for each in part])  # [batches, labels, 2]
+    return {name: (float(ends[:, n].min()), float(ends[:, n].max())) for n, name in enumerate(names)}
+
+
+def _earlier_results(session: Session) -> dict[str, Any]:
+    """`ranking` in the metrics of the bundle that a warm start began from. It is empty without one."""
+    earlier = session.earlier.bundle.files.json(layout.METRICS).get("ranking", {}) if session.earlier else {}
+    return session.workers.broadcast(earlier)
 
 
 class RankingTask:
@@ -103,8 +139,10 @@ class RankingTask:
         self._session, self._data = session, data
         on_gpu = session.framework.gpu is not None
         self._settings = ranking_settings(section, data.schema, data.rows("train"), data.has("valid"), on_gpu)
+        if section.epochs is None and not data.has("valid") and (best := _earlier_results(session).get("best_epoch")):
+            self._settings = replace(self._settings, epochs=best)
         # A single pass meets each row once and cannot memorise it, so it needs no prior. Only our own rankers have one.
-        self._has_prior = section.epochs != 1 and section.model in ("dlrm", "dcn")
+        self._has_prior = section.epochs != 1 and spec_of(section.model).has_prior
 
     def train(self) -> dict[str, Any]:
         """Returns how the learning went."""

@@ -22,7 +22,7 @@ from tiercel.recommend.files.comparison.numbered_ids import SharedNumbering
 from tiercel.recommend.files.comparison.scores import compare_scores
 from tiercel.recommend.files.judged_events import JudgedEvents, refuse_unless_trusted, select_judged_events, too_few
 from tiercel.recommend.id_spellings import spelling_warnings
-from tiercel.recommend.scoring import encode_rows, score_names
+from tiercel.recommend.scoring import encode_rows, predict, score_names
 from tiercel.values.columns import plain_name
 from tiercel.values.parsing import id_text
 
@@ -44,7 +44,7 @@ def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path, trusted:
         )
     numberings = _numberings(old, new)
     events = _select(bundles, path, scratch, trusted)
-    warnings = list(_differences(old, new, bool(labels)))
+    warnings = [*_differences(old, new, bool(labels)), *events[0].warnings, *events[1].warnings]
     first = _read(old, events[0], [pair[0] for pair in labels], numberings, redact(path), warnings)
     second = _read(new, events[1], [pair[1] for pair in labels], {}, redact(path), warnings)
 
@@ -152,7 +152,7 @@ def _read(
         parts["positive",].append(are_targets(bundle.job, rows, name))
         for owner, numbering in numberings.items():
             parts[owner,].append(numbering.nums_of(id_text(rows[bundle.ids[owner].name])))
-        predictions = bundle.ranker(encode_rows(bundle, rows)) if labels else {}
+        predictions = predict(bundle, encode_rows(bundle, rows)) if labels else {}
         for output in {label.output for label in labels}:
             parts["label", output].append(truth[output])
             parts["score", output].append(predictions[output])

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+
+from tiercel.evaluate.ranking_intervals import margin_of, verdict_of
 
 
 def paired_difference(
@@ -15,15 +16,12 @@ def paired_difference(
     """
     differences = new.astype(np.float64) - old
     mean = float(differences.mean())
-    deviations = differences - mean
-    if users is not None:
-        deviations = np.bincount(np.unique(users, return_inverse=True)[1], deviations)
-    count, interval, verdict = len(deviations), None, "unclear"
-    if count > 1:
-        error = np.sqrt(np.square(deviations).sum() * count / (count - 1)) / len(differences)
-        margin = float(stdtrit(count - 1, 0.975) * error)
-        interval = [mean - margin, mean + margin]
-        if abs(mean) > margin:
-            verdict = "better" if (mean > 0) == higher_is_better else "worse"
-    means = {"old": float(old.mean(dtype=np.float64)), "new": float(new.mean(dtype=np.float64))}
-    return {**means, "difference": mean, "interval": interval, "verdict": verdict}
+    clusters = np.arange(len(old)) if users is None else np.unique(users, return_inverse=True)[1]
+    margin = margin_of(np.bincount(clusters, differences - mean) / len(old), np.bincount(clusters))
+    return {
+        "old": float(old.mean(dtype=np.float64)),
+        "new": float(new.mean(dtype=np.float64)),
+        "difference": mean,
+        "interval": [mean - margin, mean + margin] if np.isfinite(margin) else None,
+        "verdict": verdict_of(mean if higher_is_better else -mean, margin),
+    }

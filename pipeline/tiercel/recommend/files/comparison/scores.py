@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tiercel.evaluate.ranking_metrics import metrics_for
+from tiercel.evaluate.ranking_metrics import BinaryMetrics, lead_of, log_losses
 from tiercel.recommend.files.comparison.paired import paired_difference
-
-_EPSILON = 1e-7
 
 
 def compare_scores(
@@ -15,7 +13,9 @@ def compare_scores(
 ) -> dict[str, Any]:
     """One label's figures. All arrays are [rows], and `predictions` has the old bundle's and the new one's."""
     name = "log_loss" if kind == "binary" else "squared_error"
-    old, new = (_losses(kind, truth, own.astype(np.float64)) for own in predictions)
+    old, new = (
+        log_losses(truth, own) if kind == "binary" else np.square(own.astype(np.float64) - truth) for own in predictions
+    )
     result: dict[str, Any] = {"rows": len(truth), name: paired_difference(old, new, False, users)}
     if users is not None and cold is not None:
         result["by_user"] = {
@@ -24,17 +24,14 @@ def compare_scores(
             if rows.any()
         }
     if kind == "binary":
-        result["auc"] = {side: _auc(truth, own) for side, own in zip(("old", "new"), predictions, strict=True)}
+        result["auc"] = _aucs(truth, predictions, np.arange(len(truth)) if users is None else users)
     return result
 
 
-def _losses(kind: str, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    if kind != "binary":
-        return np.square(predictions - truth)
-    return -np.log(np.where(truth > 0, predictions, 1 - predictions).clip(_EPSILON, 1 - _EPSILON))
-
-
-def _auc(truth: np.ndarray, predictions: np.ndarray) -> float | None:
-    state = metrics_for("binary")
-    state.add(truth, predictions)
-    return state.result()["auc"]
+def _aucs(truth: np.ndarray, predictions: list[np.ndarray], cases: np.ndarray) -> dict[str, Any]:
+    old, new = BinaryMetrics(), BinaryMetrics()
+    for state, own in zip((old, new), predictions, strict=True):
+        state.add(truth, own, cases)
+    lead = lead_of(new, old)
+    figures = {"old": old.result()["auc"], "new": new.result()["auc"]}
+    return figures | {"difference": lead.get("lead"), "interval": lead.get("lead_interval")}

@@ -1,0 +1,211 @@
+"""Fitting what needs no framework around a trained network: the regression baseline, and the ensemble that ships."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from merlin.schema import Schema, Tags
+
+from tiercel.bundle.candidate_ranking import CHOSEN
+from tiercel.job.features import STREAK_TAG
+from tiercel.job.model_specs import spec_of
+from tiercel.loader.arrays import Batch
+from tiercel.models.columns import is_history, numeric_columns, row_shape, vocabulary_of, vocabulary_sizes
+from tiercel.models.problems import Problem
+from tiercel.tabular.calibration import COLD, GROUPS, NEW, WARM, UserGroups, fit_calibration
+from tiercel.tabular.columns import Columns, row_count, take
+from tiercel.tabular.contexts import Contexts, Predict
+from tiercel.tabular.ensemble import MODELS, Ensemble, LabelEnsemble, TabularModels, model_outputs
+from tiercel.tabular.fitting import MOST_TREES, USUAL_PENALTY, RegressionFitter, fit_target_encoding, fit_trees
+from tiercel.tabular.losses import Loss
+from tiercel.tabular.regression import Regression
+from tiercel.train.data import TrainingData
+from tiercel.train.session import Session
+from tiercel.train.tasks.ranking_rows import CASE, read_sample
+
+# A sample has at most so many rows, and so many codes and numbers in all.
+SAMPLE_ROWS, SAMPLE_VALUES = 200_000, 8_000_000
+# Trees take time by rows times features, so they learn from no more of the sample than this.
+TREE_VALUES = 4_000_000
+FEWEST_ROWS = 100  # of validation, to calibrate at all, and for a group of users to do without stand-ins
+FEWEST_OF_A_CLASS = 5
+STAND_INS = 4_096
+FOLDS = 5  # of validation's users, each of which is judged with the weights that the others give
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One label's regression, and how it was fitted."""
+
+    loss: Loss
+    regression: Regression
+    penalty: float
+    training_rows: int
+
+    @property
+    def name(self) -> str:
+        """Its key under `baselines` in metrics.json."""
+        return "logistic_regression" if self.loss.kind == "binary" else "linear_regression"
+
+    def predict(self, rows: Batch) -> np.ndarray:
+        """Probabilities or values, [rows]."""
+        return self.loss.predictions(self.regression(rows))
+
+
+@dataclass(frozen=True)
+class FittedEnsemble:
+    """All that is fitted around a network. `fold_weights` has, by label, the weights that leave out each fold."""
+
+    ensemble: Ensemble
+    baselines: dict[str, Baseline]
+    contexts: Contexts | None
+    fold_weights: dict[str, list[np.ndarray]] = field(default_factory=dict)
+
+    def out_of_fold(self, rows: Batch, predictions: Batch) -> Batch:
+        """The ensemble's predictions for validation rows, each with weights that its own fold had no part in."""
+        final = {name: values.copy() for name, values in predictions.items()}
+        for fold in np.unique(rows[CASE] % FOLDS):
+            labels, own = dict(self.ensemble.labels), rows[CASE] % FOLDS == fold
+            labels |= {name: replace(labels[name], weights=each[fold]) for name, each in self.fold_weights.items()}
+            for name, values in replace(self.ensemble, labels=labels)(take(rows, own), take(predictions, own)).items():
+                final[name][own] = values
+        return final
+
+    def choices(self) -> dict[str, Any]:
+        """`ranking.stack` in metrics.json: by label, the number of trees, the penalty and each group's weights."""
+        choices = {}
+        for name, label in self.ensemble.labels.items():
+            keys = [*MODELS[: label.weights.shape[1] - 1], "offset"]
+            weights = [dict(zip(keys, own, strict=True)) for own in label.weights.tolist()]
+            choices[name] = {
+                "kind": label.loss.kind,
+                "trees": len(label.models.trees) if label.models else 0,
+                "penalty": self.baselines[name].penalty,
+                "weights": dict(zip(GROUPS, weights, strict=True))
+                if self.ensemble.groups.user_id
+                else {"all": weights[WARM]},
+            }
+        return choices
+
+
+class EnsembleFitter:
+    """For one worker alone. `network` was trained on `data` to solve `problem`."""
+
+    def __init__(self, session: Session, data: TrainingData, problem: Problem, network: Predict) -> None:
+        self._data, self._problem, self._network = data, problem, network
+        self._seed, self._beat = session.seed, session.heartbeat.beat
+        self._columns, self._groups = _columns_of(problem.features), _groups_of(problem.features, data)
+        self._losses = {target.name: Loss(target.kind, target.mean, target.deviation) for target in problem.targets}
+        # Stock models and a user's own are only calibrated, so that their figures are theirs.
+        self._is_stacked = spec_of(problem.settings.model).is_stacked
+        width = sum(int(np.prod(row_shape(column))) for column in problem.features)
+        most_rows = max(1, min(SAMPLE_ROWS, SAMPLE_VALUES // width))
+        self._train = self._sample("train", most_rows)
+        self._valid = self._sample("valid", max(1, most_rows // 2)) if data.has("valid") else None
+
+    def fit(
+        self, calibrate: bool, earlier: Mapping[str, Any], ranges: dict[str, tuple[float, float]]
+    ) -> FittedEnsemble:
+        """A label with too few validation rows keeps its `earlier` choices, as `FittedEnsemble.choices` gave them."""
+        baselines, labels, fold_weights = {}, {}, {}
+        valid, rows = self._valid, {}
+        enough = [name for name, loss in self._losses.items() if valid and _is_enough(loss, valid[name])]
+        if calibrate and valid and enough:
+            rows = self._with_stand_ins(valid)
+            predictions, groups = self._network(rows), self._groups(rows)
+            is_real = np.arange(len(groups)) < row_count(valid)
+        for name, loss in self._losses.items():
+            kept = earlier.get(name) if name not in enough and self._suits(earlier.get(name), loss) else None
+            baseline = baselines[name] = self._baseline(name, kept)
+            if calibrate and kept:
+                labels[name] = LabelEnsemble(loss, self._models(name, baseline, kept["trees"], None), _weights_of(kept))
+            elif calibrate and name in enough:
+                models = self._models(name, baseline, MOST_TREES, valid)
+                columns = model_outputs(loss, models, rows, predictions[name]), loss.goals(rows[name]), groups, is_real
+                labels[name] = LabelEnsemble(loss, models, fit_calibration(loss, *columns))
+                others = (rows[CASE] % FOLDS != fold for fold in range(FOLDS))
+                fold_weights[name] = [fit_calibration(loss, *(own[mask] for own in columns)) for mask in others]
+        ensemble = Ensemble(self._columns, self._groups, labels, ranges)
+        return FittedEnsemble(ensemble, baselines, self._contexts(ensemble), fold_weights)
+
+    def _sample(self, split: str, most: int) -> Batch:
+        return read_sample(self._data.view.split(split), self._problem.inputs, most, self._seed, self._beat)
+
+    def _suits(self, choices: Mapping[str, Any] | None, loss: Loss) -> bool:
+        """Whether the choices were made for the same kind of label, and the same models."""
+        if not choices or choices.get("kind", loss.kind) != loss.kind:
+            return False
+        return self._is_stacked or not choices["trees"]
+
+    def _baseline(self, name: str, kept: Mapping[str, Any] | None) -> Baseline:
+        loss = self._losses[name]
+        fitter = RegressionFitter(self._columns, self._train, loss, loss.goals(self._train[name]))
+        if self._valid and not kept:
+            regression, penalty = fitter.tune(self._valid, loss.goals(self._valid[name]), self._beat)
+        else:
+            penalty = (kept or {}).get("penalty", USUAL_PENALTY)
+            regression = fitter.fit(penalty)
+        return Baseline(loss, regression, penalty, row_count(self._train))
+
+    def _models(self, name: str, baseline: Baseline, most_trees: int, valid: Batch | None) -> TabularModels | None:
+        if not (self._is_stacked and most_trees):
+            return None
+        loss, goals = baseline.loss, baseline.loss.goals(self._train[name])
+        encoding, values = fit_target_encoding(self._columns, self._train, goals, self._seed)
+        some = np.random.default_rng(self._seed).permutation(len(goals))[: max(1, TREE_VALUES // values.shape[1])]
+        held_out = (encoding(valid), loss.goals(valid[name])) if valid else None
+        trees = fit_trees(loss, values[some], goals[some], self._seed, most_trees, held_out, self._beat)
+        return TabularModels(baseline.regression, encoding, trees)
+
+    def _contexts(self, ensemble: Ensemble) -> Contexts | None:
+        """A job without ids has no row without a context, and a ranker without a label is trained on such rows."""
+        features = self._problem.features
+        names = features.excluding_by_tag([Tags.USER, Tags.ITEM]).column_names
+        if not 0 < len(names) < len(features) or CHOSEN in self._losses:
+            return None
+        train = {name: self._train[name] for name in features.column_names}
+        return Contexts.choose(lambda rows: ensemble(rows, self._network(rows)), train, names, self._seed)
+
+    def _with_stand_ins(self, valid: Batch) -> Batch:
+        """The rows, and then for each group that they hardly show, some of them made to look like that group's.
+
+        Serving meets unknown users whatever the split was.
+        """
+        if self._groups.user_id is None:
+            return valid
+        groups, parts = self._groups(valid), [valid]
+        shuffled = np.random.default_rng(self._seed).permutation(len(groups))
+        earlier_events = [*self._groups.histories, *self._problem.features.select_by_tag(STREAK_TAG).column_names]
+        for group in (COLD, NEW):
+            if (groups == group).sum() < FEWEST_ROWS:
+                rows = self._groups.with_ids_hidden(take(valid, shuffled[groups[shuffled] != group][:STAND_INS]))
+                if group == NEW:
+                    rows |= {name: np.zeros_like(rows[name]) for name in earlier_events}
+                parts.append(take(rows, self._groups(rows) == group))
+        return {name: np.concatenate([part[name] for part in parts]) for name in valid}
+
+
+def _weights_of(choices: Mapping[str, Any]) -> np.ndarray:
+    by_group = choices["weights"]
+    return np.array([list(by_group.get(group, by_group.get("all")).values()) for group in GROUPS])
+
+
+def _is_enough(loss: Loss, labels: np.ndarray) -> bool:
+    positives = int((labels > 0).sum())
+    has_both_classes = loss.kind != "binary" or min(positives, len(labels) - positives) >= FEWEST_OF_A_CLASS
+    return len(labels) >= FEWEST_ROWS and has_both_classes
+
+
+def _columns_of(features: Schema) -> Columns:
+    sizes = vocabulary_sizes(features)
+    coded = {column.name: int(sizes[vocabulary_of(column)]) for column in features.select_by_tag(Tags.CATEGORICAL)}
+    return Columns(coded, numeric_columns(features).column_names)
+
+
+def _groups_of(features: Schema, data: TrainingData) -> UserGroups:
+    user_id = data.id_of(Tags.USER_ID)
+    histories = [column.name for column in features.select_by_tag(Tags.CATEGORICAL) if is_history(column)]
+    if user_id is None or not data.encoder.rules[user_id].vocabulary:
+        return UserGroups(None, 0, histories)
+    return UserGroups(user_id, data.encoder.vocabulary(user_id).first_code, histories)
