@@ -102,8 +102,10 @@ $(VENV)/.has-lint: $(VENV)/.has-base | $(UV)
 	$(INSTALL) --group lint
 	@touch $@
 
-# Exchanging gradients between GPUs needs NCCL, and compiling against that needs CUDA 11's nvcc.
-NCCL_FOLDER = $(firstword $(wildcard $(VENV)/lib/python3.*/site-packages/nvidia/nccl))
+# Exchanging gradients between GPUs needs NCCL, and compiling against that needs CUDA 11's nvcc. This NCCL gets a folder
+# of its own, because among the packages it would overwrite PyTorch's.
+NCCL_ROOT = $(VENV)/horovod-nccl
+NCCL_FOLDER = $(NCCL_ROOT)/nvidia/nccl
 HAS_NVCC ?= $(shell nvcc --version 2>/dev/null | grep -o 'release 11')
 WITH_NCCL = $(and $(HAS_GPU),$(HAS_NVCC),HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_NCCL_HOME=$(abspath $(NCCL_FOLDER)))
 
@@ -111,6 +113,7 @@ WITH_NCCL = $(and $(HAS_GPU),$(HAS_NVCC),HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCC
 $(VENV)/.has-horovod: | setup $(UV)
 	@command -v g++ >/dev/null || { echo "Horovod needs g++. On Debian or Ubuntu: apt-get install g++" >&2; exit 1; }
 	$(UV) pip install --quiet --python $(BIN)/python --group horovod-build
+	$(if $(WITH_NCCL),$(UV) pip install --quiet --python $(BIN)/python --target $(NCCL_ROOT) nvidia-nccl-cu11==2.21.5)
 	$(if $(WITH_NCCL),ln -sf libnccl.so.2 $(NCCL_FOLDER)/lib/libnccl.so,$(if $(HAS_GPU),@echo "There is no nvcc of CUDA 11: building Horovod without NCCL" >&2))
 	@echo "Compiling Horovod, which takes a few minutes"
 	PATH="$(abspath $(BIN)):$$PATH" MAKEFLAGS=-j$$(nproc) $(WITH_NCCL) \

@@ -1,6 +1,6 @@
 """Add Tiercel to the merlin-tensorflow image, replacing nothing of NVIDIA's. Usage: python install.py [EXTRA,...]
 
-A plain `pip install` would replace a lot: the image holds TensorFlow as copied files that pip cannot see, and
+A plain `pip install` would replace a lot: the image holds NVIDIA's TensorFlow without what that requires, and
 Merlin beside an fsspec older than it asks for. So pip resolves only the requirements that the image lacks.
 """
 

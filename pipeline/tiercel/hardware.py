@@ -1,12 +1,16 @@
 """The cores and NVIDIA GPUs that this process may use, found without starting CUDA, and its use of memory."""
 
 import ctypes
+import importlib
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,12 @@ class Gpu:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, within any container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # Without a quota, the file is missing or says `max`.
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def reuse_freed_memory() -> bool:
@@ -43,6 +51,26 @@ def visible_gpus(environment: Mapping[str, str] = os.environ) -> list[Gpu]:
     except pynvml.NVMLError:
         return []
     return [_described(handle) for handle in visible_handles(environment.get("CUDA_VISIBLE_DEVICES"), count)]
+
+
+def hide_gpus() -> None:
+    """From every library that has not started CUDA yet, and from child processes."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def hide_gpus_from_merlin() -> None:
+    """For a process whose data frames stay on the CPU. Other libraries still find the GPUs.
+
+    Merlin counts GPUs once, on import. Finding one, it caps TensorFlow at half of the GPU's memory, or crashes if
+    TensorFlow has started. It also imports cuDF, which may be what has just crashed.
+    """
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    hide_gpus()
+    try:
+        importlib.import_module("merlin.core.has_gpu")
+    finally:
+        del os.environ["CUDA_VISIBLE_DEVICES"]
+        os.environ.update({} if listed is None else {"CUDA_VISIBLE_DEVICES": listed})
 
 
 def visible_handles(listed: str | None, count: int) -> list[str]:

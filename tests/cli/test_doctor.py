@@ -25,7 +25,7 @@ def test_this_installation_is_healthy():
 def test_it_still_reports_when_tensorflow_and_merlin_are_broken(tmp_path):
     for name in ("tensorflow", "merlin", "nvtabular", "horovod", "ray", "dask", "distributed"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('undefined symbol')")
-    result = doctor(PYTHONPATH=str(tmp_path))
+    result = doctor(PYTHONPATH=f"{tmp_path}:{os.environ.get('PYTHONPATH', tmp_path)}")
     assert result.returncode == 1
     assert "Traceback" not in result.stderr
     statuses = [status_of(subject, result.stdout) for subject in ("numpy", "tensorflow", "merlin-models", "processor")]

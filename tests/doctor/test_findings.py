@@ -3,7 +3,8 @@ from importlib import metadata
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from tiercel.doctor.machine import GIB, check_gpus, check_room
+from tiercel import trials
+from tiercel.doctor.machine import GIB, check_fast_paths, check_gpus, check_room
 from tiercel.doctor.probing import Probe
 from tiercel.doctor.software import EXTRAS, check_horovod, check_required
 
@@ -17,7 +18,7 @@ MISSING = Probe(error="ModuleNotFoundError", installed=False)
         (Probe("2.12.0+nv23.6"), "ok", ""),
         (Probe("2.16.1"), "warning", "pip install 'tensorflow==2.12.0'"),
         (MISSING, "problem", "pip install 'tensorflow==2.12.0'"),
-        (Probe(error="the import ended the process: Illegal instruction"), "problem", "AVX"),
+        (Probe(error="it ended the process: Illegal instruction"), "problem", "AVX"),
         (Probe(error="TypeError: Descriptors cannot be created"), "problem", "new environment"),
     ],
 )
@@ -35,6 +36,13 @@ def test_horovod_says_how_it_was_built_or_how_to_build_it():
     assert check_horovod(Probe("0.28.1", facts={"built_with": ["Gloo"]})).detail == "0.28.1, built with Gloo"
     for probe in (MISSING, Probe(error="ImportError: Extension horovod.tensorflow has not been built")):
         assert "make setup-horovod" in check_horovod(probe).remedy
+
+
+def test_the_trials_are_shown_up_to_the_first_that_fails(monkeypatch):
+    monkeypatch.setattr(trials, "TRIALS", {"cudf": "builtins:len", "triton": "builtins:int", "cuda_graph": "os:_exit"})
+    passed, failed = check_fast_paths("cudf", "triton", "cuda_graph")
+    assert (passed.status, failed.status, failed.subject) == ("ok", "warning", "trial triton")
+    assert "ValueError: invalid literal" in failed.detail and "Python's headers" in failed.remedy
 
 
 def test_dockers_default_shared_memory_is_too_little():

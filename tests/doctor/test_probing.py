@@ -12,15 +12,15 @@ def test_every_way_for_an_import_to_fail_is_reported_and_the_rest_still_probed(t
     }
     for name, source in sources.items():
         (tmp_path / f"{name}.py").write_text(source)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
 
     probes = probe_modules([*sources, "no_such_package.part", "numpy"])
 
     assert {name: (probe.installed, probe.error) for name, probe in probes.items()} == {
         "raises": (True, "ValueError: bad build"),
         "lacks_a_dependency": (True, "ModuleNotFoundError: No module named 'no_such_dependency'"),
-        "crashes": (True, "the import ended the process: Killed"),
-        "exits": (True, "the import ended the process: status 3"),
+        "crashes": (True, "it ended the process: Killed"),
+        "exits": (True, "it ended the process: status 3"),
         "no_such_package.part": (False, "ModuleNotFoundError: No module named 'no_such_package'"),
         "numpy": (True, ""),
     }
@@ -29,5 +29,5 @@ def test_every_way_for_an_import_to_fail_is_reported_and_the_rest_still_probed(t
 
 def test_an_import_that_hangs_is_given_up_on(tmp_path, monkeypatch):
     (tmp_path / "hangs.py").write_text("import time; time.sleep(600)")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert probe_modules(["hangs"], patience=0.3)["hangs"].error == "the import did not finish in 0.3 s"
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    assert probe_modules(["hangs"], patience=0.3)["hangs"].error == "it did not finish in 0.3 s"

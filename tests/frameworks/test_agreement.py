@@ -10,7 +10,7 @@ CASES = {
     "dlrm": {"model": "dlrm", "labels": 2, "dropout": 0.2},
     "dlrm without numbers or a prior": {"model": "dlrm", "names": ["genres", "device"], "prior": False},
     "dlrm of a history alone": {"model": "dlrm", "names": ["history"]},
-    "dcn": {"model": "dcn", "labels": 2},
+    "dcn with more labels than columns": {"model": "dcn", "labels": 2, "embedding_dim": 1},
     "dcn of numbers alone, by sgd": {"model": "dcn", "names": ["price", "look"], "optimizer": "sgd"},
     "two_tower": {"model": "two_tower", "negatives": 9},
     "two_tower by adam": {"model": "two_tower", "optimizer": "adam", "learning_rate": 0.002},

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tiercel.errors import InputError
@@ -46,6 +48,11 @@ def test_ranks_that_each_see_one_gpu_must_see_different_ones():
         check_gpus(*group_of("GPU-a", "GPU-a"))
     with pytest.raises(InputError, match="Rank 1 cannot use a GPU, while other ranks can"):
         check_gpus(*group_of("GPU-a", None))
+
+
+def test_a_command_that_searches_on_the_cpu_hides_the_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert (starting.search_on("cpu"), os.environ["CUDA_VISIBLE_DEVICES"]) == (None, "")
 
 
 def test_the_cpu_can_be_chosen_beside_a_gpu():

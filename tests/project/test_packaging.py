@@ -61,13 +61,13 @@ def test_each_workflow_is_a_valid_job_that_the_data_page_explains(path):
     assert f"workflows/{path.name}" in (ROOT / "data/README.md").read_text()
 
 
-def commands_of(*arguments):
+def commands_of(*arguments, done=("base", "horovod", "torch")):
     """What make would run, with `job.yaml` as the job, once everything is installed."""
-    done = [f"--assume-old=env/.has-{part}" for part in ("base", "horovod", "torch")]
+    done = [f"--assume-old=env/.has-{part}" for part in done]
     variables = ["VENV=env", "TORCH_VENV=env", "WORKFLOW=job.yaml", "ARGS=", "HAS_GPU="]
     command = ["make", "--dry-run", "--no-print-directory", *done, *variables, *arguments]
-    lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
-    return [" ".join(shlex.split(line)) for line in lines if line]
+    lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return [" ".join(shlex.split(line)) for line in lines.replace("\\\n", " ").splitlines() if line]
 
 
 def test_make_train_preprocesses_first():
@@ -87,6 +87,13 @@ def test_make_train_starts_pytorchs_ranks_with_torchrun():
 def test_make_installs_cuda_only_where_it_sees_a_gpu():
     assert commands_of("setup", "HAS_GPU=GPU")[1].endswith("--extra gpu")
     assert not any("gpu" in command for command in commands_of("setup"))
+
+
+def test_horovods_nccl_is_installed_apart_from_pytorchs():
+    commands = commands_of("env/.has-horovod", "HAS_GPU=GPU", "HAS_NVCC=11", done=["base"])
+    (install,) = (command for command in commands if "nvidia-nccl" in command)
+    assert "--target env/horovod-nccl" in install
+    assert "nvidia-nccl-cu11" not in (ROOT / "pyproject.toml").read_text()
 
 
 def test_the_gpu_container_gets_its_gpus_shared_memory_and_the_callers_id():

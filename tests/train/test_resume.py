@@ -46,7 +46,6 @@ def test_a_run_killed_again_and_again_ends_with_the_same_weights(both_data, fram
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_sigterm_and_ctrl_c_take_a_checkpoint_within_the_epoch(ranking, train, tmp_path):
     run = ranking.but("ranking.epochs=1", "ranking.batch_size=2")
     reference = train(alone := run.but(root=tmp_path / "alone"))

@@ -1,6 +1,7 @@
 """One of a bundle's networks: a SavedModel or an ONNX file. Only opening one imports what runs it."""
 
 import json
+import keyword
 import logging
 import os
 import re
@@ -12,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from tiercel.errors import InputError
+from tiercel.hardware import usable_cores
 
 ONNX_FILE = "model.onnx"
 ROWS_AT_ONCE = 8_192
 # CPU kernels treat a ragged end of a batch apart, with other rounding. Whole blocks keep a row's result the same.
 _BLOCK_ROWS = 16
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 Arrays = dict[str, np.ndarray]
 
@@ -25,7 +26,7 @@ Arrays = dict[str, np.ndarray]
 def identifiers(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
     """For each column's name, a distinct one that is valid in any graph."""
     chosen: dict[str, str] = {}
-    used = {"self", *taken}
+    used = {"self", *keyword.kwlist, *taken}  # A SavedModel's inputs become the parameters of a Python function.
     for name in names:
         identifier = re.sub(r"[^a-z0-9_]", "_", name.lower())
         identifier = identifier if identifier[:1].isalpha() else f"x{identifier}"
@@ -71,7 +72,16 @@ def _open_onnx(folder: Path) -> tuple[Callable[[Arrays], Arrays], list[str]]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Idle threads would take a core each.
-    session = onnxruntime.InferenceSession(str(folder / ONNX_FILE), options, ["CPUExecutionProvider"])
+    # Left to itself, it starts a thread for each of the host's cores, and pins them there.
+    options.intra_op_num_threads = usable_cores()
+    try:
+        session = onnxruntime.InferenceSession(str(folder / ONNX_FILE), options, ["CPUExecutionProvider"])
+    except Exception as error:
+        if "IR version" not in str(error):
+            raise
+        raise InputError(
+            f"ONNX Runtime {onnxruntime.__version__} is too old for {folder}. Run `pip install --upgrade onnxruntime`."
+        ) from None
     keys, used = [output.name for output in session.get_outputs()], [each.name for each in session.get_inputs()]
 
     def run(arguments: Arrays) -> Arrays:
@@ -86,21 +96,23 @@ def _open_saved_model(folder: Path) -> tuple[Callable[[Arrays], Arrays], list[st
             "This bundle was trained in TensorFlow, and needs it to score, rerank or describe a new user. "
             "Use Tiercel's default install, on Python 3.10 or 3.11."
         )
-    # TensorFlow starts without its noise, unless the caller has already set it up.
+    # TensorFlow starts without its noise and without a GPU, unless the caller has already set it up.
     first = "tensorflow" not in sys.modules
     if first:
-        for name, value in _QUIET.items():
-            os.environ.setdefault(name, value)
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import tensorflow as tf
 
     if first:
         tf.get_logger().setLevel("ERROR")
+        tf.config.set_visible_devices([], "GPU")
     logging.getLogger("absl").addFilter(_is_not_about_gradients)
-    model = tf.saved_model.load(str(folder))  # It owns the variables that its signature uses.
+    with tf.device("/CPU:0"):
+        model = tf.saved_model.load(str(folder))  # It owns the variables that its signature uses.
 
     def run(arguments: Arrays) -> Arrays:
-        tensors = {key: tf.constant(values) for key, values in arguments.items()}
-        return {key: values.numpy() for key, values in model.signatures["serving_default"](**tensors).items()}
+        with tf.device("/CPU:0"):
+            tensors = {key: tf.constant(values) for key, values in arguments.items()}
+            return {key: values.numpy() for key, values in model.signatures["serving_default"](**tensors).items()}
 
     return run, list(model.signatures["serving_default"].structured_outputs)
 

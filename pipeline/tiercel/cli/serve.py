@@ -8,6 +8,7 @@ import typer
 
 from tiercel.cli.bundles import BundleFolder
 from tiercel.errors import InputError
+from tiercel.hardware import hide_gpus
 
 TOKEN_VARIABLE = "TIERCEL_TOKEN"
 
@@ -31,4 +32,5 @@ def serve(
         raise InputError('Serving needs an extra. Run `pip install ".[serve]"` in the checkout, or `make setup-all`.')
     from tiercel.serve.server import run_server
 
+    hide_gpus()
     run_server(folder, host, port, token and token.strip(), preload)

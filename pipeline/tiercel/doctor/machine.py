@@ -12,7 +12,9 @@ import psutil
 from tiercel.doctor.finding import Finding
 from tiercel.doctor.probing import Probe
 from tiercel.frameworks.tensorflow.devices import gpu_caveat
+from tiercel.frameworks.torch.devices import FAST_PATHS
 from tiercel.hardware import usable_cores, visible_gpus
+from tiercel.trials import WITHOUT, first_failure
 
 GPU_MODULES = ["cudf", "dask_cudf"]
 GIB = 2**30
@@ -50,7 +52,7 @@ def check_room(subject: str, free: int, least: int, remedy: str) -> Finding:
 
 
 def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
-    """The GPUs, whether each framework can use them, and cuDF."""
+    """The GPUs, whether each framework can use them, cuDF, and the fast paths' trials."""
     try:
         gpus = _list_gpus()
     except (OSError, subprocess.SubprocessError):
@@ -65,7 +67,8 @@ def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
         if gpus and module in probes and probes[module].facts.get("gpus") == 0:
             yield Finding("warning", "GPU training", f"{name} sees no GPU", f"Check CUDA_VISIBLE_DEVICES. {remedy}")
     if gpus and "tensorflow" in probes:
-        for caveat in dict.fromkeys(filter(None, map(gpu_caveat, visible_gpus()))):
+        built_for = probes["tensorflow"].facts.get("built_for", [])
+        for caveat in dict.fromkeys(filter(None, (gpu_caveat(gpu, built_for) for gpu in visible_gpus()))):
             yield Finding("warning", "GPU training", *caveat.split(". ", 1))
     for module in GPU_MODULES:
         probe = probes[module]
@@ -75,6 +78,20 @@ def check_gpus(probes: Mapping[str, Probe]) -> Iterator[Finding]:
             yield Finding("warning", module, probe.error, "It needs a GPU and its driver; in Docker, pass --gpus all.")
         else:
             yield Finding("absent", module, "only needed to preprocess on a GPU", _USE_THE_IMAGE if gpus else "")
+    if gpus and not any(probes[module].error for module in GPU_MODULES):
+        yield from check_fast_paths("cudf")
+    if gpus and "torch" in probes and probes["torch"].facts.get("gpus"):
+        yield from check_fast_paths(*FAST_PATHS)
+
+
+def check_fast_paths(*paths: str) -> Iterator[Finding]:
+    """The trials that a job makes, up to the first that fails."""
+    failed = first_failure(*paths)
+    for path in paths:
+        if path in failed:
+            yield Finding("warning", f"trial {path}", failed[path], f"Until that is mended, {WITHOUT[path]}.")
+            return
+        yield Finding("ok", f"trial {path}", "gives the plain path's result")
 
 
 def _list_gpus() -> list[str]:

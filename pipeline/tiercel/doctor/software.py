@@ -22,6 +22,8 @@ REQUIRED = {
     "fsspec": "fsspec",
     "dask": "dask",
     "distributed": "distributed",
+    "scikit-learn": "sklearn",
+    "lightgbm": "lightgbm",
     "protobuf": "google.protobuf",
     "tensorflow": "tensorflow",
     "merlin-core": "merlin.core",
@@ -81,6 +83,8 @@ def check_required(name: str, probe: Probe, bounds: SpecifierSet) -> Finding:
         return Finding("problem", name, "not installed", install)
     if "Illegal instruction" in probe.error:
         return Finding("problem", name, probe.error, "Use a machine, or a virtual CPU, that has AVX instructions.")
+    if "libgomp" in probe.error:
+        return Finding("problem", name, probe.error, "On Debian or Ubuntu, run `apt-get install libgomp1`.")
     if probe.error:
         return Finding("problem", name, probe.error, f"Mend any line above this one first. {_REINSTALL}")
     if _is_outside(probe.version, bounds):

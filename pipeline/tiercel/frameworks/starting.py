@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from tiercel.errors import InputError
 from tiercel.frameworks.torch import devices as torch_devices
 from tiercel.frameworks.workers import Workers
-from tiercel.hardware import Gpu, usable_cores, visible_gpus
+from tiercel.hardware import Gpu, hide_gpus, hide_gpus_from_merlin, usable_cores, visible_gpus
 from tiercel.progress import say
+from tiercel.trials import first_failure, give_up
 
 if TYPE_CHECKING:
     import numpy as np
@@ -77,25 +78,34 @@ def start_framework(
     name: str, device: str, workers: Workers, mixed_precision: bool, allow_seconds: Callable[[float], None]
 ) -> "Framework":
     """For a process that only trains. `allow_seconds` tells the watchdog of a start that is known to be slow."""
-    # Merlin imports every framework that it finds, which takes seconds. It fails on Transformers 5.
-    for other in {*_PACKAGES, "transformers"} - {name}:
-        sys.modules.setdefault(other, None)  # type: ignore[arg-type]
-    for noise in (".* dtype mappings did not load", "Initializing an NVTabular Dataset in CPU", "Converting sparse"):
-        warnings.filterwarnings("ignore", noise)
-    warnings.filterwarnings("ignore", module="merlin|keras|horovod|dask")
+    _leave_merlin_only(name)
     gpu = claim_gpu(os.environ, device, workers, visible_gpus(), usable_cores())
     devices = importlib.import_module(f"tiercel.frameworks.{name}.devices")
+    # The trials come first, since a GPU in exclusive mode admits one process at a time.
+    failed = first_failure(*devices.FAST_PATHS) if gpu and workers.size == 1 else {}
     if problem := devices.start(gpu, allow_seconds):
         if device == "gpu":
             raise InputError(f"{problem} Or use --device cpu.")
-        say(f"warning: training runs on the CPU. {problem}")
-        gpu = None
-    if mixed_precision and gpu is None:
-        say("warning: `mixed_precision` needs a GPU, so training runs in float32.")
-    _hide_gpus_from_merlin()
+        gpu, failed = None, {"gpu": problem}
+    hide_gpus_from_merlin()
     workers.connect()
     check_gpus(workers, gpu)
-    return framework_class(name)(workers, gpu, mixed_precision)
+    framework = framework_class(name)(workers, gpu, mixed_precision)
+    for path, reason in failed.items():
+        give_up(framework.fallbacks, path, reason)
+    if mixed_precision and gpu is None:
+        say("warning: `mixed_precision` needs a GPU, so training runs in float32.")
+    return framework
+
+
+def try_torch_step(path: str) -> None:
+    """The trial of one of PyTorch's fast paths, in a process of its own."""
+    importlib.import_module("triton")  # Without it, the rest need not be imported.
+    _leave_merlin_only("torch")
+    hide_gpus_from_merlin()
+    from tiercel.frameworks.torch.gpu.trial import try_step
+
+    try_step(path)
 
 
 def framework_class(name: str) -> "type[Framework]":
@@ -113,17 +123,17 @@ def search_on(device: str) -> "Callable[[np.ndarray], ExactSearch] | None":
         return GpuSearch
     if device == "gpu":
         raise InputError(problem)
+    hide_gpus()
     return None
 
 
-def _hide_gpus_from_merlin() -> None:
-    """Merlin counts GPUs once, on import. Finding one, it loads cuDF and caps TensorFlow at half of the GPU's memory,
-    or crashes if TensorFlow has started. Batches are read on the CPU, so it need not know."""
-    claimed, os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"], ""
-    try:
-        importlib.import_module("merlin.core.has_gpu")
-    finally:
-        os.environ["CUDA_VISIBLE_DEVICES"] = claimed
+def _leave_merlin_only(name: str) -> None:
+    """Merlin imports every framework that it finds, which takes seconds. It fails on Transformers 5."""
+    for other in {*_PACKAGES, "transformers"} - {name}:
+        sys.modules.setdefault(other, None)  # type: ignore[arg-type]
+    for noise in (".* dtype mappings did not load", "Initializing an NVTabular Dataset in CPU", "Converting sparse"):
+        warnings.filterwarnings("ignore", noise)
+    warnings.filterwarnings("ignore", module="merlin|keras|horovod|dask")
 
 
 def _too_few_gpus(workers: int, gpus: int) -> InputError:

@@ -5,7 +5,18 @@ pass. A row that one worker alone used has nothing to be added to it, and is sen
 used go by all-reduce, in one copy. So what a worker receives is bounded by the global batch, however many there are.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+
+def table_groups(shapes: Mapping[int, Sequence[int]]) -> list[dict[int, range]]:
+    """Tables of one width are exchanged as one. From each table's shape, each group's tables with their rows in it."""
+    groups: dict[tuple[int, ...], dict[int, range]] = {}
+    for position, (rows, *width) in sorted(shapes.items()):
+        group = groups.setdefault(tuple(width), {})
+        first = sum(map(len, group.values()))
+        group[position] = range(first, first + rows)
+    return list(groups.values())
 
 
 def all_reduce_bytes(size: Any, workers: int) -> Any:

@@ -40,7 +40,7 @@ class RankingProblem(Problem):
     """`code_counts` says how often an epoch uses each row of the table. Without it, embeddings have no prior."""
 
     settings: RankingSettings
-    dense_damping = 10.0  # The deep part has to learn more slowly than the shallow one, or it memorises.
+    dense_damping = 10.0  # The deep part has to learn more slowly than the wide one, or it memorises.
 
     def __init__(
         self,

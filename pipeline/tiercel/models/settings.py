@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from merlin.schema import Schema
+from merlin.schema import Schema, Tags
 
 from tiercel.job.model_specs import spec_of
 from tiercel.job.schema import ModelSection, Ranking, Retrieval
@@ -81,7 +81,9 @@ def ranking_settings(
     section: Ranking, schema: Schema, rows: int, validated: bool, on_gpu: bool = False
 ) -> RankingSettings:
     """For `rows` training rows, with validation rows or without."""
-    dim = section.embedding_dim or (section.bottom[-1] if section.bottom else 16)
+    # The wide part takes a column of the embeddings for each label.
+    default_dim = 16 * max(-(-len(schema.select_by_tag(Tags.TARGET)) // 16), 1)
+    dim = section.embedding_dim or (section.bottom[-1] if section.bottom else default_dim)
     fields = len(descriptive(schema))
     derived = RankingSettings(
         model=section.model,

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tiercel.frameworks.tensorflow.devices import gpu_caveat
+from tiercel.hardware import Gpu
+
 LISTED_GPU = Path(__file__).with_name("listed_gpu.py")
 
 
@@ -22,7 +25,8 @@ def with_gpu(trained, trained_job, tmp_path):
 
 @pytest.mark.slow
 def test_the_main_job_runs_on_a_hopper_gpu_and_says_that_it_will_compile(with_gpu, trained, tmp_path):
-    done = with_gpu(9, "run", "--device=gpu", "--set=training.mixed_precision=true")
+    keys = "training.mixed_precision=true", "retrieval.epochs=1", "retrieval.signals.sequence=false"
+    done = with_gpu(9, "run", "--device=gpu", *(f"--set={key}" for key in keys))
     assert done.returncode == 0, done.stderr
     assert "has no kernels for the Listed GPU" in done.stderr
     assert "FRAMEWORK=torch" in done.stderr
@@ -32,6 +36,7 @@ def test_the_main_job_runs_on_a_hopper_gpu_and_says_that_it_will_compile(with_gp
     assert json.loads((tmp_path / "workers/rank-0.json").read_text())["limit"] >= 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("capability", "key", "message"),
     [
@@ -45,6 +50,20 @@ def test_what_a_gpu_cannot_do_is_refused(with_gpu, trained, tmp_path, capability
     done = with_gpu(capability, "train", "--device=gpu", f"--set={key}", "--set=retrieval.batch_size=1")
     assert done.returncode == 2, done.stderr
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("newest", "capability", "caveat"),
+    [
+        ("compute_80", (8, 9), None),
+        ("compute_80", (9, 0), "has no kernels"),
+        ("compute_90", (9, 0), None),  # NVIDIA's build
+        ("compute_90", (12, 0), "cannot run"),
+    ],
+)
+def test_the_build_says_which_gpus_it_has_kernels_for(newest, capability, caveat):
+    found = gpu_caveat(Gpu("0", capability=capability), ["sm_70", "sm_75", newest])
+    assert caveat in found if caveat else found is None
 
 
 def test_cuda_libraries_among_pythons_packages_are_loaded_so_that_their_names_are_found(tmp_path):

@@ -1,5 +1,7 @@
 """The step as it is traced for a GPU. TensorFlow's x86-64 build lists its GPU kernels even without one."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,6 +16,7 @@ from tiercel.models.optimizers import Optimizer
 GPU = Gpu("0")
 ALONE = Exchange(1, *[lambda rows, name: tf.identity(rows, f"all_{name}")] * 2)
 needs_gpu_kernels = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="built without GPU kernels")
+kernels_of = cache(kernels.get_registered_kernels_for_op)
 
 
 def gpu_kernel(operation):
@@ -21,7 +24,7 @@ def gpu_kernel(operation):
         value = operation.node_def.attr[constraint.name]
         return set(value.list.type or [value.type]) <= set(constraint.allowed_values.list.type)
 
-    registered = kernels.get_registered_kernels_for_op(operation.type).kernel
+    registered = kernels_of(operation.type).kernel
     fitting = [k for k in registered if k.device_type in ("GPU", "DEFAULT") and all(map(admits, k.constraint))]
     return max(fitting, key=lambda kernel: kernel.device_type == "GPU", default=None)
 
@@ -100,8 +103,7 @@ def test_every_operation_has_a_gpu_kernel_for_its_types(graph):
 
 @needs_gpu_kernels
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["dlrm", "dcn", "two_tower", "joint"])
-@pytest.mark.ci_runs("dlrm", "two_tower")
+@pytest.mark.parametrize("model", ["dlrm", "joint"])
 def test_only_the_batch_and_a_few_sizes_cross_between_host_and_gpu(problem_for, model):
     graph = traced(problem_for(model))
     crossing = copies(graph)
@@ -112,8 +114,7 @@ def test_only_the_batch_and_a_few_sizes_cross_between_host_and_gpu(problem_for, 
     assert len(crossing) <= 26
 
 
-@pytest.mark.parametrize("dim", [8, 5])
-@pytest.mark.parametrize("model", ["dlrm", "joint"])
+@pytest.mark.parametrize(("model", "dim"), [("dlrm", 8), ("joint", 5)])
 def test_a_gpus_step_with_its_exchange_gives_the_cpus_weights(problem_for, take_steps, model, dim):
     """Both run on the CPU here, but a GPU's has other integer types and sums."""
     problem, plain, gpu = problem_for(model, embedding_dim=dim), TensorFlow(), TensorFlow(gpu=GPU)

@@ -6,10 +6,12 @@ import torch
 from torch import nn
 
 from tiercel.errors import InputError
+from tiercel.frameworks.torch.exchange import Exchange
 from tiercel.frameworks.torch.framework import Torch
-from tiercel.frameworks.torch.gpu.search import GpuSearch
+from tiercel.frameworks.torch.step import EagerStep
+from tiercel.frameworks.torch.workers import gradient_group
+from tiercel.frameworks.workers import Workers
 from tiercel.models.optimizers import Optimizer
-from tiercel.search.exact import ExactSearch
 
 
 class Price(nn.Module):
@@ -70,10 +72,28 @@ def test_each_optimizer_equals_pytorchs(name, reference):
     torch.testing.assert_close(weight, parameter.data)
 
 
-def test_the_gpus_search_equals_the_exact_one_when_run_on_the_cpu():
-    rng = np.random.default_rng(0)
-    queries, items = rng.standard_normal((300, 9), np.float32), rng.standard_normal((15_001, 9), np.float32)
-    items[100:400] = 3 * queries[0]
-    barred = np.arange(300).repeat(30), rng.integers(-1, 15_001, 300 * 30)
-    found, expected = (search.search(queries, 10, barred) for search in (GpuSearch(items, "cpu"), ExactSearch(items)))
-    np.testing.assert_array_equal(found, expected)
+class TwoTables(nn.Module):
+    def __init__(self, schema):
+        super().__init__()
+        self.users, self.items = nn.Embedding(23, 3, sparse=True), nn.Embedding(33, 3, sparse=True)
+        self.devices = nn.Embedding(6, 1, sparse=True)
+
+    def forward(self, features):
+        products = self.users(features["user"]) * self.items(features["item"])
+        return products.sum(1, keepdim=True) + self.devices(features["device"])
+
+
+def test_tables_of_one_width_are_exchanged_as_one_and_each_gets_its_own_rows(learner_of, take_steps, monkeypatch):
+    exchange, together, announced = Exchange(gradient_group(Workers(), on_gpu=False)), Torch(), []
+    monkeypatch.setattr(
+        exchange, "announce", lambda ids: announced.append(len(ids)) or Exchange.announce(exchange, ids)
+    )
+    together.step = lambda learner, optimizer: EagerStep(learner, optimizer, exchange)
+    found, expected = learner_of(TwoTables), learner_of(TwoTables)
+    try:
+        np.testing.assert_allclose(take_steps(together, found), take_steps(Torch(), expected), rtol=1e-5)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert announced == [2, 1] * 3
+    for ours, theirs in zip(found.weights, expected.weights, strict=True):
+        np.testing.assert_allclose(ours.read(), theirs.read(), atol=1e-6)

@@ -25,6 +25,12 @@ def test_batches_equal_the_stock_loaders(dataset):
     torch.testing.assert_close(list(loader), expected)
 
 
+def test_the_gpus_way_of_shuffling_and_cutting_gives_the_same_batches(dataset, request):
+    expected = list(TorchLoader(dataset, 4))
+    request.getfixturevalue("simulated_gpu")
+    torch.testing.assert_close(list(TorchLoader(dataset, 4)), expected)
+
+
 def test_ranks_take_equal_steps_and_share_every_row_once_in_a_new_order_each_epoch(dataset):
     loaders = [TorchLoader(dataset, 4, global_size=3, global_rank=rank) for rank in range(3)]
     epochs = [[[features["x"].tolist() for features, _ in loader] for loader in loaders] for _ in range(2)]

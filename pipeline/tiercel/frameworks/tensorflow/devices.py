@@ -4,16 +4,19 @@ import ctypes
 import logging
 import os
 import platform
+import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from tiercel.hardware import Gpu
+from tiercel.hardware import Gpu, hide_gpus
 from tiercel.progress import say
 
-# TensorFlow 2.12 has kernels for compute capabilities below 9. On 9 the driver compiles them, and from 10 on it cannot.
-COMPILES_FROM, FAILS_FROM = (9, 0), (10, 0)
+FAST_PATHS = ()
+# For a GPU that a build has no kernels for, the driver compiles them. From this compute capability on it cannot.
+FAILS_FROM = (10, 0)
 COMPILING_SECONDS = 3600.0
 USE_TORCH = "Use PyTorch: `make train FRAMEWORK=torch`."
 # CUDA 11 as the `gpu` extra installs it, with each library after those that it needs.
@@ -26,44 +29,50 @@ _CUDA_LIBRARIES = (
     "cusparse/lib/libcusparse.so.11",
     "cusolver/lib/libcusolver.so.11",
     "cudnn/lib/libcudnn.so.8",
-    "nccl/lib/libnccl.so.2",
 )
+# Horovod's NCCL, under the environment's root. Among the packages it would overwrite PyTorch's file of the same name.
+_NCCL = "horovod-nccl/nvidia/nccl/lib/libnccl.so.2"
 
 
 def start(gpu: Gpu | None, allow_seconds: Callable[[float], None]) -> str | None:
     """Returns why the GPU cannot be used, if it cannot."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     use_fast_cpu_kernels()
-    caveat = gpu_caveat(gpu) if gpu else None
-    too_new = gpu is not None and gpu.capability >= FAILS_FROM
-    if too_new:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    elif gpu:
+    if gpu:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("TF_GPU_ALLOCATOR", "cuda_malloc_async")
         load_cuda_libraries()
-        if caveat:
-            os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 << 30))  # The driver then keeps what it compiles.
-            say(f"warning: {caveat}")
-            allow_seconds(COMPILING_SECONDS)
-    import tensorflow as tf
+    import tensorflow as tf  # This does not start CUDA yet.
 
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
-    if too_new:
-        return caveat
+    if gpu and (caveat := gpu_caveat(gpu, built_for())):
+        if gpu.capability >= FAILS_FROM:
+            hide_gpus()
+            return caveat
+        os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 << 30))  # The driver then keeps what it compiles.
+        say(f"warning: {caveat}")
+        allow_seconds(COMPILING_SECONDS)
     if gpu and not tf.config.list_logical_devices("GPU"):
         return "TensorFlow cannot use the GPU without CUDA 11: run `pip install '.[gpu]'`, and see `tiercel doctor`."
     return None
 
 
-def gpu_caveat(gpu: Gpu) -> str | None:
-    """What a user has to know before TensorFlow 2.12 runs on this GPU."""
+def built_for() -> list[str]:
+    """The architectures that this TensorFlow has kernels for, such as `sm_75`. NVIDIA's has more than the wheel."""
+    import tensorflow as tf
+
+    return list(tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ()))
+
+
+def gpu_caveat(gpu: Gpu, architectures: list[str]) -> str | None:
+    """What a user has to know before a TensorFlow with kernels for these architectures runs on this GPU."""
+    newest = max((int(re.sub(r"\D", "", each)) // 10 for each in architectures), default=None)
+    if newest is None or gpu.capability[0] <= newest:  # Kernels serve every GPU of their major version.
+        return None
     if gpu.capability >= FAILS_FROM:
-        return f"TensorFlow 2.12's kernels cannot run on the {gpu.name}. {USE_TORCH}"
-    if gpu.capability >= COMPILES_FROM:
-        return f"TensorFlow 2.12 has no kernels for the {gpu.name}; compiling them can take 30 minutes. {USE_TORCH}"
-    return None
+        return f"This TensorFlow's kernels cannot run on the {gpu.name}. {USE_TORCH}"
+    return f"This TensorFlow has no kernels for the {gpu.name}; compiling them can take 30 minutes. {USE_TORCH}"
 
 
 def use_fast_cpu_kernels() -> None:
@@ -77,7 +86,7 @@ def load_cuda_libraries() -> list[Path]:
     spec = find_spec("nvidia")
     roots = [Path(root) for root in spec.submodule_search_locations or ()] if spec else []
     loaded = []
-    for path in (root / library for library in _CUDA_LIBRARIES for root in roots):
+    for path in (*(root / library for library in _CUDA_LIBRARIES for root in roots), Path(sys.prefix, _NCCL)):
         with suppress(OSError):
             ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
             loaded.append(path)

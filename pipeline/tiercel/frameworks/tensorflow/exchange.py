@@ -1,9 +1,7 @@
 """Adds up workers' gradients inside the step's graph, in the way that `frameworks.traffic` describes."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +9,7 @@ import tensorflow as tf
 
 from tiercel.frameworks.tensorflow.learner import Concat
 from tiercel.frameworks.tensorflow.workers import HorovodWorkers
-from tiercel.frameworks.traffic import all_reduce_bytes
+from tiercel.frameworks.traffic import all_reduce_bytes, table_groups
 from tiercel.frameworks.workers import Workers
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
@@ -50,27 +48,21 @@ class Exchange:
 
         `distinct` says that no id repeats within a sparse gradient. None does in those returned.
         """
-        dense, by_shape = {}, defaultdict(list)
-        for n, gradient in gradients.items():
-            if isinstance(gradient, tf.IndexedSlices):
-                by_shape[tuple(variables[n].shape[1:])].append(n)
-            else:
-                dense[n] = tf.reshape(gradient, [-1])
+        sparse = {n: gradient for n, gradient in gradients.items() if isinstance(gradient, tf.IndexedSlices)}
+        dense = {n: tf.reshape(gradient, [-1]) for n, gradient in gradients.items() if n not in sparse}
         sizes = [report.shape[0], *(variables[n].shape.num_elements() for n in dense)]
         report, *pieces = tf.split(self.add(tf.concat([report, *dense.values()], 0), "dense"), sizes)
         result = {n: tf.reshape(piece, variables[n].shape) for n, piece in zip(dense, pieces, strict=True)}
         received = tf.constant(all_reduce_bytes(4 * sum(sizes), self.size), tf.float32)
-        for tables in by_shape.values():
-            # Tables of one width go as one, with each one's rows numbered on from the one before.
-            firsts = list(accumulate((variables[n].shape[0] for n in tables), initial=0))
-            id_type = gradients[tables[0]].indices.dtype
-            ids = [tf.cast(gradients[n].indices, id_type) + first for n, first in zip(tables, firsts, strict=False)]
-            own = tf.IndexedSlices(tf.concat([gradients[n].values for n in tables], 0), tf.concat(ids, 0))
-            rows, ids, size = self._summed_rows(own, distinct, f"table_{tables[0]}")
+        for group in table_groups({n: variables[n].shape.as_list() for n in sparse}):
+            id_type = sparse[min(group)].indices.dtype
+            ids = [tf.cast(sparse[n].indices, id_type) + span.start for n, span in group.items()]
+            own = tf.IndexedSlices(tf.concat([sparse[n].values for n in group], 0), tf.concat(ids, 0))
+            rows, ids, size = self._summed_rows(own, distinct, f"table_{min(group)}")
             received += size
-            for n, first, stop in zip(tables, firsts, firsts[1:], strict=False):
-                its = (ids >= first) & (ids < stop)
-                result[n] = tf.IndexedSlices(rows[its], ids[its] - first) if tables[1:] else tf.IndexedSlices(rows, ids)
+            for n, span in group.items():
+                its = (ids >= span.start) & (ids < span.stop)
+                result[n] = tf.IndexedSlices(*((rows[its], ids[its] - span.start) if len(group) > 1 else (rows, ids)))
         return result, report, received
 
     def _summed_rows(self, own: tf.IndexedSlices, distinct: bool, name: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -10,7 +10,7 @@ from tiercel.frameworks.tensorflow.learner import KerasLearner, RankingLearner
 from tiercel.frameworks.tensorflow.loader import Loader
 from tiercel.frameworks.tensorflow.retrieval_learner import RetrievalLearner
 from tiercel.frameworks.tensorflow.sequence_learner import SequenceLearner
-from tiercel.frameworks.tensorflow.step import GraphStep
+from tiercel.frameworks.tensorflow.step import GraphStep, set_precision
 from tiercel.frameworks.tensorflow.workers import HorovodWorkers
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.problems import Problem, RankingProblem, RetrievalProblem
@@ -34,9 +34,8 @@ class TensorFlow(Framework):
     def __init__(self, *arguments: Any, **keys: Any) -> None:
         super().__init__(*arguments, **keys)
         # Arithmetic optimization would turn sums of a fixed order back into ones whose rounding varies.
-        tf.config.optimizer.set_experimental_options(
-            {"arithmetic_optimization": False, "auto_mixed_precision": self.mixed_precision}
-        )
+        tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
+        set_precision(tensor_float=False, float16=False)
         # Dropout layers then keep their random state in a variable, which the step can set.
         tf.keras.backend.experimental.enable_tf_random_generator()
         if self.gpu and isinstance(self.workers, HorovodWorkers) and not self.workers.horovod.nccl_built():
@@ -49,7 +48,8 @@ class TensorFlow(Framework):
 
     def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:
         """One graph for the loss, the exchange and the update."""
-        return GraphStep(learner, optimizer, Exchange.over(self.workers) if self.workers.size > 1 else None)
+        exchange = Exchange.over(self.workers) if self.workers.size > 1 else None
+        return GraphStep(learner, optimizer, exchange, self.mixed_precision)
 
     def table_copies_on_gpu(self, slots: int) -> int:
         """Filling or assigning a variable makes a whole new tensor beside the old one."""

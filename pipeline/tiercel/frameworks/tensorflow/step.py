@@ -14,11 +14,20 @@ from tiercel.loader.arrays import Batch
 from tiercel.models.optimizers import EPSILON, Optimizer
 
 
+def set_precision(tensor_float: bool, float16: bool) -> None:
+    """Whether a GPU may multiply in TensorFloat-32, and rewrite graphs to float16. Both hold for the whole process."""
+    tf.config.experimental.enable_tensor_float_32_execution(tensor_float)
+    tf.config.optimizer.set_experimental_options({"auto_mixed_precision": float16})
+
+
 class GraphStep(Step):
     """`exchange` is None for a single worker."""
 
-    def __init__(self, learner: KerasLearner, optimizer: Optimizer, exchange: Exchange | None) -> None:
+    def __init__(
+        self, learner: KerasLearner, optimizer: Optimizer, exchange: Exchange | None, mixed_precision: bool = False
+    ) -> None:
         self._learner, self._optimizer, self._exchange = learner, optimizer, exchange
+        self._mixed_precision = mixed_precision
         embeddings = {rows.position for rows in learner.embeddings}
         self._slots = [
             [tf.Variable(tf.fill(v.shape, start), trainable=False) for start in optimizer.slot_starts(n in embeddings)]
@@ -35,7 +44,12 @@ class GraphStep(Step):
         self.graph = tf.function(self._run, autograph=False).get_concrete_function(control, *stacks)
 
     def batches(self, loader: Loader, epoch: int, first_step: int) -> Generator[Batch, None, None]:
-        return loader.arrays(epoch, first_step)
+        """Precision is lowered only while an epoch lasts, so what is judged and stored is float32, as in serving."""
+        set_precision(tensor_float=True, float16=self._mixed_precision)
+        try:
+            yield from loader.arrays(epoch, first_step)
+        finally:
+            set_precision(tensor_float=False, float16=False)
 
     def __call__(self, batch: Batch, position: Position, flags: Sequence[bool]) -> None:
         with tf.device("/CPU:0"):

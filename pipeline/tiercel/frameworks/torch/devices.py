@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from tiercel.hardware import Gpu, reuse_freed_memory
 
+GPU = "cuda"  # the device, which is the only GPU that a worker sees
+FAST_PATHS = ("triton", "cuda_graph")
+
 
 def start(gpu: Gpu | None, allow_seconds: Callable[[float], None]) -> str | None:
     """Returns why the GPU cannot be used, if it cannot."""
@@ -21,7 +24,7 @@ def start(gpu: Gpu | None, allow_seconds: Callable[[float], None]) -> str | None
     if torch.version.cuda is None:
         return f"PyTorch {torch.__version__} was built without CUDA: install a CUDA build, as `make setup-torch` does."
     try:
-        torch.ones(1, device="cuda").sum().item()
+        torch.ones(1, device=GPU).sum().item()
     except RuntimeError as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         return f"PyTorch, built for CUDA {torch.version.cuda}, cannot use the {gpu.name}: {reason}."

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from tiercel.models.columns import sample_rows
 
 Tensors = dict[str, torch.Tensor]
 _TRACED_ROWS, _CHECKED_ROWS = 7, 48
+# The oldest that PyTorch's exporter writes. The ONNX Runtime in NVIDIA's image, 1.15, opens nothing past 19 and 9.
+_OPSET, _IR_VERSION = 18, 8
 
 
 class _Positional(torch.nn.Module):
@@ -62,17 +65,17 @@ def export_function(
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            torch.onnx.export(
+            program = torch.onnx.export(
                 module,
                 tuple(map(torch.from_numpy, traced.values())),
-                folder / ONNX_FILE,
-                input_names=list(arguments.values()),
-                output_names=list(results.values()),
+                opset_version=_OPSET,
                 dynamic_shapes=(tuple(dict.fromkeys(range(free_axes), torch.export.Dim.DYNAMIC) for _ in arguments),),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         raise explain(error) or _unexportable(name, str(error.__cause__ or error)) from None
+    _make_portable(program.model, [*arguments.values(), *results.values()])
+    program.save(folder / ONNX_FILE, external_data=True)
     write_names(folder, arguments, results)
 
     rows = sample(_CHECKED_ROWS)
@@ -81,6 +84,19 @@ def export_function(
     for output, found in Network(folder)(rows).items():
         if not np.allclose(found, expected[output], rtol=1e-3, atol=1e-4 * float(expected[output].abs().max())):
             raise _unexportable(name, f"the exported `{output}` differs from the module's")
+
+
+def _make_portable(model: Any, names: list[str]) -> None:
+    """Give the inputs and outputs these names and all else names that no column has, and drop the source's paths."""
+    graph, model.ir_version = model.graph, _IR_VERSION
+    nodes, ends = list(graph.all_nodes()), [*graph.inputs, *graph.outputs]
+    values = dict.fromkeys([*ends, *graph.initializers.values(), *(value for node in nodes for value in node.outputs)])
+    for part in (model, graph, *graph.subgraphs(), *nodes, *values):
+        part.metadata_props.clear()
+    for number, value in enumerate(values):
+        value.name = value.name and f"value/{number}"  # An output that a node leaves out has no name.
+    for value, name in zip(ends, names, strict=True):
+        value.name = name
 
 
 def _unexportable(name: str, reason: str) -> InputError:

@@ -1,14 +1,12 @@
 """PyTorch, as training sees it."""
 
-import os
-import shutil
 from functools import cached_property
-from importlib.util import find_spec
 
 import numpy as np
 import torch
 
 from tiercel.frameworks.interface import Framework
+from tiercel.frameworks.torch.devices import GPU
 from tiercel.frameworks.torch.exchange import Exchange
 from tiercel.frameworks.torch.gpu.search import GpuSearch
 from tiercel.frameworks.torch.learner import RankingLearner, TorchLearner
@@ -20,7 +18,6 @@ from tiercel.frameworks.torch.workers import gradient_group
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.problems import Problem, RankingProblem, RetrievalProblem
 from tiercel.models.sequence import SequenceProblem
-from tiercel.progress import say
 from tiercel.search.exact import ExactSearch
 
 LEARNERS: dict[type[Problem], type[TorchLearner]] = {
@@ -40,18 +37,17 @@ class Torch(Framework):
     def learner(self, problem: Problem) -> TorchLearner:
         """Its first weights are drawn on the CPU, and so are the same on any device."""
         torch.manual_seed(problem.seed)
-        return LEARNERS[type(problem)](problem, torch.device("cuda" if self.gpu else "cpu"), self.mixed_precision)
+        return LEARNERS[type(problem)](problem, torch.device(GPU if self.gpu else "cpu"), self.mixed_precision)
 
     def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
         """A user's module may branch on values, which a graph would freeze, so it is never replayed."""
         is_sequence = isinstance(learner, SequenceLearner)
-        if self.gpu and self.workers.size == 1 and learner.table and (optimizer.name == "adagrad" or is_sequence):
-            if find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-                from tiercel.frameworks.torch.gpu.adam import ReplayedAdamStep
-                from tiercel.frameworks.torch.gpu.replay import ReplayedStep
+        has_kernels = self.gpu and self.workers.size == 1 and "triton" not in self.fallbacks
+        if has_kernels and learner.table and (optimizer.name == "adagrad" or is_sequence):
+            from tiercel.frameworks.torch.gpu.adam import ReplayedAdamStep
+            from tiercel.frameworks.torch.gpu.replay import ReplayedStep
 
-                return (ReplayedAdamStep if is_sequence else ReplayedStep)(learner, optimizer)
-            say("warning: training is several times slower without Triton and a C compiler. Install gcc.")
+            return (ReplayedAdamStep if is_sequence else ReplayedStep)(learner, optimizer, self.fallbacks)
         return EagerStep(learner, optimizer, self._exchange)
 
     def table_copies_on_gpu(self, slots: int) -> int:
@@ -66,7 +62,7 @@ class Torch(Framework):
 
     def search(self, items: np.ndarray) -> ExactSearch:
         """On the GPU, if there is one."""
-        return GpuSearch(items) if self.gpu else ExactSearch(items)
+        return GpuSearch(items, self.fallbacks) if self.gpu else ExactSearch(items)
 
     @cached_property
     def _exchange(self) -> Exchange | None:

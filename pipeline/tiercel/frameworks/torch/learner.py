@@ -100,6 +100,13 @@ class TorchLearner(Learner):
             sparse[0] = [(use.ids, use.gradient([next(found) for _ in use.leaves])) for use in uses]
         return loss.detach(), {n: gradient.contiguous() for n, gradient in dense.items()}, sparse
 
+    def forget_forward_pass(self) -> None:
+        """After a step that failed halfway: drop what it left for its backward pass."""
+        if self.table:
+            self.table.take_uses()
+        if hasattr(self.model, "prior_loss"):
+            self.model.prior_loss()
+
     def run(self, network: NetworkName, features: Batch) -> Batch:
         self._set_training(False)
         names = self.inputs_of(network).column_names

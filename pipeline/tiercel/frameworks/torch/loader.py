@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -55,11 +55,14 @@ class TorchLoader(ScheduledLoader, StockLoader):
 
 
 def _assemble_on(device: torch.device) -> Assemble:
-    def cut(column: Any, edges: np.ndarray) -> Sequence[torch.Tensor]:
-        return torch.as_tensor(column[edges[0] : edges[-1]], device=device).split(np.diff(edges).tolist())
+    return _assemble_on_gpu(device) if device.type == "cuda" else on_host(partial(_cut, device), np.int64)
 
-    if device.type != "cuda":
-        return on_host(cut, np.int64)
+
+def _cut(device: torch.device, column: Any, edges: np.ndarray) -> Sequence[torch.Tensor]:
+    return torch.as_tensor(column[edges[0] : edges[-1]], device=device).split(np.diff(edges).tolist())
+
+
+def _assemble_on_gpu(device: torch.device) -> Assemble:
     copies = _copy_stream(device)
 
     def assemble(
@@ -84,7 +87,7 @@ def _assemble_on(device: torch.device) -> Assemble:
             training.wait_event(ready)
             for name in dense:
                 columns[name].record_stream(training)  # Otherwise its memory could be reused under a queued step.
-            yield from split(columns, sizes, cut, np.int64)
+            yield from split(columns, sizes, partial(_cut, device), np.int64)
 
         return batches()
 

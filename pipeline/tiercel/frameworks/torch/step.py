@@ -6,10 +6,11 @@ from functools import partial
 import torch
 
 from tiercel.frameworks.interface import Position, Report, Step
-from tiercel.frameworks.torch.exchange import Exchange, LookUps, summed_by_id
+from tiercel.frameworks.torch.exchange import Announced, Exchange, LookUps, summed_by_id
 from tiercel.frameworks.torch.learner import Tensors, TorchLearner, TorchWeight
 from tiercel.frameworks.torch.loader import TorchLoader
 from tiercel.frameworks.torch.randomness import RandomSource, Words, host_words
+from tiercel.frameworks.traffic import table_groups
 from tiercel.models.dropout import STEPS_PER_EPOCH_AT_MOST
 from tiercel.models.optimizers import EPSILON, Optimizer
 
@@ -64,20 +65,24 @@ class EagerStep(Step):
 
     def _run_together(self, exchange: Exchange, batch: Tensors, position: Position, random: RandomSource) -> None:
         """Ids travel during the backward pass, and dense gradients while the tables are updated."""
-        announced, exchange.received = {}, 0
+        announced: dict[tuple[int, ...], Announced] = {}  # by group of tables
+        exchange.received = 0
 
         def announce(ids: list[torch.Tensor]) -> None:
-            announced[0] = exchange.announce(ids)
+            announced[(0,)] = exchange.announce(ids)
 
         join = partial(exchange.concat, position=position)
         loss, gradients, sparse = self._learner.gradients(batch, random, join, announce)
         with torch.no_grad():
             flags = torch.tensor(self._flags, dtype=loss.dtype, device=loss.device)
             sums = exchange.add([loss, flags, *(gradients[n] for n in self._dense)])
-            for n, look_ups in sorted(sparse.items()):
-                own = announced.get(n) or exchange.announce([ids for ids, _ in look_ups])
+            for group in table_groups({n: self._learner.trained[n].shape for n in sparse}):
+                look_ups = [(ids + span.start, rows) for n, span in group.items() for ids, rows in sparse[n]]
+                own = announced.get(tuple(group)) or exchange.announce([ids for ids, _ in look_ups])
                 for ids, rows in exchange.summed_rows(own, look_ups):
-                    self._apply_rows(n, ids, rows, position.number)
+                    for n, span in group.items():
+                        its = (ids >= span.start) & (ids < span.stop) if len(group) > 1 else slice(None)
+                        self._apply_rows(n, ids[its] - span.start, rows[its], position.number)
             loss, self._flags, *dense = sums()
             self._loss += loss
             self._apply_dense(dense, position.number)

@@ -19,12 +19,14 @@ from merlin.schema import ColumnSchema, Schema
 from tiercel.encoding import numeric
 from tiercel.encoding.list_columns import as_column, elements_of, lengths_of, pad_rows, whole
 from tiercel.formats.tables.event_columns import column_of
+from tiercel.hardware import visible_gpus
 from tiercel.job.features import Feature
 from tiercel.ops.categorify import domain_properties
 from tiercel.ops.frames import to_arrow
 from tiercel.ops.raw_rows import in_plain_form
 from tiercel.prepare.events.rows import EventRows
-from tiercel.prepare.executors.scheduling import Threads, open_scheduler
+from tiercel.prepare.executors import old_numba
+from tiercel.prepare.executors.scheduling import Cluster, Threads, open_scheduler
 from tiercel.prepare.executors.single_pass import TrainingFrames, training_spans, training_table
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.graph import raw_schema
@@ -35,29 +37,27 @@ SHARE_OF_GPU = 1 / 32  # for one raw partition; Categorify's group-by needs seve
 MakeFrame = Callable[[pa.Table], Any]
 
 
-@contextmanager
-def open_gpus(address: str | None) -> Iterator[Threads]:
-    """The given cluster, or a worker for each GPU, or this process if it has one GPU."""
-    from merlin.core.compat import cuda
-
-    if address is None and len(cuda.gpus) > 1:
-        from dask_cuda import LocalCUDACluster
-
-        with (
-            LocalCUDACluster(host="127.0.0.1", dashboard_address=None) as cluster,
-            open_gpus(cluster.scheduler_address) as scheduler,
-        ):
-            yield scheduler
-        return
-    with open_scheduler(address) as scheduler:
-        yield scheduler
-
-
 def fit(rows: EventRows, scheduler: Threads) -> Fitted:
     """Fit on cuDF frames."""
     import dask_cudf  # noqa: F401  (teaches Dask about cuDF frames)
 
-    return fit_stock(rows, scheduler, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_GPU))
+    with _on_every_gpu(scheduler) as fitting:
+        return fit_stock(rows, fitting, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_GPU))
+
+
+@contextmanager
+def _on_every_gpu(scheduler: Threads) -> Iterator[Threads]:
+    """Several GPUs get a worker each, for the fit alone: it has one thread, and the other stages need every core."""
+    if isinstance(scheduler, Cluster) or len(visible_gpus()) < 2:
+        yield scheduler
+        return
+    from dask_cuda import LocalCUDACluster
+
+    with (
+        LocalCUDACluster(host="127.0.0.1", dashboard_address=None, preload=[old_numba.__name__]) as cluster,
+        open_scheduler(cluster.scheduler_address) as workers,
+    ):
+        yield workers
 
 
 def _cudf_frame(table: pa.Table) -> Any:

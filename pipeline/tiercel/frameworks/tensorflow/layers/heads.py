@@ -8,7 +8,7 @@ from tiercel.models.targets import Target
 
 
 class Heads(tf.keras.layers.Layer):
-    """[rows, labels + units] to [rows, labels]. A label's own column, its direct term, is added to its output."""
+    """[rows, labels + units] to [rows, labels]. A label's own column, its wide term, is added to its output."""
 
     def __init__(self, targets: Sequence[Target]) -> None:
         super().__init__()

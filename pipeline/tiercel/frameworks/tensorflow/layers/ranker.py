@@ -1,10 +1,10 @@
-"""What the built-in rankers share: embeddings, a shallow part, a prior and the heads."""
+"""What the built-in rankers share: embeddings, a wide part, a prior and the heads."""
 
 from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tiercel.frameworks.tensorflow.layers.direct import DirectTerms
+from tiercel.frameworks.tensorflow.layers.wide import WidePart
 from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable, FieldEmbeddings, LookUp
 from tiercel.frameworks.tensorflow.layers.heads import Heads
 from tiercel.frameworks.tensorflow.layers.numeric import numbers
@@ -23,7 +23,7 @@ class Ranker(tf.keras.layers.Layer):
         fields, self._numeric = Fields(problem.features), numeric_columns(problem.features)
         table = EmbeddingTable(problem.features, problem.first_table())
         self.embeddings = FieldEmbeddings(fields, table, problem.unknown_rates)
-        self.direct = DirectTerms(fields, len(problem.targets))
+        self.wide = WidePart(fields, len(problem.targets))
         self.deep = deep
         self.heads = Heads(problem.targets)
         self._prior = problem.prior()
@@ -33,7 +33,7 @@ class Ranker(tf.keras.layers.Layer):
         found = self.embeddings.look_up(inputs, random) if self.embeddings.fields.names else None
         if found and random and self._prior:
             self.add_loss(self._penalty(found))
-        return self.heads(tf.concat([self.direct.terms(found, values), self.deep.units(found, values)], 1))
+        return self.heads(tf.concat([self.wide.terms(found, values), self.deep.units(found, values)], 1))
 
     def prior_loss(self) -> list[tf.Tensor]:
         """The last training call's share of the embeddings' prior, already summed over its rows."""

@@ -3,7 +3,7 @@
 Those blocks average a list's padding in, take no vectors in a DLRM, and use a column's name as a TensorFlow name.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -14,10 +14,15 @@ from tiercel.encoding.vocabulary import PADDING
 from tiercel.models.columns import holds_codes, row_shape, vocabulary_of, vocabulary_sizes
 
 
+def stock_names(names: Iterable[str]) -> dict[str, str]:
+    """Identifiers with an ending that none of Merlin's own names has. They sort as before, and so do stored weights."""
+    return {name: f"{identifier}.x" for name, identifier in identifiers(names).items()}
+
+
 def stock_schema(schema: Schema) -> Schema:
     """Names become identifiers, lists of codes become ragged, and each entry of a vector becomes a number."""
-    names, sizes, columns = identifiers(schema.column_names), vocabulary_sizes(schema), []
-    vocabularies = identifiers(sizes)
+    names, sizes, columns = stock_names(schema.column_names), vocabulary_sizes(schema), []
+    vocabularies = stock_names(sizes)
     for column in schema:
         if holds_codes(column):
             vocabulary = vocabulary_of(column)
@@ -38,7 +43,7 @@ class StockAdapter(tf.keras.layers.Layer):
         self.stock, self._schema, self._outputs = stock, schema, tuple((outputs or {}).items())
 
     def call(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> Any:
-        names, features = identifiers(self._schema.column_names), {}
+        names, features = stock_names(self._schema.column_names), {}
         for column in self._schema:
             values, name = inputs[column.name], names[column.name]
             if not column.is_list:

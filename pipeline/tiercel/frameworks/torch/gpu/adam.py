@@ -15,8 +15,8 @@ from tiercel.models.optimizers import Optimizer
 class ReplayedAdamStep(ReplayedStep):
     """The count of steps is read from the GPU, since a graph would freeze a Python number."""
 
-    def __init__(self, learner: TorchLearner, optimizer: Optimizer) -> None:
-        super().__init__(learner, optimizer)
+    def __init__(self, learner: TorchLearner, optimizer: Optimizer, fallbacks: dict[str, str]) -> None:
+        super().__init__(learner, optimizer, fallbacks)
         self._count = torch.ones([], device=learner.device)
         self._sums = torch.zeros_like(learner.trained[0])
 

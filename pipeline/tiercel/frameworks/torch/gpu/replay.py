@@ -1,5 +1,6 @@
 """The step as one CUDA graph. At usual sizes a step is bound by launching its hundred kernels, not by their work."""
 
+import gc
 from collections.abc import Sequence
 
 import torch
@@ -9,18 +10,23 @@ from tiercel.frameworks.torch.gpu.kernels import SparseAdagrad, gather_rows, gpu
 from tiercel.frameworks.torch.learner import Tensors, TorchLearner
 from tiercel.frameworks.torch.step import EagerStep, LookUps, random_index
 from tiercel.models.optimizers import Optimizer
+from tiercel.trials import give_up, one_line
 
 # Kernels are compiled, and libraries make their workspaces, in the first steps. A graph can hold neither.
 STEPS_BEFORE_CAPTURE = 2
 
 
 class ReplayedStep(EagerStep):
-    """For one worker, Adagrad, and a model whose tensors' shapes follow from the batch's alone."""
+    """For one worker, Adagrad, and a model whose tensors' shapes follow from the batch's alone.
 
-    def __init__(self, learner: TorchLearner, optimizer: Optimizer) -> None:
+    Once `fallbacks` has `cuda_graph`, which a failed capture adds, it launches the same kernels one by one.
+    """
+
+    def __init__(self, learner: TorchLearner, optimizer: Optimizer, fallbacks: dict[str, str]) -> None:
         super().__init__(learner, optimizer, None)
         assert learner.table is not None
         learner.table.gather = gather_rows
+        self._fallbacks = fallbacks
         self._update_rows = SparseAdagrad(learner.table.rows, self._slots[0][0], optimizer.learning_rate)
         self._number = torch.zeros([], dtype=torch.int64, device=learner.device)
         self._stream = torch.cuda.Stream()
@@ -34,13 +40,14 @@ class ReplayedStep(EagerStep):
         self._number.fill_(random_index(position))
         is_whole = position.rows == self._optimizer.batch_size
         self._whole_steps += is_whole
-        if not is_whole or self._whole_steps <= STEPS_BEFORE_CAPTURE:
+        if is_whole and self._whole_steps == STEPS_BEFORE_CAPTURE + 1 and "cuda_graph" not in self._fallbacks:
+            self._capture(batch, position)
+        if not is_whole or self._graph is None:
             self._run_aside(batch, position)
             return
-        graph = self._graph or self._capture(batch, position)
         for names in self._names_by_type.values():
             torch._foreach_copy_([self._inputs[name] for name in names], [batch[name] for name in names])
-        graph.replay()
+        self._graph.replay()
 
     def _run_aside(self, batch: Tensors, position: Position) -> None:
         """On the stream that the graph is captured on, since cuBLAS keeps a workspace for each stream."""
@@ -49,15 +56,30 @@ class ReplayedStep(EagerStep):
             self._run(batch, position, gpu_words(self._number))
         torch.cuda.current_stream().wait_stream(self._stream)
 
-    def _capture(self, batch: Tensors, position: Position) -> torch.cuda.CUDAGraph:
+    def _capture(self, batch: Tensors, position: Position) -> None:
+        """A capture runs nothing, so one that fails leaves the weights as they were."""
         for name, values in batch.items():
             self._inputs[name] = values.clone()
             self._names_by_type.setdefault(values.dtype, []).append(name)
-        self._graph = torch.cuda.CUDAGraph()
-        # The loader's thread goes on copying to the GPU meanwhile.
-        with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-            self._run(self._inputs, position, gpu_words(self._number))
-        return self._graph
+        # Freeing an earlier model's graph during a capture would abort it.
+        was_collecting = gc.isenabled()
+        gc.collect()
+        gc.disable()
+        try:
+            graph = torch.cuda.CUDAGraph()
+            # The loader's thread goes on copying to the GPU meanwhile. A failed capture does not restore the stream.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._run(self._inputs, position, gpu_words(self._number))
+            self._graph = graph
+        except RuntimeError as error:
+            self._learner.forget_forward_pass()
+            give_up(self._fallbacks, "cuda_graph", f"Capturing {self._learner.name} failed: {one_line(error)}")
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def _apply_sparse(self, sparse: dict[int, LookUps], count: int) -> None:
         for look_ups in sparse.values():

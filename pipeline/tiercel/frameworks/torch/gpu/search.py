@@ -5,7 +5,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from tiercel.frameworks.torch.devices import GPU
 from tiercel.search.exact import ExactSearch, Pairs, pairs_among
+from tiercel.trials import give_up, one_line
 
 SCORES_AT_ONCE = 1 << 29
 LEAST_SCORES = 1 << 22  # Fewer are found sooner on the CPU.
@@ -18,20 +20,25 @@ class GpuSearch(ExactSearch):
 
     relative_speed = 100
 
-    def __init__(self, items: np.ndarray, device: torch.device | str = "cuda") -> None:
+    def __init__(self, items: np.ndarray, fallbacks: dict[str, str] | None = None) -> None:
         super().__init__(items)
-        self._device = device
+        self._fallbacks = {} if fallbacks is None else fallbacks
 
     def search(
         self, queries: np.ndarray, k: int, exclude: Pairs | None = None, allowed: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         depth, items = k + SPARE_ITEMS, len(self._items)
-        if allowed is not None or len(queries) * items < LEAST_SCORES or not 0 < k < depth <= items:
+        is_worth_it = allowed is None and len(queries) * items >= LEAST_SCORES and 0 < k < depth <= items
+        if not is_worth_it or "gpu_search" in self._fallbacks:
             return super().search(queries, k, exclude, allowed)
         queries = np.ascontiguousarray(queries, np.float32)
         exclude = exclude or (np.empty(0, np.int32), np.empty(0, np.int32))
         slack = self.slack_of(queries)
-        rough, shortlists = self._shortlists(queries, depth, exclude)
+        try:
+            rough, shortlists = self._shortlists(queries, depth, exclude)
+        except torch.OutOfMemoryError as error:
+            give_up(self._fallbacks, "gpu_search", one_line(error))
+            return super().search(queries, k, exclude)
         nums, scores = self.best_of(queries, np.where(rough > -np.inf, shortlists, -1), k)
         # Where the shortlist ends within rounding of the k-th score, as among many equal items, it may lack one.
         if (unsure := (rough[:, -1] > -np.inf) & (rough[:, -1] >= rough[:, k - 1] - slack)).any():
@@ -39,15 +46,15 @@ class GpuSearch(ExactSearch):
         return nums, scores
 
     def _among(self, items: np.ndarray) -> "GpuSearch":
-        return GpuSearch(items, self._device)
+        return GpuSearch(items, self._fallbacks)
 
     def _shortlists(self, queries: np.ndarray, depth: int, exclude: Pairs) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best scores and their item_nums, [queries, depth] each, best first."""
         count, catalogue = len(self._items), self._catalogue
         known = (exclude[1] >= 0) & (exclude[1] < count)
         rows = exclude[0][known]
-        barred = torch.tensor(np.stack([rows, exclude[1][known]]), dtype=torch.int64, device=self._device)
-        on_gpu, step, found = torch.tensor(queries, device=self._device), max(1, SCORES_AT_ONCE // count), []
+        barred = torch.tensor(np.stack([rows, exclude[1][known]]), dtype=torch.int64, device=GPU)
+        on_gpu, step, found = torch.tensor(queries, device=GPU), max(1, SCORES_AT_ONCE // count), []
         for start in range(0, len(queries), step):
             scores = on_gpu[start : start + step] @ catalogue.T
             scores[:, count:] = -torch.inf
@@ -59,7 +66,7 @@ class GpuSearch(ExactSearch):
 
     @cached_property
     def _catalogue(self) -> torch.Tensor:
-        items = torch.tensor(self._items, device=self._device)
+        items = torch.tensor(self._items, device=GPU)
         return torch.nn.functional.pad(items, [0, 0, 0, -len(items) % _GROUP_ITEMS])
 
 

@@ -10,9 +10,9 @@ from tiercel.models.targets import Target
 
 
 class Heads(nn.Module):
-    """Direct terms [rows, labels] and hidden units [rows, units] to [rows, labels].
+    """The wide part's terms [rows, labels] and hidden units [rows, units] to [rows, labels].
 
-    Each output reads both, and has its own label's direct term added.
+    Each output reads both, and has its own label's wide term added.
     """
 
     def __init__(self, targets: Sequence[Target], units: int) -> None:
@@ -22,7 +22,7 @@ class Heads(nn.Module):
             bias = targets[position].constant_output
             self.readouts[str(position)] = Dense(len(targets) + units, 1, normal(0.05), bias)
 
-    def forward(self, direct: torch.Tensor, units: torch.Tensor) -> torch.Tensor:
+    def forward(self, wide: torch.Tensor, units: torch.Tensor) -> torch.Tensor:
         with in_float32(units):
-            both = torch.cat([direct, units.float()], 1)
-            return joined([self.readouts[str(n)](both) for n in range(len(self.readouts))]) + direct
+            both = torch.cat([wide, units.float()], 1)
+            return joined([self.readouts[str(n)](both) for n in range(len(self.readouts))]) + wide

@@ -1,4 +1,4 @@
-"""What the built-in rankers share: embeddings, a shallow part, a prior and the heads."""
+"""What the built-in rankers share: embeddings, a wide part, a prior and the heads."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from torch import nn
 
 from tiercel.encoding.vocabulary import PADDING
 from tiercel.frameworks.torch.layers.dense import Numbers, in_float32, joined
-from tiercel.frameworks.torch.layers.direct import DirectTerms
+from tiercel.frameworks.torch.layers.wide import WidePart
 from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable, FieldEmbeddings, LookUp
 from tiercel.frameworks.torch.layers.heads import Heads
 from tiercel.frameworks.torch.randomness import RandomSource
@@ -29,7 +29,7 @@ class Ranker(nn.Module):
         fields, self._numbers, self._labels = Fields(problem.features), Numbers(problem.features), len(problem.targets)
         table = EmbeddingTable(problem.features, problem.first_table())
         self.embeddings = FieldEmbeddings(fields, table, problem.unknown_rates)
-        self.direct = DirectTerms(fields, self._numbers.width, table.dim, self._labels)
+        self.wide = WidePart(fields, self._numbers.width, table.dim, self._labels)
         self.deep = deep
         self.heads = Heads(problem.targets, units)
         self._penalties: list[torch.Tensor] = []
@@ -45,7 +45,7 @@ class Ranker(nn.Module):
                 linear = self.embeddings.pooled(found, found.first_columns)
             if random is not None and self.shares is not None:
                 self._penalties.append(self._penalty(found, inputs))
-        return self.heads(self.direct(linear, pooled, values), self.deep(pooled, values))
+        return self.heads(self.wide(linear, pooled, values), self.deep(pooled, values))
 
     def prior_loss(self) -> list[torch.Tensor]:
         """The last training call's share of the embeddings' prior, already summed over its rows."""

@@ -1,4 +1,4 @@
-"""The shallow part of a ranker, which keeps it sound on data too small for its deep part."""
+"""The wide part of a ranker, which keeps it sound on data too small for its deep part."""
 
 import tensorflow as tf
 
@@ -8,10 +8,11 @@ from tiercel.frameworks.tensorflow.layers.sums import added
 from tiercel.models.columns import Fields, descriptive
 
 
-class DirectTerms(tf.keras.layers.Layer):
+class WidePart(tf.keras.layers.Layer):
     """For each label, a logistic regression plus a matrix factorisation of the user's fields by the item's.
 
-    The regression's weights for ids are the first columns of their embeddings, one for each label.
+    The regression's weights for ids are the first columns of their embeddings, one for each label. A label past
+    the last column has none, and its head reads the other labels' terms.
     """
 
     def __init__(self, fields: Fields, labels: int) -> None:
@@ -29,12 +30,16 @@ class DirectTerms(tf.keras.layers.Layer):
         terms = [] if values is None else [self.numeric(values)]
         if found:
             summed = _summed if on_gpu(found.slots) else _summed_on_cpu
-            terms.append(summed(found.vectors[:, : self._labels], found.scalar_slots))
-            terms += [found.pooled[name][0][:, : self._labels] for name in self._lists]
+            terms.append(summed(self._first_columns(found.vectors), found.scalar_slots))
+            terms += [self._first_columns(found.pooled[name][0]) for name in self._lists]
             if all(self._sides):
                 users, items = (added([self._field(found, name) for name in side]) for side in self._sides)
                 terms.append(self.factors(users * items))
         return added(terms)
+
+    def _first_columns(self, vectors: tf.Tensor) -> tf.Tensor:
+        missing = self._labels - vectors.shape[1]
+        return tf.pad(vectors, [[0, 0], [0, missing]]) if missing > 0 else vectors[:, : self._labels]
 
     def _field(self, found: LookUp, name: str) -> tf.Tensor:
         if name in found.pooled:
