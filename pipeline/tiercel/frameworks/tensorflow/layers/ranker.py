@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tiercel.frameworks.tensorflow.layers.wide import WidePart
 from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable, FieldEmbeddings, LookUp
 from tiercel.frameworks.tensorflow.layers.heads import Heads
 from tiercel.frameworks.tensorflow.layers.numeric import numbers
+from tiercel.frameworks.tensorflow.layers.wide import WidePart
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.models.columns import Fields, numeric_columns
 from tiercel.models.problems import RankingProblem

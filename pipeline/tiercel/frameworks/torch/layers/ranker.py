@@ -7,9 +7,9 @@ from torch import nn
 
 from tiercel.encoding.vocabulary import PADDING
 from tiercel.frameworks.torch.layers.dense import Numbers, in_float32, joined
-from tiercel.frameworks.torch.layers.wide import WidePart
 from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable, FieldEmbeddings, LookUp
 from tiercel.frameworks.torch.layers.heads import Heads
+from tiercel.frameworks.torch.layers.wide import WidePart
 from tiercel.frameworks.torch.randomness import RandomSource
 from tiercel.models.columns import Fields
 from tiercel.models.problems import RankingProblem
