@@ -51,12 +51,13 @@ class Document:
         self.removed += [keys] if value is None else []
         section = self.values
         for depth, key in enumerate(keys[:-1], start=1):
-            if section.get(key) is None:
-                if value is None:
-                    return
+            held = section.get(key)
+            if value is None and not isinstance(held, dict | list) and keys[depth] not in (held, "column"):
+                return  # The section is absent, or in a short form that lacks this key.
+            if held is None:
                 section[key] = {}
                 self.overridden.add(keys[:depth])
-            elif not isinstance(section[key], dict):
+            elif not isinstance(held, dict):
                 raise InputError(f"--set {name}: {dotted(keys[:depth])} is not a map; set it as a whole")
             section = section[key]
         if value is None:

@@ -1,7 +1,8 @@
 """A text file's delimiter and header, found from its first lines.
 
 The header is the row that holds the job's column names, or else the one that most rows below it fit. No library's
-sniffer can use those names, and each misreads some of `::` with colons in titles, a title row, and one column of names.
+sniffer can use those names. DuckDB's knows neither `::`, spaces nor Ctrl-A, and it, CleverCSV's and
+Python's all stumble over a title row, and over a headerless file of tabs whose values hold commas.
 """
 
 import re

@@ -101,7 +101,8 @@ def _as_utf8(block: str, file: SourceFile, line: int) -> bytes:
 def _from_windows(text: str, file: SourceFile, line: int) -> bytes:
     """A line that is not UTF-8 is read as Excel's "CSV" is saved in the West, and the user is told.
 
-    No detector is asked: in a table, with its few accented letters, they take `Señor` for `Seńor`.
+    No detector is asked, as a table has too few accented letters for one. Even when limited to a few encodings,
+    charset-normalizer refuses `Été à Noël`, and chardet takes it for Cyrillic.
     """
     if not re.search("[\udc80-\udcff]", text):
         return text.encode()
