@@ -165,9 +165,8 @@ def test_null_removes_any_optional_key_and_adds_no_section(load):
     written = {"events.label", "events.categorical", "ranking"}
     assert load(*(f"{key}=null" for key in set(optional_keys()) - written), text=text) == load(text=text)
     assert list(load("events.categorical.c=null", text=text).events.categorical) == ["d"]
-    assert load("retrieval.rerank=false", "retrieval.rerank=null", "split=null", "events.time.unit=null") == load(
-        "split={}"
-    )
+    removing = "retrieval.rerank=false", "retrieval.rerank=null", "split=null", "events.time.unit=null"
+    assert load(*removing) == load("split={}")
     for key, message in {"splt": "Did you mean `split`", "trainig.x": "`training`", "events.path": "missing"}.items():
         with pytest.raises(InputError, match=message):
             load(f"{key}=null")

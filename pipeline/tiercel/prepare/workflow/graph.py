@@ -123,9 +123,9 @@ class FeatureGraph:
         """What the fitted graph learnt. This also cuts each list to its length, which leaves the schema stale."""
         rules = {feature.name: self._rule_of[feature.name](feature.name) for feature in self._features}
         for name, (node, is_stock) in self._slices.items():
-            ends = (0, rules[name].length) if rules[name].keep == "first" else (-rules[name].length, None)
+            start, end = (0, rules[name].length) if rules[name].keep == "first" else (-rules[name].length, None)
             padding = partial(nvt.ops.ListSlice, pad_value=0) if is_stock else partial(ops.ListSlice, only=[name])
-            node.op = padding(*ends, pad=True)
+            node.op = padding(start, end, pad=True)
         vocabularies: dict[str, Vocabulary] = {}
         for categorify in self._categorifiers:
             if isinstance(categorify, ops.Categorify):
