@@ -90,10 +90,12 @@ def fit_target_encoding(
         if len(pairs) >= FOLDS:
             entry_rows, entry_slots = np.divmod(pairs, columns.slot_count)
             encoder = TargetEncoder(target_type="continuous", smooth=SMOOTHING, cv=FOLDS, random_state=seed)
-            out_of_fold = encoder.fit_transform(entry_slots[:, None], goals[entry_rows])[:, 0] - encoder.target_mean_
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", FutureWarning)  # Before version 1.9, only `random_state` seeds it.
+                out_of_fold = encoder.fit_transform(entry_slots[:, None], goals[entry_rows])[:, 0]
             table[0, encoder.categories_[0]] = encoder.encodings_[0] - encoder.target_mean_
             means = table[0][slots]
-            means[teaches] = out_of_fold[places]
+            means[teaches] = out_of_fold[places] - encoder.target_mean_
         features += pooled(means, table[1][slots] - 1, present)
     return TargetEncoding(columns, table), np.stack(features, axis=1).astype(np.float32)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tiercel.errors import InputError
 from tiercel.job.document import Document, as_yaml
+from tiercel.job.model_specs import spec_of
 from tiercel.job.paths import move_paths
 from tiercel.job.schema import Job
 from tiercel.recommend.files.outputs import staged
@@ -45,6 +46,6 @@ def modules_left_behind(job: Job, job_file: Path, output: Path) -> Iterator[Path
     """Users' models that are found beside the job file, and would not be found beside `output`."""
     folder = job_file.resolve().parent
     for section in (job.retrieval, job.ranking):
-        if section and ":" in section.model and folder != output.resolve().parent:
+        if section and spec_of(section.model).network is None and folder != output.resolve().parent:
             top = section.model.partition(":")[0].partition(".")[0]
             yield from (path for path in (folder / f"{top}.py", folder / top) if path.exists())
