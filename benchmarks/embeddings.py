@@ -4,15 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.writing import RetrievalExport, write_bundle
+from tiercel.bundle.entities import Entities
+from tiercel.bundle.retrieval import RetrievalModel
+from tiercel.bundle.writing import write_bundle
 from tiercel.encoding.encoder import Encoder
-from tiercel.encoding.list_columns import as_column
+from tiercel.job.features import features_of
 from tiercel.job.schema import Job
+from tiercel.ranking.ordering import Ordering
 from tiercel.recommend.from_bundle import store_ready_lists
-from tiercel.store.processed import ID, SEEN, Processed
+from tiercel.signals.towers import Towers
+from tiercel.store.event_log import EventLog
 
 DIM = 64
 TEMPERATURE = 0.15
@@ -55,14 +59,22 @@ def draw_vectors(users: int, items: int, seed: int = 0) -> tuple[np.ndarray, np.
 def write_synthetic_bundle(folder: Path, users: int, items: int) -> Path:
     """A bundle that can serve its known users, `user-0` and up. It has no towers."""
     user_vectors, item_vectors, seen = draw_vectors(users, items)
-    view, bundle = Processed(folder / "processed"), folder / "bundle"
-    Encoder({}, {}).save(view.encoding)
-    pq.write_table(pa.table({ID: [f"user-{n}" for n in range(users)], SEEN: as_column(seen)}), view.users)
-    pq.write_table(pa.table({ID: [f"item-{n}" for n in range(items)]}), view.items)
+    bundle, log = folder / "bundle", EventLog.of_lengths(np.full(users, SEEN_ITEMS), item_nums=seen.ravel())
+    Encoder({}, {}).save(bundle / layout.ENCODING)
     sections = {"events": {"path": "events"}, "users": {"id": "user"}, "items": {"id": "item"}, "retrieval": {}}
-    export = RetrievalExport(item_vectors, user_vectors, item_vectors[:, -1], DIM)
-    bundle.mkdir()
-    job = Job.model_validate({"version": 1, **sections})
-    write_bundle(bundle, job=job, view=view.root, key="synthetic", metrics={}, retrieval=export)
+    job, towers = Job.model_validate({"version": 1, **sections}), Towers({"item_vectors": item_vectors})
+    write_bundle(
+        bundle,
+        key="synthetic",
+        job=job,
+        features=features_of(job),
+        entities={
+            layout.USERS: [Entities(pa.array([f"user-{n}" for n in range(users)]), {}, events=log)],
+            layout.ITEMS: [Entities(pa.array([f"item-{n}" for n in range(items)]), {})],
+        },
+        attributes=None,
+        metrics={},
+        retrieval=RetrievalModel(Ordering(), [towers], {Towers.name: user_vectors}, item_vectors[:, -1]),
+    )
     store_ready_lists(Bundle(bundle))
     return bundle

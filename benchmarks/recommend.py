@@ -19,7 +19,10 @@ CHUNK_USERS = 512
 
 def time_numpy(bundle: Path, k: int) -> tuple[float, float]:
     """Wall and CPU seconds. It leaves nothing out, orders nothing and writes nothing."""
-    users, items = np.load(bundle / layout.USER_VECTORS), np.load(bundle / layout.ITEM_VECTORS)
+    users, items = (
+        np.load(bundle / layout.USER_VECTORS.format("towers")),
+        np.load(bundle / layout.SIGNAL_ARRAY.format("towers", "item_vectors")),
+    )
     wall, cpu = time.perf_counter(), time.process_time()
     for start in range(0, len(users), CHUNK_USERS):
         np.argpartition(users[start : start + CHUNK_USERS] @ items.T, -k, axis=1)

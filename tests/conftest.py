@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+import tarfile
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -93,6 +94,14 @@ def trained(tiercel, trained_job):
     run = RunFolder(trained_job.parent / "run")
     tiercel("run", trained_job, "--run-dir", run.root)
     return run
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A finished run of 24c1555. Its job file lies beside it."""
+    with tarfile.open(Path(__file__).with_name("released") / "24c1555.tar.xz") as archive:
+        archive.extractall(tmp_path)
+    return RunFolder(tmp_path / "finished")
 
 
 @pytest.fixture(scope="session")

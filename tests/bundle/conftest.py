@@ -5,17 +5,22 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from tiercel import Recommender
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.writing import RetrievalExport, write_bundle
+from tiercel.bundle.entities import Entities
+from tiercel.bundle.retrieval import RetrievalModel
+from tiercel.bundle.writing import write_bundle
 from tiercel.encoding.encoder import Encoder, Rule
-from tiercel.encoding.list_columns import as_column
 from tiercel.encoding.vocabulary import Vocabulary
+from tiercel.evaluate import event_digests
+from tiercel.features.registry import model_inputs
 from tiercel.job.schema import Job
+from tiercel.ranking.ordering import Ordering
 from tiercel.recommend.from_bundle import store_ready_lists
+from tiercel.signals.towers import Towers
+from tiercel.store.event_log import EventLog
 
 JOB = {
     "version": 1,
@@ -50,7 +55,7 @@ class World:
         self.item_vectors = rng.normal(size=(len(self.items), 5)).astype("f")
         self.item_vectors[:, :4] /= np.linalg.norm(self.item_vectors[:, :4], axis=1, keepdims=True)
         self.user_vectors = np.array([self.user_vector(user) for user in self.users])
-        self._write_view()
+        self._encode()
         self._write_models()
 
     def row(self, name, value):
@@ -77,25 +82,42 @@ class World:
         shutil.copytree(self.root / "models", folder / "models")
         if not ranker:
             shutil.rmtree(folder / "models/ranker")
-        baselines = {"popularity": self.popularity}
-        export = RetrievalExport(self.item_vectors, self.user_vectors, self.popularity, 4, rerank_weight, baselines)
+        shutil.copytree(self.root / "encoding", folder / "encoding")
+        event_digests.save_samples(folder / event_digests.FILE_NAME, {})
+        model = RetrievalModel(
+            Ordering(rerank_weight=rerank_weight, context_weight=rerank_weight),
+            [Towers({"item_vectors": self.item_vectors, "trend": np.zeros(len(self.items))})],
+            {"towers": self.user_vectors},
+            self.popularity,
+            {"popularity": self.popularity},
+        )
         job = Job.model_validate({**JOB, "retrieval": retrieval if isinstance(retrieval, dict) else {}, **sections})
-        write_bundle(folder, job=job, view=self.root, key="k", metrics={}, retrieval=export if retrieval else None)
+        features = [feature for feature in model_inputs(job) if feature.role != "streak"]
+        contents = {"features": features, "entities": self.entities, "attributes": None, "metrics": {}}
+        write_bundle(folder, key="k", job=job, **contents, retrieval=model if retrieval else None)
         if retrieval:
             store_ready_lists(Bundle(folder))
         return folder
 
-    def _write_view(self):
+    def _encode(self):
         rules = {name: Rule("categorical", name) for name in self.known}
         rules |= {"price": Rule("standard"), "id_history": Rule("multi_hot", "id", 3, "last")}
         encoder = Encoder(rules, {name: Vocabulary(pa.array(ids)) for name, ids in self.known.items()})
         encoder.save(self.root / "encoding")
         users = {"viewer": self.users, "mood": self.moods, "id_history": [self.seen_by(user) for user in self.users]}
-        extras = {"_id": self.users, "_seen": pa.array(self.seen, pa.list_(pa.int32()))}
-        tables = {"users": (users, extras), "items": ({"id": self.items, "price": self.prices}, {"_id": self.items})}
-        for name, (raw, extra) in tables.items():
-            encoded = {column: as_column(values) for column, values in encoder.encode(pa.table(raw)).items()}
-            pq.write_table(pa.table(encoded | extra), self.root / f"{name}.parquet", row_group_size=2)
+        nums = np.concatenate(self.seen).astype(np.int32)
+        log = EventLog.of_lengths(np.array(list(map(len, self.seen))), item_nums=nums, times=np.arange(len(nums)))
+        items = encoder.encode(pa.table({"id": self.items, "price": self.prices}))
+        users = encoder.encode(pa.table(users))
+        self.entities = {  # The users come in two parts.
+            "users": [
+                Entities(
+                    pa.array(self.users).take(part), {n: own[part] for n, own in users.items()}, events=log.take(part)
+                )
+                for part in np.split(np.arange(5), [2])
+            ],
+            "items": [Entities(pa.array(self.items), items)],
+        }
 
     def _write_models(self):
         import tensorflow as tf

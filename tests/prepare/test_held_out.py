@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tiercel.features.popularity import Counts
+from tiercel.store.event_log import EventLog
 from tiercel.store.processed import SPLITS
 
 ROWS = 600
@@ -30,7 +32,8 @@ def noise(random, rows=ROWS, items=150, prefix=""):
 def sources_of_lists(output, split):
     """All that training and the split's lists can read, with the queries by user."""
     known, number = output.known_items(split), SPLITS.index(split)
-    popularity = pq.read_table(output.popularity, filters=[("split", "<", number)])
+    log = EventLog.of(pq.read_table(output.users)).before_split(number)
+    popularity = Counts.of(lambda: [log], known, repeats_count=False).lately.round(9).tolist()
     queries = pq.read_table(output.queries(split)).drop(["_truth"]).to_pylist()
     fixed = {
         "train": output.table("train"),

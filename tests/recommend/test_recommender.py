@@ -92,7 +92,9 @@ def test_reranking_reorders_the_first_candidates_by_the_ranker(world, recommende
     reranked = Recommender.load(world.bundle(tmp_path, rerank_weight=2.0))
     plain = recommender.recommend("7", k=70)
     head = plain[:CANDIDATES]
-    combined = head["score"] + 2 * np.log(expit([world.logit("7", item) for item in items_of(head)]))
+    combined = head["score"] + 2 * np.log(
+        expit([[world.logit("7", item, d) for d in ("tv", "phone")] for item in items_of(head)]).mean(axis=1)
+    )
     result = reranked.recommend("7", k=70)
     assert items_of(result) == items_of(head.iloc[np.argsort(-combined)]) + items_of(plain[CANDIDATES:])
     assert items_of(result) != items_of(plain)
@@ -125,7 +127,10 @@ def test_score_joins_by_id_and_keeps_the_rows_order_and_index(world, recommender
 
 def test_a_rows_own_columns_win_over_the_bundle_but_not_over_a_joined_table(world, recommender):
     rows = pd.DataFrame({"user_id": "7", "item_id": ["3", "new"], "mood": ["wild", None], "price": 0.5})
-    logits = [world.logit("7", "3", mood="wild"), world.logit("7", "new", price=0.5, mood=None)]
+    logits = [
+        [world.logit("7", "3", d, mood="wild"), world.logit("7", "new", d, 0.5, mood=None)] for d in ("tv", "phone")
+    ]
+    logits = np.mean(logits, axis=0)
     np.testing.assert_allclose(recommender.score(rows)["score_stars"], logits, atol=1e-5)
 
 

@@ -19,7 +19,7 @@ from tiercel.recommend.scoring import stored
 def test_the_query_tower_gives_the_stored_vectors(trained):
     bundle = Bundle(trained.bundle)
     users = stored(bundle, "users", np.arange(len(bundle.retrieval.users)))
-    np.testing.assert_allclose(bundle.query_tower(users)["vector"], bundle.retrieval.user_vectors, atol=1e-4)
+    np.testing.assert_allclose(bundle.vectors("query", users), bundle.retrieval.user_vectors["towers"], atol=1e-4)
 
 
 def test_scoring_is_quiet(tiercel, trained, trained_job, tmp_path):
@@ -60,7 +60,7 @@ def test_raw_test_rows_score_as_they_did_in_training_and_reranked_lists_are_stor
         assert (figures["auc"], figures["log_loss"]) == pytest.approx(expected, abs=1e-5)
 
     bundle, recommender = Bundle(result.bundle), Recommender.load(result.bundle)
-    assert bundle.retrieval.rerank_weight > 0
+    assert bundle.retrieval.ordering.rerank_weight > 0
     for num, user in enumerate(bundle.retrieval.users.ids[:20].to_pylist()):
         ready = ready_lists(bundle, np.array([num]), ListOptions(10)).scores[0].tolist()
         assert ready == recommender.recommend(["stranger", user])["score"][10:].tolist()

@@ -12,8 +12,6 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 from tiercel import Recommender
 from tiercel.bundle.contents import Bundle
 from tiercel.loader.arrays import to_batch
-from tiercel.signals.item_terms import ItemTerms
-from tiercel.signals.popularity import Counts
 
 TOWERS_ALONE = "retrieval.signals={next_item: false, item_to_item: false, popularity: false, trend: false}"
 BUILT_IN = {
@@ -99,7 +97,7 @@ def test_the_bare_runtime_in_a_new_process_reproduces_the_reported_metrics(run, 
     network = metrics["ranking"]["test"]["network"]
     assert network["auc"] == pytest.approx(roc_auc_score(labels, outputs["ranker"]), abs=1e-5)
     assert network["log_loss"] == pytest.approx(log_loss(labels, outputs["ranker"]), abs=1e-5)
-    if run.job.retrieval and not metrics["retrieval"]["signals"]["weights"]:
+    if run.job.retrieval and list(metrics["retrieval"]["blend"]["weights"]) == ["towers"]:
         expected = reference_ndcg(run, outputs["query"])
         assert metrics["retrieval"]["rerank"]["test_without"] == pytest.approx(expected, abs=1e-4)
 
@@ -113,24 +111,32 @@ def test_the_bundles_ranker_gives_what_was_judged(run):
 
 def reference_ndcg(run, queries):
     """The bundle's item vectors carry popularity after all events, so that term is put back to before the test."""
-    items = np.load(run.folder.bundle / "retrieval" / "item_vectors.npy")
+    items = Recommender.load(run.folder.bundle).item_embeddings().to_numpy(copy=True)
     items[:, -1] += added_scores(run, splits=2) - added_scores(run, splits=3)
     scores, truth = queries @ items.T, np.zeros((len(queries), len(items)))
     for row, user in enumerate(pq.read_table(run.folder.processed / "queries-test.parquet").to_pylist()):
         truth[row, user["_truth"]] = 1
-        truth[row, user["_seen"]], scores[row, user["_seen"]] = 0, -1e9
+        truth[row, user["_event_item_nums"]], scores[row, user["_event_item_nums"]] = 0, -1e9
     return ndcg_score(truth[truth.any(axis=1)], scores[truth.any(axis=1)], k=10)
 
 
-def added_scores(run, splits, blend=None):
-    """By the manual's formulas, from the counts of the first so many splits. Right for items with training rows."""
-    blend = blend or run.metrics["retrieval"]["blend"]
-    counts = pd.read_parquet(run.folder.processed / "popularity.parquet").query("split < @splits")
-    per_period = counts.groupby("period")["events"].sum()
-    age = counts["period"].map(1 - per_period.cumsum() / per_period.sum())
+def added_scores(run, splits):
+    """By the manual's formulas, from the events of the first so many splits. Right for items with training rows."""
+    blend, columns = (
+        run.metrics["retrieval"]["blend"],
+        ["_event_item_nums", "_event_times", "_event_liked", "_event_splits"],
+    )
+    events = (
+        pd.read_parquet(run.folder.processed / "users.parquet", columns=columns).explode(columns).dropna().astype(int)
+    )
+    events = events.set_axis(["item", "time", "liked", "split"], axis=1).reset_index().query("split < @splits")
+    events["first"] = events["time"] == events.groupby(["index", "item"])["time"].transform("min")
+    counts = events.query("liked == 1")
+    period = 400 * (counts["time"].rank(method="min") - 1) // len(counts)
+    age = 1 - period.rank(method="max") / len(counts)
 
     def total(weights):
-        return (counts["first_events"] * weights).groupby(counts["item_num"]).sum().reindex(range(150), fill_value=0)
+        return (counts["first"] * weights).groupby(counts["item"]).sum().reindex(range(150), fill_value=0)
 
     overall, trained = total(1), total(counts["split"] == 0)
     current = (overall + 2) / (overall + 2).sum()
@@ -139,20 +145,19 @@ def added_scores(run, splits, blend=None):
         current *= (recent + 2) / (recent.sum() * current + 2)
         current /= current.sum()
     trend = np.log(current / ((trained + 2) / (trained + 2).sum()))
-    return (blend["trend"] * trend + blend["popularity"] * np.log1p(overall)).to_numpy(np.float32)
+    return (
+        blend["trend"] * trend + blend["popularity"] * np.log1p(overall) + blend["untrained"] * (trained == 0)
+    ).to_numpy("f")
 
 
 def test_an_items_added_score_is_what_the_manual_says(run):
     if not run.job.retrieval:
         assert not (run.folder.bundle / "retrieval").exists()
         return
-    trained, now = (Counts.read(run.folder.processed / "popularity.parquet", 150, splits, False) for splits in (1, 3))
     shipped = Recommender.load(run.folder.bundle).item_embeddings().iloc[:, -1].to_numpy()
+    trained = Bundle(run.folder.bundle).retrieval.blend.towers.arrays["trained_counts"] > 0
     # What is expected of the untrained items moves every item's score by one constant.
-    assert np.ptp((shipped - added_scores(run, splits=3))[trained.counts > 0]) < 1e-4
-    every_term = {"trend": 1.5, "popularity": 0.5, "half_life": 0.02}
-    found = ItemTerms(**every_term).item_scores(now, trained.counts, trained.counts)
-    np.testing.assert_allclose(found, added_scores(run, 3, every_term), atol=1e-4)
+    assert np.ptp((shipped - added_scores(run, splits=3))[trained]) < 1e-4
 
 
 def test_it_takes_unknown_ids_empty_lists_and_a_batch_of_one(run):

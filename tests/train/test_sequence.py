@@ -3,14 +3,13 @@ from itertools import count
 import numpy as np
 import pytest
 
-from tiercel.bundle import layout
 from tiercel.bundle.sequence import SequenceNetwork
 from tiercel.errors import Interrupted
 from tiercel.frameworks.starting import framework_class
 from tiercel.job.schema import SequenceEncoder
 from tiercel.models.sequence_rows import sequence_rows
 from tiercel.models.sequence_settings import sequence_settings
-from tiercel.store.ownership import is_unfinished_output
+from tiercel.signals.sequence import encode_timelines
 from tiercel.store.processed import Processed
 from tiercel.store.timelines import Timelines
 from tiercel.train.data import TrainingData
@@ -58,49 +57,48 @@ def test_timelines_that_teach_nothing_give_a_batch_of_empty_rows():
 
 
 @pytest.fixture(scope="module")
-def processed(run_of, small_job):
-    return Processed(run_of(small_job, "refit=true").preprocessed().folder.processed)
+def run(run_of, small_job):
+    return run_of(small_job, "refit=true").preprocessed()
 
 
 @pytest.fixture(params=["tensorflow", "torch"])
-def task_in(request, processed):
+def trained_in(request, run):
     pytest.importorskip(request.param)
 
-    def task_in(folder, **keys):
+    def trained_in(folder, epochs, measure):
         session = Session(framework_class(request.param)(), folder)
-        data = TrainingData(session, processed, [])
-        return SequenceTask(session, data, SequenceEncoder(**keys), False), data, session
+        data = TrainingData(session, Processed(run.folder.processed), [])
+        return SequenceTask(session, data, run.but(f"retrieval.sequence.epochs={epochs}").job, measure), data, session
 
-    return task_in
+    return trained_in
 
 
 @pytest.mark.slow
-def test_it_learns_keeps_its_vectors_through_other_vocabularies_and_exports_them(task_in, processed, tmp_path):
-    task, data, session = task_in(tmp_path / "checkpoints", epochs=4)
-    timelines, measured = data.timelines(1, 10**6), []
+def test_it_learns_keeps_its_vectors_through_other_vocabularies_and_exports_them(trained_in, tmp_path):
+    measured = []
 
-    def measure():
-        measured.append(task.item_vectors().copy())
+    def measure(networks):
+        measured.append(networks.items())
         return [0.1, 0.2, 0.3, 0.2][len(measured) - 1]
 
-    results = task.train(measure)
-    assert results["epochs"][-1]["loss"] < results["epochs"][0]["loss"] - 0.1
-    assert results["events_per_second"] > results["rows_per_second"]
-    np.testing.assert_array_equal(task.item_vectors(), measured[2])
+    task, data, session = trained_in(tmp_path / "checkpoints", 4, measure)
+    assert task.results["epochs"][-1]["loss"] < task.results["epochs"][0]["loss"] - 0.1
+    assert task.results["events_per_second"] > task.results["rows_per_second"]
+    np.testing.assert_array_equal(task.networks().items(), measured[2])
 
-    task.catch_up(TrainingData(session, processed.refit, []), 3, "sequence-refit")
-    assert 0.9 < np.corrcoef(task.item_vectors().ravel(), measured[2].ravel())[0, 1] < 0.99999
+    task.refit(TrainingData(session, data.view.refit, []))
+    networks, timelines = task.networks(), data.timelines(1, 10**6)
+    assert 0.9 < np.corrcoef(networks.items().ravel(), measured[2].ravel())[0, 1] < 0.99999
     task.export(tmp_path / "bundle")
-    assert is_unfinished_output(tmp_path / "bundle", layout.KIND)
-    saved = SequenceNetwork(tmp_path / "bundle" / layout.SEQUENCE_MODEL)
-    expected = task.user_vectors(timelines)
-    np.testing.assert_allclose(saved.user_vectors(timelines, task.item_vectors()), expected, atol=1e-4)
+    saved = SequenceNetwork(tmp_path / "bundle/models/sequence")
+    expected = encode_timelines(networks.users, timelines, networks.items(), saved.length)
+    np.testing.assert_allclose(saved.user_vectors(timelines, networks.items()), expected, atol=1e-4)
 
 
-def test_an_interrupted_training_resumes_to_the_same_weights(task_in, tmp_path):
-    whole, stopped, resumed = (task_in(tmp_path / name, epochs=2)[0] for name in ("whole", "parts", "parts"))
-    whole.train(count(1).__next__)
+def test_an_interrupted_training_resumes_to_the_same_weights(trained_in, tmp_path):
+    figures = count(1)
+    whole = trained_in(tmp_path / "whole", 2, lambda _: next(figures))[0]
     with pytest.raises(Interrupted):
-        stopped.train(lambda: stop_requested.set() or 1)
-    resumed.train(lambda: 2)
-    np.testing.assert_array_equal(resumed.item_vectors(), whole.item_vectors())
+        trained_in(tmp_path / "parts", 2, lambda _: stop_requested.set() or 1)
+    resumed = trained_in(tmp_path / "parts", 2, lambda _: 2)[0]
+    np.testing.assert_array_equal(resumed.networks().items(), whole.networks().items())

@@ -1,6 +1,9 @@
-"""The known users or items: ids, encoded features and seen items, stored so that any row is at hand without a scan."""
+"""The known users or items: ids, encoded features and events, stored so that any row is at hand without a scan."""
 
 import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -10,82 +13,58 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tiercel.bundle import layout
 from tiercel.bundle.files import BundleFiles
-from tiercel.encoding.list_columns import ranges
+from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import Vocabulary
+from tiercel.features.seen import seen_items
 from tiercel.search.exact import Pairs
-from tiercel.store.arrays import save_array
-from tiercel.store.processed import ID, SEEN, TITLE
-from tiercel.store.timelines import TIMELINE_COLUMNS
+from tiercel.store.event_log import COLUMN_PREFIX, EventLog
+from tiercel.store.processed import ID, TITLE
 
-_NAMES, _FEATURES, _SEEN_ITEMS, _SEEN_OFFSETS = "ids.parquet", "features.json", "seen_items.npy", "seen_offsets.npy"
+_NAMES, _FEATURES = "ids.parquet", "features.json"
 _ROWS_AT_ONCE = 16_384
 
 
-def write_entities(source: Path, folder: Path) -> int:
-    """Rewrite preprocessing's table of users or items, out of core. Returns its row count."""
-    folder.mkdir()
-    table = pq.ParquetFile(source)
-    columns, rows = table.schema_arrow.names, table.metadata.num_rows
-    pq.write_table(table.read([name for name in (ID, TITLE) if name in columns]), folder / _NAMES)
-    # Files are numbered, since a column's name may hold any character.
-    names = [name for name in columns if name not in (ID, TITLE, SEEN, *TIMELINE_COLUMNS)]
-    features = {name: f"feature-{number}.npy" for number, name in enumerate(names)}
-    (folder / _FEATURES).write_text(json.dumps(features, indent=1))
-    for name, file_name in features.items():
-        with (folder / file_name).open("wb") as file:
-            for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[name]):
-                _append(file, _dense(batch.column(0)), rows)
-    if SEEN in columns:
-        _write_seen(table, folder)
-    return rows
-
-
-def _write_seen(table: pq.ParquetFile, folder: Path) -> None:
-    batches = table.iter_batches(_ROWS_AT_ONCE, columns=[SEEN])
-    lengths = [batch.column(0).value_lengths().fill_null(0).to_numpy() for batch in batches]
-    offsets = np.concatenate([[0], *lengths]).cumsum(dtype=np.int64)
-    save_array(folder / _SEEN_OFFSETS, offsets)
-    with (folder / _SEEN_ITEMS).open("wb") as file:
-        for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[SEEN]):
-            _append(file, batch.column(0).flatten().to_numpy().astype(np.int32), int(offsets[-1]))
-
-
-def _dense(column: pa.Array) -> np.ndarray:
-    if column.type.num_fields:
-        return column.flatten().to_numpy().reshape(len(column), -1)
-    return column.to_numpy()
-
-
-def _append(file: BinaryIO, part: np.ndarray, rows: int) -> None:
-    if file.tell() == 0:
-        header = {"descr": part.dtype.str, "fortran_order": False, "shape": (rows, *part.shape[1:])}
-        np.lib.format.write_array_header_1_0(file, header)
-    file.write(part.tobytes())
-
-
-def _plain(ids: pa.Array) -> pa.Array:
-    """A leading apostrophe goes too: it is how a CSV file keeps a cell as text."""
-    return pc.utf8_ltrim(pc.utf8_lower(pc.utf8_trim_whitespace(ids)), "0'")
-
-
+@dataclass(frozen=True)
 class Entities:
-    """A bundle's users or its items. Row n of `ids`, `titles` and each of `features` describes num n."""
+    """A bundle's users or its items. Row n of `ids`, `titles`, `log` and each of `features` describes num n."""
 
-    def __init__(self, files: BundleFiles, folder: str) -> None:
+    ids: pa.Array
+    features: dict[str, np.ndarray]
+    titles: pa.Array | None = None
+    events: EventLog | None = None  # of the users, in a job with items
+
+    @classmethod
+    def read(cls, files: BundleFiles, folder: str) -> "Entities":
+        """Large arrays stay mapped."""
         names = files.table(f"{folder}/{_NAMES}")
-        self.ids: pa.Array = names[ID].cast(pa.string()).combine_chunks()
-        self.titles: pa.ChunkedArray | None = names[TITLE] if TITLE in names.column_names else None
-        self.features = {
-            name: files.array(f"{folder}/{file_name}")
-            for name, file_name in files.json(f"{folder}/{_FEATURES}").items()
-        }
-        has_seen = files.has(f"{folder}/{_SEEN_OFFSETS}")
-        self._offsets = files.array(f"{folder}/{_SEEN_OFFSETS}") if has_seen else np.zeros(len(self) + 1, np.int64)
-        self._seen = files.array(f"{folder}/{_SEEN_ITEMS}") if has_seen else np.empty(0, np.int32)
+        features = {name: files.array(f"{folder}/{own}") for name, own in files.json(f"{folder}/{_FEATURES}").items()}
+        paths = {field.name: layout.EVENTS.format(field.name) for field in fields(EventLog) if folder == layout.USERS}
+        columns = {name: files.array(path) for name, path in paths.items() if files.has(path)}
+        return cls._of(names, features, EventLog(**columns) if columns else None)
+
+    @classmethod
+    def parts_of(cls, path: Path) -> Iterator["Entities"]:
+        """Preprocessing's table of users or items, a bounded part at a time."""
+        for batch in pq.ParquetFile(path).iter_batches(_ROWS_AT_ONCE):
+            table, names = pa.Table.from_batches([batch]), batch.schema.names
+            in_log = [name for name in names if name.startswith(COLUMN_PREFIX)]
+            features = {name: _dense(batch[name]) for name in names if name not in (ID, TITLE, *in_log)}
+            yield cls._of(table, features, replace(EventLog.of(table), splits=None) if in_log else None)
+
+    @classmethod
+    def _of(cls, names: pa.Table, features: dict[str, np.ndarray], events: EventLog | None) -> "Entities":
+        titles = whole(names[TITLE].cast(pa.string())) if TITLE in names.column_names else None
+        return cls(whole(names[ID].cast(pa.string())), features, titles, events)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def log(self) -> EventLog:
+        """Each one's events."""
+        return EventLog.empty(len(self)) if self.events is None else self.events
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -109,15 +88,62 @@ class Entities:
 
     def items_seen_by_any(self) -> np.ndarray:
         """The item_nums that some user has met."""
-        return np.flatnonzero(np.bincount(self._seen))
+        return np.flatnonzero(np.bincount(self.log.item_nums))
 
     def activity(self) -> np.ndarray:
-        """How many distinct items each user has met."""
-        return np.diff(self._offsets)
+        """How many events each user has."""
+        return self.log.lengths
 
     def seen(self, nums: np.ndarray) -> Pairs:
-        """The items that each of these users has met, oldest first; none for a num of -1."""
-        starts = self._offsets[nums]
-        lengths = (self._offsets[nums + 1] - starts) * (nums >= 0)
-        rows = np.arange(len(nums)).repeat(lengths)
-        return rows, self._seen[ranges(starts, lengths)]
+        """The distinct items that each of these users has met, oldest first; none for a num of -1."""
+        seen = seen_items(self.log.take(nums))
+        return seen.rows, seen.item_nums
+
+
+def write_entities(parts: Iterable[Entities], bundle: Path, owner: str) -> int:
+    """Write the parts end to end, as the folder `owner`. Returns how many rows they had."""
+    (bundle / owner).mkdir()
+    names: list[pa.Table] = []
+    arrays: dict[str, _GrowingArray] = {}
+    events = 0
+    with ExitStack() as files:
+        for part in parts:
+            # Files are numbered, since a column's name may hold any character.
+            features = {name: f"feature-{number}.npy" for number, name in enumerate(part.features)}
+            pieces = {f"{owner}/{features[name]}": values for name, values in part.features.items()}
+            if part.events is not None:
+                columns = {"bounds": part.events.bounds[bool(names) :] + events, **part.events.columns}
+                pieces |= {layout.EVENTS.format(name): values for name, values in columns.items()}
+                events += len(part.events.item_nums)
+            for name, values in pieces.items():
+                if name not in arrays:
+                    arrays[name] = _GrowingArray(files.enter_context((bundle / name).open("wb")))
+                arrays[name].append(values)
+            names.append(pa.table({ID: part.ids, **({} if part.titles is None else {TITLE: part.titles})}))
+    (bundle / owner / _FEATURES).write_text(json.dumps(features, indent=1))
+    pq.write_table(pa.concat_tables(names), bundle / owner / _NAMES)
+    return sum(map(len, names))
+
+
+class _GrowingArray:
+    """A .npy file whose header is written anew for each piece. It is padded to 128 bytes, so it always fits."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._rows = file, 0
+
+    def append(self, piece: np.ndarray) -> None:
+        self._rows += len(piece)
+        header = {"descr": piece.dtype.str, "fortran_order": False, "shape": (self._rows, *piece.shape[1:])}
+        self._file.seek(0)
+        np.lib.format.write_array_header_1_0(self._file, header)
+        self._file.seek(0, 2)
+        self._file.write(np.ascontiguousarray(piece).data)
+
+
+def _dense(column: pa.Array) -> np.ndarray:
+    return column.flatten().to_numpy().reshape(len(column), -1) if column.type.num_fields else column.to_numpy()
+
+
+def _plain(ids: pa.Array) -> pa.Array:
+    """A leading apostrophe goes too: it is how a CSV file keeps a cell as text."""
+    return pc.utf8_ltrim(pc.utf8_lower(pc.utf8_trim_whitespace(ids)), "0'")

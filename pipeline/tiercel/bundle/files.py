@@ -9,6 +9,7 @@ import io
 import json
 import math
 import mmap
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,12 +43,25 @@ class BundleFiles:
         self.fingerprint = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
         self._contents: dict[str, Content] = {}
         for name, checksum in checksums.items():
-            needed = whole or not name.startswith(layout.NOT_FOR_SERVING)
+            needed = whole or not re.match(layout.NOT_FOR_SERVING, name)
             content = self._read(name, in_memory and needed)
             if hashlib.sha256(content).hexdigest() != checksum:
                 raise self._damaged(f"{name} does not match its checksum")
             if needed:
                 self._contents[name] = content
+        self.version: int = self._manifest["format_version"]
+        self._as_stored = dict(self._contents) if whole else {}
+
+    def put(self, name: str, value: Any) -> None:
+        """For a migration: hold bytes, an array or a JSON value under this name. Nothing is written to the folder."""
+        if isinstance(value, np.ndarray):
+            np.lib.format.write_array(content := io.BytesIO(), np.ascontiguousarray(value))
+            value = content.getvalue()
+        self._contents[name] = value if isinstance(value, Content) else json.dumps(value).encode()
+
+    def drop(self, prefix: str) -> None:
+        """For a migration: let go of the files whose names start so."""
+        self._contents = {name: held for name, held in self._contents.items() if not name.startswith(prefix)}
 
     def has(self, name: str) -> bool:
         """Whether there is such a file or folder."""
@@ -61,15 +75,11 @@ class BundleFiles:
 
     def copy(self, name: str, folder: Path) -> None:
         """Write one file or folder of the bundle to its place under `folder`."""
-        for held, content in self._contents.items():
-            if f"{held}/".startswith(f"{name}/"):
-                (folder / held).parent.mkdir(parents=True, exist_ok=True)
-                (folder / held).write_bytes(content)
+        _write({held: own for held, own in self._contents.items() if f"{held}/".startswith(f"{name}/")}, folder)
 
     def copy_all(self, folder: Path) -> None:
-        """Write the same bundle there. The files must have been opened `whole`."""
-        for name in {PurePosixPath(held).parts[0] for held in self._contents}:
-            self.copy(name, folder)
+        """Write the same bundle there, in the format that it has. The files must have been opened `whole`."""
+        _write(self._as_stored, folder)
         (folder / MANIFEST).write_text(json.dumps(self._manifest, indent=1) + "\n")
 
     def json(self, name: str) -> Any:
@@ -125,3 +135,9 @@ class BundleFiles:
 
     def _damaged(self, reason: str) -> InputError:
         return InputError(f"The bundle at {self.folder} is damaged: {reason}. Copy it again, or train it again.")
+
+
+def _write(contents: dict[str, Content], folder: Path) -> None:
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

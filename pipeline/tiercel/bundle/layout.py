@@ -1,33 +1,33 @@
 """The names of a bundle's parts, relative to its folder."""
 
 KIND = "bundle"
-# Format 2 adds networks as ONNX, signals and calibration.
-VERSION = 2
+VERSION = 3  # `migrations/` turns each older format into this one.
 
 JOB = "job.json"
+SCHEMA = "schema.json"
 METRICS = "metrics.json"
 ENCODING = "encoding"
 USERS = "users"
 ITEMS = "items"
 ATTRIBUTES = "items/attributes.parquet"
+EVENTS = "users/events_{}.npy"  # by the column of the event log
 
 RETRIEVAL = "retrieval/settings.json"
-USER_VECTORS = "retrieval/user_vectors.npy"
-ITEM_VECTORS = "retrieval/item_vectors.npy"
 POPULARITY = "retrieval/popularity.npy"
 BASELINES = "retrieval/baselines.npy"
 INDEX = "retrieval/index.faiss"
 SIGNAL_ARRAY = "retrieval/{}_{}.npy"  # by the signal's name and the array's
+USER_VECTORS = "retrieval/{}_user_vectors.npy"  # by the signal's name
+BASKET_PREFIX = "basket_"  # of the name of a signal that completes baskets
+
 # Each known user's usual list, worked out at export, so that the commonest request is a look-up and not a scan.
 READY_K = 20
 READY_ITEMS = "retrieval/ready_items.npy"
 READY_SCORES = "retrieval/ready_scores.npy"
 
 MODELS = "models"
-QUERY_MODEL = "models/query"
-ITEM_MODEL = "models/item"
+NETWORK = "models/{}"
 RANKER_MODEL = "models/ranker"
-SEQUENCE_MODEL = "models/sequence"
-SEQUENCE_ITEM_MODEL = "models/sequence_item"
-UPDATE = "update"  # what only `tiercel update` needs
-NOT_FOR_SERVING = (f"{ITEM_MODEL}/", f"{SEQUENCE_ITEM_MODEL}/", f"{UPDATE}/", "weights/")
+WEIGHTS = "weights"  # for a warm start
+
+NOT_FOR_SERVING = r"weights/|models/(\w+_)?item/"

@@ -17,10 +17,10 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     """Validate a job against its files, and show which model uses which feature."""
     job, _ = open_job(job_file, run_dir, overrides)
 
+    from tiercel.features.registry import model_inputs
     from tiercel.formats.tables.fingerprint import paths_of
     from tiercel.formats.tables.headers import check_headers
     from tiercel.formats.tables.outlier_rows import note_on_first_rows
-    from tiercel.job.features import features_of
 
     files = [
         (
@@ -31,7 +31,7 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
         )
         for owner, source in check_headers(job)
     ]
-    features = [(f.name, f.table, _kind(f), ", ".join(_readers(job, f))) for f in features_of(job)]
+    features = [(f.name, f.table, _kind(f), ", ".join(_readers(job, f))) for f in model_inputs(job)]
     features += [
         (label.output, "events", f"{label.kind} label", _label_use(job, label.output)) for label in job.events.label
     ]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tiercel.cli.bundles import BundleFolder, scratch_folder
+from tiercel.cli.evaluate import TrustEvents
 
 
 def update(
@@ -14,10 +15,19 @@ def update(
         Path, typer.Option(metavar="FOLDER", help="Where the new bundle goes; may be BUNDLE.", show_default=False)
     ],
     events: Annotated[str | None, typer.Option(metavar="FILE", help="Newer events, laid out as the job's.")] = None,
-    items: Annotated[str | None, typer.Option(metavar="FILE", help="New or changed rows of the item table.")] = None,
+    items: Annotated[str | None, typer.Option(metavar="FILE", help="The item table, or its changed rows.")] = None,
+    all_items: Annotated[
+        bool | None,
+        typer.Option(
+            "--all-items/--changed-items",
+            help="Whether items that the file lacks are withdrawn. By default, if it has most of the catalogue.",
+            show_default=False,
+        ),
+    ] = None,
+    trusted: TrustEvents = False,
 ) -> None:
     """Fold new events and items into a bundle, with no training."""
-    from tiercel.update.stage import update_bundle
+    from tiercel.update.stage import Feeds, update_bundle
 
     with scratch_folder() as scratch:
-        update_bundle(folder, events, items, output, scratch)
+        update_bundle(folder, Feeds(events, items, trusted, all_items), output, scratch)

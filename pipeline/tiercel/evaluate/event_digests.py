@@ -10,7 +10,7 @@ Events are hashed in up to two ways, each under a name. Two logs can be compared
 import math
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,6 +30,7 @@ FILE_NAME = "event_digests.npz"  # in `processed/` and in a bundle
 PAIRS = "pairs"
 DROPPED_REPEAT = 3  # in place of a split. Such events are not known ones, but they show how often events recur.
 SAMPLE_SIZE = 1 << 18
+NO_TIME = 2**63 - 1
 _TIMED, _RUNS = "timed-", "runs-"
 _RUN_DOUBLINGS = 5  # runs of 32 rows
 _FEATURES_OF_A_KIND = 4
@@ -44,6 +45,7 @@ class Sample:
     splits: np.ndarray  # [entries], from 0 for training
     counts: np.ndarray  # [entries]
     limit: int
+    newest: int = NO_TIME  # no event that it stands for is later
 
     @classmethod
     def of(cls, digests: np.ndarray, splits: np.ndarray, total: int) -> "Sample":
@@ -63,11 +65,11 @@ class Sample:
         digests = np.concatenate([part.digests for part in parts])
         splits = np.concatenate([part.splits for part in parts]).astype(np.int8)
         counts = np.concatenate([part.counts for part in parts]).astype(np.int32)
-        return cls(digests, splits, counts, min(part.limit for part in parts))
+        return cls(digests, splits, counts, min(part.limit for part in parts), max(part.newest for part in parts))
 
     def where(self, kept: np.ndarray) -> "Sample":
         """The entries that a mask keeps."""
-        return Sample(self.digests[kept], self.splits[kept], self.counts[kept], self.limit)
+        return Sample(self.digests[kept], self.splits[kept], self.counts[kept], self.limit, self.newest)
 
 
 Samples = dict[str, Sample]
@@ -92,21 +94,38 @@ class EventHasher:
 
     def samples(self, rows: pa.Table, splits: np.ndarray, total: int) -> Samples:
         """As `Sample.of`, for consecutive rows of a log. They may lack the time, or some of the other columns."""
+        digests, times = self._digests(rows), self._times(rows)
+        if digests and not self.has_time:
+            runs = digests[self._content]
+            for doubling in range(_RUN_DOUBLINGS):
+                runs = combine([runs[: -(2**doubling)], runs[2**doubling :]])
+            digests[_RUNS + self._content] = runs
+        newest = NO_TIME if times is None else int(times[splits >= 0].max(initial=-NO_TIME))
+        return {
+            name: replace(Sample.of(own, splits[len(splits) - len(own) :], total), newest=newest)
+            for name, own in digests.items()
+        }
+
+    def may_be_among(self, known: Samples, rows: pa.Table) -> np.ndarray:
+        """[rows]: false only for those that are sure not to be `known` events."""
+        digests, times, may_be = self._digests(rows), self._times(rows), np.ones(len(rows), bool)
+        if name := next((name for name in reversed(digests) if name in known), None):
+            sample = known[name].where(known[name].splits != DROPPED_REPEAT)
+            may_be = (digests[name] > np.uint64(sample.limit)) | np.isin(digests[name], sample.digests)
+        newest = min((sample.newest for sample in known.values()), default=NO_TIME)
+        return may_be if times is None else may_be & (times <= newest)
+
+    def _times(self, rows: pa.Table) -> np.ndarray | None:
+        return whole(rows[TIME]).fill_null(0).to_numpy() if self.has_time and TIME in rows.column_names else None
+
+    def _digests(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        """By content, and then with the time."""
         if not set(self._texts + self._numbers) <= set(rows.column_names):
             return {}
         hashes = [hash_ids(whole(rows[name])) for name in self._texts]
-        hashes += [_hash_numbers(whole(rows[name])) for name in self._numbers]
-        content = combine(hashes)
-        samples = {self._content: Sample.of(content, splits, total)}
-        if TIME in rows.column_names and self.has_time:
-            timed = combine([content, whole(rows[TIME]).fill_null(0).to_numpy()])
-            samples[_TIMED + self._content] = Sample.of(timed, splits, total)
-        elif not self.has_time:
-            runs = content
-            for doubling in range(_RUN_DOUBLINGS):
-                runs = combine([runs[: -(2**doubling)], runs[2**doubling :]])
-            samples[_RUNS + self._content] = Sample.of(runs, splits[len(splits) - len(runs) :], total)
-        return samples
+        content = combine(hashes + [_hash_numbers(whole(rows[name])) for name in self._numbers])
+        times = self._times(rows)
+        return {self._content: content} | ({} if times is None else {_TIMED + self._content: combine([content, times])})
 
 
 def hash_ids(ids: pa.Array) -> np.ndarray:
@@ -157,11 +176,11 @@ def matched_share(known: Sample, asked: Sample, chance: float) -> float:
     return share if share > chance + 4 * noise + drift else 0.0
 
 
-def save_samples(path: Path, samples: Samples) -> None:
+def save_samples(path: Path | BinaryIO, samples: Samples) -> None:
     """As plain arrays, named `NAME.FIELD`."""
     arrays = {}
     for name, sample in samples.items():
-        fields = vars(sample) | {"limit": np.array(sample.limit, np.uint64)}
+        fields = vars(sample) | {"limit": np.array(sample.limit, np.uint64), "newest": np.array(sample.newest)}
         arrays.update({f"{name}.{field}": values for field, values in fields.items()})
     save_arrays(path, arrays, zipfile.ZIP_DEFLATED)
 
@@ -175,7 +194,7 @@ def load_samples(file: Path | BinaryIO) -> Samples:
 
 def _stored_sample(arrays: Mapping[str, np.ndarray], name: str) -> Sample:
     digests, splits, counts, limit = (arrays[f"{name}.{field}"] for field in ("digests", "splits", "counts", "limit"))
-    return Sample(digests, splits, counts, int(limit))
+    return Sample(digests, splits, counts, int(limit), int(arrays[f"{name}.newest"]))
 
 
 def _hash_numbers(numbers: pa.Array) -> np.ndarray:

@@ -12,6 +12,7 @@ from tiercel.evaluate.ranking_metrics import Z_95
 
 MODEL = "model"
 K = 10
+LEAST_USERS = 30  # for a verdict, or for any choice
 CUTOFFS = (1, 2, 3, 5, 10, 20, 30, 50)
 DEPTH = CUTOFFS[-1]
 MEASURES = (f"recall@{K}", f"ndcg@{K}", f"mrr@{K}", f"hit_rate@{K}")
@@ -63,7 +64,7 @@ class Truth:
 
 
 class RetrievalMetrics:
-    """Judges the model's lists beside the baselines'. `popularity` is each item's count of earlier events."""
+    """Judges the model's lists beside the baselines'. `popularity` counts each item's earlier events, of any type."""
 
     def __init__(self, popularity: np.ndarray) -> None:
         ranks = np.argsort(np.argsort(-popularity, kind="stable")) / max(np.count_nonzero(popularity), 1)
@@ -109,7 +110,7 @@ class RetrievalMetrics:
         baselines = {}
         for name in dict.fromkeys(key[0] for key in self._sums if key[0] not in (MODEL, "chosen")):
             (lead,), ((low, high),) = _mean_and_interval(self._sums[name, "lead"])
-            verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+            verdict = "unclear" if users < LEAST_USERS or low <= 0 <= high else "better" if low > 0 else "worse"
             baselines[name] = {**self._system(name), "lead": lead, "lead_interval": [low, high], "verdict": verdict}
         return {
             **self._system(MODEL),

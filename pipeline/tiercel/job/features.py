@@ -9,10 +9,7 @@ from tiercel.job.schema import POSITION, Categorical, Job, MultiHot, Numeric, Ta
 Kind = Literal["categorical", "numeric", "multi_hot", "vector"]
 Owner = Literal["events", "users", "items"]
 KINDS: tuple[Kind, ...] = ("categorical", "numeric", "multi_hot", "vector")
-DEFAULT_HISTORY = 50
-# A streak says how a user's last so many events went: their labels as +1 and -1, averaged.
-STREAK_SPANS = (2, 8, 40)
-STREAK_TAG = "streak"
+STREAK_TAG = "streak"  # of the averages of recent labels, which only a ranker reads
 HOUR, WEEKDAY = CLOCK = "hour", "weekday"
 
 
@@ -25,7 +22,7 @@ class Feature:
     table: Owner
     kind: Kind
     options: Categorical | Numeric | MultiHot | Vector
-    role: Literal["feature", "id", "history", "streak", "clock"] = "feature"
+    role: str = "feature"  # or `id`, `clock`, or the role of a feature that `features/` derives from earlier events
     text: Text | None = None  # how a column of free text becomes this list or vector
 
     @property
@@ -59,34 +56,18 @@ def declared_features(job: Job) -> list[Feature]:
 
 
 def features_of(job: Job) -> list[Feature]:
-    """Every model input, under a name that nothing else has.
+    """The model inputs that come from the job's columns, each under a name that nothing else has.
 
     A column of two tables becomes `users_x` and `items_x`, and so does one that is named as a column of Tiercel's own.
     """
     declared = declared_features(job)
     uses = Counter([feature.name for feature in declared] + [label.output for label in job.events.label])
     taken = set(uses)
-
-    def unused(name: str) -> str:
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        return name
-
     features = [
-        replace(f, name=unused(f"{f.table}_{f.name}")) if uses[f.name] > 1 or is_reserved(f.name) else f
+        replace(f, name=unused_name(f"{f.table}_{f.name}", taken)) if uses[f.name] > 1 or is_reserved(f.name) else f
         for f in declared
     ]
     features = [_with_vocabulary_resolved(feature, features, job) for feature in features]
-    item_id = next((f.name for f in features if f.role == "id" and f.table == "items"), None)
-    length = _history_length(job, features, item_id) if item_id else 0
-    if length:
-        name = unused(f"{item_id}_history")
-        options = MultiHot(vocabulary=item_id, max_length=length, keep="last")
-        features.append(Feature(name, name, "users", "multi_hot", options, "history"))
-        if job.ranking and job.events.time and job.positive_label:
-            name = unused(f"{job.positive_label.output}_streak")
-            features.append(Feature(name, name, "users", "vector", Vector(), "streak"))
     if job.ranks_candidates and job.events.time and job.events.time.column != POSITION:
         features += [Feature(n, n, "events", "categorical", Categorical(), "clock") for n in CLOCK if n not in uses]
     return features
@@ -104,11 +85,9 @@ def _with_vocabulary_resolved(feature: Feature, features: list[Feature], job: Jo
     return feature
 
 
-def _history_length(job: Job, features: list[Feature], item_id: str) -> int:
-    """Without a time, retrieval still gets the user's other items, unless the job brings such a list itself."""
-    if job.users is None:
-        return 0
-    if job.users.history is not None:
-        return job.users.history.last
-    has_own_list = any(f.table == "users" and f.vocabulary == item_id for f in features)
-    return DEFAULT_HISTORY if job.events.time or (job.retrieval and not has_own_list) else 0
+def unused_name(name: str, taken: set[str]) -> str:
+    """That name, or the nearest that is not `taken`. It is added to those."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tiercel.bundle.contents import Bundle
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Job
 from tiercel.prepare.events.by_user import ByUser
@@ -20,7 +21,6 @@ from tiercel.prepare.histories.baskets import write_baskets
 from tiercel.prepare.histories.user_tables import write_users
 from tiercel.prepare.parts.catalogue import write_attributes, write_items
 from tiercel.prepare.parts.digests import write_digests
-from tiercel.prepare.parts.popularity import write_popularity
 from tiercel.prepare.parts.splits import write_splits
 from tiercel.prepare.workflow.fitted import Fitted, fit_features
 from tiercel.prepare.workflow.graph import raw_columns
@@ -32,7 +32,9 @@ from tiercel.store.publishing import flushing
 Fit = Callable[[EventRows], Fitted]
 
 
-def write_processed(job: Job, output: Path, address: str | None, on_gpu: bool) -> dict[str, Any]:
+def write_processed(
+    job: Job, output: Path, address: str | None, on_gpu: bool, earlier: Bundle | None = None
+) -> dict[str, Any]:
     """Write all of `processed/` but its manifest, and return that one's details. `address` is a Dask scheduler's."""
     fit: Fit = _fit_on_gpu if on_gpu and job.events.format != "merlin" else fit_features
     # Inside the unpublished folder, scratch files go with it after a failure or a kill.
@@ -40,13 +42,11 @@ def write_processed(job: Job, output: Path, address: str | None, on_gpu: bool) -
     scratch.mkdir()
     with open_scheduler(address) as scheduler, _errors_reported_once():
         scheduler.check_shared(scratch)
-        rows, by_user, report = select_events(job, output, scratch, scheduler)
+        rows, by_user, report = select_events(job, output, scratch, scheduler, earlier)
         view = Processed(output)
         details = _write_view(rows, by_user, fit, view, scratch)
         with flushing(output.glob("*/part-*.parquet")):
             write_digests(rows, output)
-            if job.retrieval:
-                write_popularity(rows, view.popularity)
             if job.retrieval and job.events.session and by_user:
                 write_baskets(rows.index, by_user, view.baskets, job.seed)
             if job.refit:
@@ -68,10 +68,9 @@ def _write_view(rows: EventRows, by_user: ByUser | None, fit: Fit, view: Process
     if rows.job.items:
         write_items(rows, fitted.encoder, view.items, scratch)
         write_attributes(rows, view.attributes)
-    truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else 0
+    truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else {}
     parts, counts = write_splits(rows, fitted, view, scratch)
-    if rows.history:
-        counts[rows.history.name, "truncated"] = truncated
+    counts.update({(name, "truncated"): count for name, count in truncated.items()})
     columns = describe_columns(rows.features, fitted.encoder, counts)
     return {"parts": parts, "columns": columns, "warnings": look_alike_warnings(rows.features, fitted.encoder)}
 

@@ -16,11 +16,12 @@ from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
 from tiercel.job.features import HOUR, WEEKDAY
 from tiercel.job.schema import Condition
+from tiercel.ranking.reranker import Encoded
 from tiercel.recommend.caller_columns import context_columns, typed_ids, typed_table
 from tiercel.recommend.caps import Cap
 from tiercel.recommend.from_bundle import rerank_weight
 from tiercel.recommend.id_spellings import Warn, listed_item_nums
-from tiercel.recommend.pipeline import Encoded, ListOptions
+from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.scoring import encode_context
 from tiercel.values.parsing import id_text
 

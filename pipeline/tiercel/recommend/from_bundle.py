@@ -11,10 +11,11 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import add_arrays
 from tiercel.encoding.list_columns import as_lists
 from tiercel.progress import step
+from tiercel.ranking.reranker import Encoded, Reranker
 from tiercel.recommend.caps import Ranked, within_caps
-from tiercel.recommend.pipeline import Encoded, ListMaker, ListOptions, Lists, Queries, Reranker, restrictions
-from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers, encode_users, histories_of, recent_pairs
-from tiercel.recommend.scoring import blank, score_names
+from tiercel.recommend.pipeline import ListMaker, ListOptions, Lists, Queries, restrictions
+from tiercel.recommend.requested_users import RECENT_ITEMS, DescribedUsers, RequestedUsers, describe, queries_of
+from tiercel.recommend.scoring import predict, score_names
 from tiercel.store.timelines import Timelines
 
 USERS_AT_ONCE = 8_192
@@ -45,19 +46,14 @@ def ready_lists(bundle: Bundle, user_nums: np.ndarray, options: ListOptions) -> 
 
 def recommend(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Lists:
     """Each user's list. A stored one is used where it applies: made again, its scores could differ in the last bits."""
-    features: Encoded = {}
-    described = np.zeros(len(users.nums), bool)
-    if users.details:
-        features, described = encode_users(bundle, users)
     lists = ready_lists(bundle, users.nums, options)
+    if lists is not None and users.details is None and (users.nums >= 0).all():
+        return lists
+    described = describe(bundle, users, with_features=bool(rerank_weight(bundle, options.context is not None)))
     if lists is None:
-        return _made(bundle, users, features, described, options)
-    others = described | (users.nums < 0)
-    if recent := recent_pairs(bundle, users):
-        others[recent[0]] = True  # An item that cannot enter the history is still a seen one.
-    if others.any():
-        features = {name: values[others] for name, values in features.items()}
-        found = _made(bundle, users.filter(others), features, described[others], options)
+        return _made(bundle, described, options)
+    if (others := described.are_changed | (users.nums < 0)).any():
+        found = _made(bundle, described.filter(others), options)
         lists.item_nums[others], lists.scores[others] = found.item_nums, found.scores
         lists.personal[others] = found.personal
     return lists
@@ -69,8 +65,8 @@ def similar(bundle: Bundle, item_nums: np.ndarray, options: ListOptions) -> tupl
 
     def ranked(rows: np.ndarray, depth: int) -> Ranked:
         themselves = np.arange(len(rows)), item_nums[rows]
-        barred, allowed = restrictions(options, [themselves], len(rows), len(model.items))
-        queries = model.item_vectors[item_nums[rows], : model.embedding_dim]
+        barred, allowed = restrictions(options, themselves, len(rows), len(model.items))
+        queries = model.item_embeddings[item_nums[rows]]
         return bundle.similarity.search(queries, depth, barred, allowed)
 
     k = min(options.k, len(model.items))
@@ -85,7 +81,7 @@ def together(bundle: Bundle, item_nums: np.ndarray, options: ListOptions) -> Lis
     if model.basket_blend is None:
         details = pa.table({RECENT_ITEMS: as_lists(model.items.ids.take(item_nums), np.array([len(item_nums)]))})
         return recommend(bundle, RequestedUsers(np.full(1, -1), details), replace(options, include_seen=False))
-    queries = Queries.of_baskets(Timelines(np.array([0, len(item_nums)]), item_nums), model.item_vectors)
+    queries = Queries.of_baskets(Timelines(np.array([0, len(item_nums)]), item_nums), model.blend.towers)
     return ListMaker(model.basket_blend, model.popular).top(queries, among_available(bundle, options))
 
 
@@ -100,19 +96,19 @@ def among_available(bundle: Bundle, options: ListOptions) -> ListOptions:
 
 def rerank_weight(bundle: Bundle, has_context: bool) -> float:
     """A ranker without a label may have won on validation with a context, and not without one."""
-    model = bundle.retrieval
-    return model.candidate_ranking.context_weight if has_context and model.candidate_ranking else model.rerank_weight
+    ordering = bundle.retrieval.ordering
+    return ordering.context_weight if has_context else ordering.rerank_weight
 
 
 def store_ready_lists(bundle: Bundle) -> None:
     """Add each known user's usual list to a bundle that has just been written."""
     model = bundle.retrieval
-    if model.index_record:  # An index's shorter list need not begin as its longer one does.
+    if model.has_index:  # An index's shorter list need not begin as its longer one does.
         return
-    users = len(model.users)
-    if users * model.item_vectors.size > MAX_MULTIPLICATIONS * model.blend.towers.relative_speed:  # type: ignore[union-attr]
+    users, towers = len(model.users), model.blend.towers
+    if users * towers.item_vectors.size > MAX_MULTIPLICATIONS * towers.search.relative_speed:  # type: ignore[union-attr]
         return
-    if (model.rerank_weight or model.blend.signals) and users > MAX_RESCORED_USERS:
+    if is_rescored(bundle) and users > MAX_RESCORED_USERS:
         return
     shape = users, min(layout.READY_K, len(model.items))
     item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
@@ -124,35 +120,25 @@ def store_ready_lists(bundle: Bundle) -> None:
     add_arrays(bundle.files.folder, {layout.READY_ITEMS: item_nums, layout.READY_SCORES: scores})
 
 
-def queries_of(bundle: Bundle, users: RequestedUsers, features: Encoded, described: np.ndarray) -> Queries:
-    """From what `encode_users` gives, with the seen items barred. `features` may be empty if nobody is `described`."""
-    model = bundle.retrieval
-    vectors, recent = model.user_vectors[users.nums], recent_pairs(bundle, users)
-    histories = histories_of(bundle, users.nums, recent)
-    if histories:  # The signals may know an item that the towers do not.
-        described = described | ((users.nums < 0) & (histories.timelines.lengths > 0))
-    if described.any():
-        vectors[described] = bundle.query_tower({name: own[described] for name, own in features.items()})["vector"]
-    return Queries(vectors, described | (users.nums >= 0), [model.users.seen(users.nums), recent], features, histories)
+def is_rescored(bundle: Bundle) -> bool:
+    """Whether a plain list takes more than one search."""
+    return bool(bundle.retrieval.ordering.rerank_weight) or len(bundle.retrieval.signals) > 1
 
 
-def _made(
-    bundle: Bundle, users: RequestedUsers, features: Encoded, described: np.ndarray, options: ListOptions
-) -> Lists:
-    model, queries = bundle.retrieval, queries_of(bundle, users, features, described)
-    if model.include_seen if options.include_seen is None else options.include_seen:
-        queries = replace(queries, barred=())
-    reranker, weight = None, rerank_weight(bundle, options.context is not None)
-    if weight and queries.personal.any():
-        reranker = _reranker(bundle, options.context)
-        queries = replace(queries, features=features or encode_users(bundle, users)[0])
+def _made(bundle: Bundle, users: DescribedUsers, options: ListOptions) -> Lists:
+    model, weight = bundle.retrieval, rerank_weight(bundle, options.context is not None)
+    queries = queries_of(bundle, users, model.include_seen if options.include_seen is None else options.include_seen)
+    reranker = _reranker(bundle, options.context) if weight and queries.personal.any() else None
     return ListMaker(model.blend, model.popular, reranker).top(queries, among_available(bundle, options), weight)
 
 
 def _reranker(bundle: Bundle, context: Encoded | None) -> Reranker:
     model, output = bundle.retrieval, next(iter(score_names(bundle)))
     kind = next((label.kind for label in bundle.job.events.label if label.output == output), "binary")
-    context = blank(bundle, bundle.features_in("events"), 1) | (context or {})
     return Reranker(
-        lambda rows: bundle.ranker(rows)[output], kind, model.items.features, context, model.candidate_ranking
+        lambda rows: predict(bundle, rows, quick=True)[output],
+        kind,
+        model.items.features,
+        context or {},
+        model.candidate_ranking,
     )

@@ -34,6 +34,7 @@ from tiercel.recommend.results import (
     score_table,
     users_in,
 )
+from tiercel.signals.towers import Towers
 from tiercel.values.parsing import id_text
 
 Id = str | int
@@ -155,12 +156,12 @@ class Recommender:
     def user_embeddings(self, users: Ids | None = None) -> pd.DataFrame:
         """A row for each known user, or for each of `users`, indexed by `user_id`."""
         model = self._bundle.retrieval
-        return _embeddings(model.users, model.user_vectors, users, "user")
+        return _embeddings(model.users, model.user_vectors[Towers.name], users, "user")
 
     def item_embeddings(self, items: Ids | None = None) -> pd.DataFrame:
         """A row for each known item, or for each of `items`. Its product with a user's row is the towers' score."""
         model = self._bundle.retrieval
-        return _embeddings(model.items, model.item_vectors, items, "item")
+        return _embeddings(model.items, model.blend.towers.item_vectors, items, "item")
 
 
 def _warn(notices: Iterable[str]) -> None:

@@ -3,14 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from tiercel.bundle.candidate_ranking import SIGNAL_SCORES, CandidateRanking
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
-from tiercel.recommend.from_bundle import queries_of
-from tiercel.recommend.pipeline import Encoded
-from tiercel.recommend.requested_users import RequestedUsers
+from tiercel.ranking.reranker import SIGNAL_SCORES, CandidateRanking, Encoded
+from tiercel.recommend.requested_users import DescribedUsers, queries_of
 from tiercel.recommend.scoring import encode_rows, predict, score_names
-from tiercel.signals.blend import USERS_AT_ONCE
+from tiercel.signals.interface import USERS_AT_ONCE
 
 
 def score_rows(bundle: Bundle, rows: pa.Table) -> dict[str, np.ndarray]:
@@ -32,6 +30,7 @@ def _signal_scores(bundle: Bundle, rows: pa.Table, encoded: Encoded, ranking: Ca
     for start in range(0, len(users), USERS_AT_ONCE):
         some = slice(start, start + USERS_AT_ONCE)
         features = {name: encoded[name][some] for name in bundle.entities["users"].features}
-        queries = queries_of(bundle, RequestedUsers(users[some]), features, users[some] < 0)
-        parts.append(bundle.retrieval.blend.parts(queries.vectors, queries.histories, items[some, None])[:, 0])
+        described = DescribedUsers(users[some], bundle.retrieval.users.log.take(users[some]), features, users[some] < 0)
+        queries = queries_of(bundle, described, include_seen=False)
+        parts.append(bundle.retrieval.blend.parts(queries.users, items[some, None])[:, 0])
     return ranking.signal_scores(np.concatenate(parts)) * (items >= 0)[:, None]

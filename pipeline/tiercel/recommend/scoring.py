@@ -5,14 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from tiercel.bundle.candidate_ranking import CHOSEN
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import NULL, UNKNOWN
 from tiercel.formats.tables.event_columns import TIME
 from tiercel.job.features import Feature, Owner
+from tiercel.ranking.reranker import CHOSEN, Encoded
 from tiercel.recommend.assumed_contexts import assumed_contexts
-from tiercel.recommend.pipeline import Encoded
 from tiercel.values.clock import clock_of
 
 

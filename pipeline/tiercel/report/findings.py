@@ -41,7 +41,7 @@ def judge_retrieval(section: Figures, subject: str = "Retrieval") -> Judged | No
     split = next((split for split in SPLIT_NAMES if section.get(split, {}).get("users")), None)
     if split is None:
         return None
-    return Judged("", SPLIT_NAMES[split], section[split], _retrieval_verdict(section[split], subject))
+    return _judged("", split, section[split], _retrieval_verdict(section[split], subject))
 
 
 def judge_ranking(section: Figures) -> list[Judged]:
@@ -51,7 +51,7 @@ def judge_ranking(section: Figures) -> list[Judged]:
         return []
     first, *others = section[split].get("labels") or [""]
     labels = {first: section[split]} | {name: section[split]["labels"][name] for name in others}
-    return [Judged(name, SPLIT_NAMES[split], figures, _ranking_verdict(figures)) for name, figures in labels.items()]
+    return [_judged(name, split, figures, _ranking_verdict(figures)) for name, figures in labels.items()]
 
 
 def learning_charts(name: str, section: Figures) -> list[Chart]:
@@ -116,11 +116,17 @@ def _ranking_verdict(figures: Figures) -> Verdict:
             second = _against_a_regression(figures, _spoken(name), rival)
             deciding = second if verdict.tone == "good" else verdict
             verdict = replace(deciding, detail=f"{verdict.detail} {second.detail}")
-    if not figures.get("held_out", True):
-        caveat = "These rows also calibrated the ranker, so the figures flatter it."
-        tone = "unclear" if verdict.tone == "good" else verdict.tone
-        verdict = Verdict(tone, verdict.headline, f"{verdict.detail} {caveat}")
     return verdict
+
+
+def _judged(name: str, split: str, figures: Figures, verdict: Verdict) -> Judged:
+    """Figures that chose the model's settings cannot show that it is good."""
+    if not figures.get("held_out", True):
+        tone = "unclear" if verdict.tone == "good" else verdict.tone
+        verdict = Verdict(
+            tone, verdict.headline, f"{verdict.detail} These rows also chose its settings, so the figures flatter it."
+        )
+    return Judged(name, SPLIT_NAMES[split], figures, verdict)
 
 
 def _against_a_regression(figures: Figures, name: str, rival: Figures) -> Verdict:

@@ -9,7 +9,7 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.recommend.from_bundle import recommend
 from tiercel.recommend.pipeline import ListOptions
-from tiercel.recommend.reasons import WORDS, reasons
+from tiercel.recommend.reasons import is_word, reasons
 from tiercel.recommend.requested_users import RequestedUsers
 
 ITEMS_SHOWN = 6
@@ -35,10 +35,10 @@ def sample_users(bundle: Bundle) -> list[SampleUser]:
     for num in dict.fromkeys(active[int(q * len(active))] for q in ACTIVITY_QUANTILES if len(active)):
         nums = np.array([num])
         lists = recommend(bundle, RequestedUsers(nums), ListOptions(ITEMS_SHOWN))
-        history, recommended = _names(items, users.seen(nums)[1][::-1]), _names(items, lists.item_nums[0])
+        seen, recommended = users.seen(nums)[1], _names(items, lists.item_nums[0])
         because = [_reason_text(items, reason) for reason in reasons(bundle, RequestedUsers(nums), lists)[0]]
         shown = list(zip(recommended, because, strict=False))
-        samples.append(SampleUser(users.ids[num].as_py(), int(activity[num]), history, shown))
+        samples.append(SampleUser(users.ids[num].as_py(), len(seen), _names(items, seen[::-1]), shown))
     return samples
 
 
@@ -48,4 +48,4 @@ def _names(items: Entities, nums: np.ndarray) -> list[str]:
 
 
 def _reason_text(items: Entities, reason: str) -> str:
-    return reason if reason in WORDS else f"because of {_names(items, items.nums_of(pa.array([reason])))[0]}"
+    return reason if is_word(reason) else f"because of {_names(items, items.nums_of(pa.array([reason])))[0]}"

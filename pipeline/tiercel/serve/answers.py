@@ -13,11 +13,11 @@ from tiercel.bundle.layout import READY_K
 from tiercel.errors import InputError
 from tiercel.recommend.call_options import list_options, with_context, with_rules
 from tiercel.recommend.caller_columns import detail_columns, misspelt_row_columns, row_columns, typed_ids, typed_table
-from tiercel.recommend.from_bundle import ready_lists, recommend, similar, together
+from tiercel.recommend.from_bundle import is_rescored, ready_lists, recommend, similar, together
 from tiercel.recommend.id_spellings import known_nums, listed_item_nums, spelling_warnings
 from tiercel.recommend.pipeline import ListOptions, Lists
 from tiercel.recommend.reasons import reasons
-from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers, histories_of
+from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers
 from tiercel.recommend.results import SOURCES
 from tiercel.recommend.row_scores import score_rows
 from tiercel.recommend.scoring import score_names, stored
@@ -29,6 +29,8 @@ from tiercel.serve.messages import (
     SimilarRequest,
     TogetherRequest,
 )
+from tiercel.signals.interface import Users
+from tiercel.store.event_log import EventLog
 from tiercel.values.columns import Column
 
 # A scan of this many numbers takes about a millisecond: too little to be worth handing to a thread.
@@ -55,9 +57,7 @@ class Answers:
             model = self.bundle.retrieval
             self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
             self._item_ids = model.items.ids.to_numpy(False)
-            self._scan_is_quick = model.item_vectors.size <= QUICK_SCAN and not (
-                model.rerank_weight or model.blend.signals
-            )
+            self._scan_is_quick = model.blend.towers.item_vectors.size <= QUICK_SCAN and not is_rescored(self.bundle)
 
     def warm_up(self, models: bool) -> None:
         """Do now what the first requests would wait for. Without `models`, only what every request needs."""
@@ -66,8 +66,8 @@ class Answers:
             if models or bundle.retrieval.ready is None:
                 recommend(bundle, RequestedUsers(np.zeros(1, int)), ListOptions(READY_K + 1))
             if models:
-                bundle.query_tower(stored(bundle, "users", np.full(1, -1)))
-                histories_of(bundle, np.full(1, -1), (np.zeros(1, int), np.zeros(1, int)))
+                visitor = EventLog.empty(1).continued(np.zeros(1, int), np.zeros(1, int), wait=1)
+                bundle.retrieval.blend.encoded(Users(visitor, stored(bundle, "users", np.full(1, -1))))
         if bundle.can_score and (models or not bundle.can_recommend):
             ids = {feature.name: pa.nulls(1, pa.string()) for feature in bundle.ids.values()}
             score_rows(bundle, pa.table(ids or {bundle.features[0].name: pa.nulls(1)}))

@@ -1,1 +1,1 @@
-"""What scores items without a network, and the blend that weighs it."""
+"""Signals, the candidate sources: each brings items for a user, and features of any candidate. One file each."""

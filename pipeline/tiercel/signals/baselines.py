@@ -1,62 +1,49 @@
 """The simple lists that a model has to beat."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tiercel.search.exact import Pairs
 from tiercel.search.popular import PopularSearch
-from tiercel.signals.blend import USERS_AT_ONCE
-from tiercel.signals.linear import LinearSignal
+from tiercel.signals.co_occurrence import CoOccurrence
+from tiercel.signals.interface import Signal, Users
+from tiercel.signals.item_to_item import ItemToItem
 from tiercel.signals.sparse import SparseScores, events_matrix
 from tiercel.store.timelines import Timelines
+
+BASELINES = (ItemToItem.name,)  # the signals among them
+BASKET_BASELINES = (ItemToItem.name, CoOccurrence.name)
 
 
 class Baselines:
     """`popular` holds the scores [items] of lists that are the same for all. Its `popularity` fills up the others."""
 
-    def __init__(
-        self, popular: Mapping[str, np.ndarray], linear: Mapping[str, LinearSignal], include_seen: bool
-    ) -> None:
-        self._scores, self._linear, self._include_seen = popular, linear, include_seen
+    def __init__(self, popular: Mapping[str, np.ndarray], signals: Sequence[Signal], include_seen: bool) -> None:
+        self._scores, self._signals, self._include_seen = popular, signals, include_seen
         self._popular = {name: PopularSearch(scores) for name, scores in popular.items()}
 
-    def lists(
-        self, users: int, timelines: Timelines | None, k: int, barred: Pairs | None, allowed: np.ndarray | None
-    ) -> dict[str, np.ndarray]:
-        """Each baseline's item_nums [users, k]. Without timelines, there are only the popular lists."""
-        lists = {name: search.search(users, k, barred, allowed)[0] for name, search in self._popular.items()}
-        if timelines is None or "popularity" not in lists:
-            return lists
-        for name, signal in self._linear.items():
-            lists[name] = _filled(linked_items(signal, timelines, k, barred, allowed), lists["popularity"])
+    def lists(self, timelines: Timelines, k: int, barred: Pairs, allowed: np.ndarray | None) -> dict[str, np.ndarray]:
+        """Each baseline's item_nums [users, k]."""
+        lists = {name: search.search(len(timelines), k, barred, allowed)[0] for name, search in self._popular.items()}
+        personal = {signal.name: own_lists(signal, Users(timelines), k, barred, allowed) for signal in self._signals}
         if self._include_seen:
-            lists["own_favourites"] = _filled(self._favourites(timelines, k, allowed), lists["popularity"])
-        return lists
+            personal["own_favourites"] = self._favourites(timelines, k, barred, allowed)
+        return lists | {name: _filled(own, lists["popularity"]) for name, own in personal.items()}
 
-    def _favourites(self, timelines: Timelines, k: int, allowed: np.ndarray | None) -> np.ndarray:
+    def _favourites(self, timelines: Timelines, k: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
         """What each user has chosen most often, and among equals what everyone has."""
         popularity = self._scores["popularity"]
         weights = np.ones(len(timelines.item_nums)) if timelines.weights is None else timelines.weights
         counts = events_matrix(timelines, len(popularity), weights)
         scores = counts.data + weights.min(initial=1) * popularity[counts.indices] / (popularity.max() + 1.0)
-        return SparseScores(counts.indptr, counts.indices, scores, len(popularity)).best(k, _NONE, allowed)
+        return SparseScores(counts.indptr, counts.indices, scores, len(popularity)).best(k, barred, allowed)
 
 
-_NONE = np.empty(0, np.int32), np.empty(0, np.int32)
-
-
-def linked_items(
-    signal: LinearSignal, timelines: Timelines, k: int, barred: Pairs | None, allowed: np.ndarray | None = None
-) -> np.ndarray:
-    """[users, k]: the signal's own lists, which end in -1 where it knows too few items."""
-    rows, nums = barred or _NONE
-    parts = [np.empty((0, k), np.int32)]
-    for start in range(0, len(timelines), USERS_AT_ONCE):
-        users = np.arange(start, min(start + USERS_AT_ONCE, len(timelines)))
-        own = slice(*rows.searchsorted([start, start + USERS_AT_ONCE]))
-        parts.append(signal.scores(timelines.take(users)).best(k, (rows[own] - start, nums[own]), allowed))
-    return np.concatenate(parts)
+def own_lists(signal: Signal, users: Users, k: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
+    """[users, k]: one signal's lists, which end in -1 where it knows too few items."""
+    parts = [signal.evidence(some).candidates(k, own, allowed) for _, some, own in users.in_parts(barred)]
+    return np.concatenate([np.empty((0, k), np.int32), *parts])
 
 
 def _filled(lists: np.ndarray, others: np.ndarray) -> np.ndarray:

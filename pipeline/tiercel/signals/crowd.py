@@ -1,4 +1,4 @@
-"""Signals that are the same for every user."""
+"""The base of signals that are the same for every user."""
 
 from functools import cached_property
 
@@ -6,44 +6,22 @@ import numpy as np
 
 from tiercel.search.exact import Pairs
 from tiercel.search.popular import PopularSearch
-from tiercel.signals.interface import Evidence, Histories, Signal
-from tiercel.signals.popularity import HALF_LIVES, Counts, shares
+from tiercel.signals.interface import Evidence, Signal, Source, Users
 
 
 class CrowdSignal(Signal):
     """Its arrays are `features` [items, features], and `scores` [items], by which it picks candidates."""
 
-    def evidence(self, histories: Histories) -> Evidence:
-        return _CrowdEvidence(len(histories.timelines), self._search, self.arrays["features"])
+    def advance(self, source: Source) -> Signal:
+        """Counting is quick, so it is done afresh."""
+        return self.fit(source, {})
+
+    def evidence(self, users: Users) -> Evidence:
+        return _CrowdEvidence(len(users), self._search, self.arrays["features"])
 
     @cached_property
     def _search(self) -> PopularSearch:
         return PopularSearch(self.arrays["scores"])
-
-
-class Popularity(CrowdSignal):
-    """How often an item has been chosen."""
-
-    name = "popularity"
-
-    @classmethod
-    def fit(cls, now: Counts) -> "Popularity":
-        """Shares, not counts, so that the weights still fit when there are more events."""
-        features = np.stack([np.log(shares(now.weighted) * len(now.counts)), now.counts == 0], axis=1)
-        return cls({"features": features.astype(np.float32), "scores": now.weighted.astype(np.float32)})
-
-
-class Trend(CrowdSignal):
-    """How much more often an item is chosen now than overall, for several meanings of now."""
-
-    name = "trend"
-
-    @classmethod
-    def fit(cls, now: Counts) -> "Trend":
-        """Needs a log with times."""
-        current = np.stack([now.current_shares(half_life) for half_life in HALF_LIVES], axis=1)
-        features = np.log(current / shares(now.counts)[:, None])
-        return cls({"features": features.astype(np.float32), "scores": current[:, 0].astype(np.float32)})
 
 
 class _CrowdEvidence(Evidence):

@@ -1,11 +1,12 @@
 """How likely a user is to choose again what they have chosen before."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from tiercel.search.exact import Pairs
-from tiercel.signals.interface import Evidence, Histories, Signal
+from tiercel.signals.interface import Evidence, Options, Shape, Signal, Source, Users
 from tiercel.signals.sparse import SparseScores
 from tiercel.store.timelines import Timelines
 
@@ -19,10 +20,16 @@ class Repeats(Signal):
     """A basket is a user's events at one time. Without times, each event is a basket."""
 
     name = "repeats"
+    reason: ClassVar[str] = "bought before"
 
     @classmethod
-    def fit(cls, timelines: Timelines, items: int) -> "Repeats":
+    def applies(cls, shape: Shape) -> bool:
+        return shape.section.include_seen and not shape.of_baskets
+
+    @classmethod
+    def fit(cls, source: Source, options: Options) -> "Repeats":
         """An item's repeat rate is the share of later baskets in which those who have chosen it choose it again."""
+        timelines, items = source.timelines(), source.items
         baskets = _Baskets.of(timelines)
         pairs = _Pairs(timelines, baskets)
         repeats = np.bincount(pairs.item_nums, pairs.total(1) - 1, items)
@@ -31,8 +38,16 @@ class Repeats(Signal):
         rates = (repeats + _PRIOR_CHANCES * overall) / (chances + _PRIOR_CHANCES)
         return cls({"rates": np.log(rates / overall).astype(np.float32), "gap": np.array([usual_gap(timelines)])})
 
-    def evidence(self, histories: Histories) -> Evidence:
-        timelines, rates = histories.timelines, self.arrays["rates"]
+    def advance(self, source: Source) -> "Repeats":
+        """Counting is quick, so it is done afresh."""
+        return self.fit(source, {})
+
+    @property
+    def usual_wait(self) -> int:
+        return int(self.arrays["gap"][0])
+
+    def evidence(self, users: Users) -> Evidence:
+        timelines, rates = users.timelines, self.arrays["rates"]
         baskets = _Baskets.of(timelines)
         pairs = _Pairs(timelines, baskets)
         waited = baskets.waited / self.arrays["gap"][0]
@@ -84,7 +99,7 @@ class _Pairs:
     """The distinct pairs of a user and an item. `first` and `last` are events."""
 
     def __init__(self, timelines: Timelines, baskets: _Baskets) -> None:
-        keys = timelines.rows.astype(np.int64) << 32 | timelines.item_nums
+        keys = timelines.pairs
         order = keys.argsort(kind="stable")
         starts = np.diff(keys[order], prepend=-1) != 0
         once_a_basket = starts | (np.diff(baskets.later[order], prepend=-1) != 0)

@@ -1,31 +1,81 @@
-"""The sequence encoder's scores, as a signal. The network itself runs elsewhere."""
+"""A causal transformer over a user's latest events, after SASRec (Kang and McAuley, 2018)."""
+
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
-from tiercel.search.exact import ExactSearch, Pairs, products_of
-from tiercel.signals.interface import Evidence, Histories, Signal
+from tiercel.search.exact import Pairs, products_of
+from tiercel.signals.interface import Arrays, Evidence, NetworkSignal, Options, Search, Shape, Source, Users
+from tiercel.store.timelines import Timelines
+
+# A transformer learns nothing from fewer events that the linear signals do not.
+LEAST_EVENTS = 20_000
+EVENTS_AT_ONCE = 4_096
 
 
-class SequenceSignal(Signal):
-    """Its array is `item_vectors` [items, dim]. Without a `search` over them, it only scores others' candidates."""
+class Transformer(NetworkSignal):
+    """Its one feature is the item's logit. Training gives it `length`: how many of a user's latest events it reads."""
 
     name = "sequence"
-    search: ExactSearch | None = None
+    user_network, item_network = "sequence", "sequence_item"
 
-    def evidence(self, histories: Histories) -> Evidence:
-        assert histories.encoded is not None
-        return _SequenceEvidence(histories.encoded, self.arrays["item_vectors"], self.search)
+    @classmethod
+    def applies(cls, shape: Shape) -> bool:
+        is_asked_for = bool(shape.section.sequence.model_dump(exclude_none=True))
+        return shape.has_times and not shape.of_baskets and (is_asked_for or shape.events >= LEAST_EVENTS)
+
+    @classmethod
+    def fit(cls, source: Source, options: Options) -> "Transformer":
+        networks = source.networks[cls.name]
+        return cls({**networks.arrays, "item_vectors": networks.items()}, networks)
+
+    def advance(self, source: Source) -> "Transformer":
+        networks = source.networks[self.name]
+        return Transformer(self.arrays | {"item_vectors": networks.items()}, networks)
+
+    def encode(self, users: Users) -> np.ndarray:
+        return encode_timelines(self.networks.users, users.timelines, self.item_vectors, int(self.arrays["length"][0]))
+
+    def evidence(self, users: Users) -> Evidence:
+        return _SequenceEvidence(self, users.vectors[self.name])
+
+    @cached_property
+    def search(self) -> Search | None:
+        """Without one, it only scores others' candidates."""
+        return self.networks.search(self.item_vectors)
 
 
 class _SequenceEvidence(Evidence):
-    def __init__(self, users: np.ndarray, items: np.ndarray, search: ExactSearch | None) -> None:
-        self._users, self._items, self._search = users, items, search
+    def __init__(self, signal: Transformer, vectors: np.ndarray) -> None:
+        self._signal, self._vectors = signal, vectors
 
     def candidates(self, count: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
-        if self._search is None:
-            return np.empty((len(self._users), 0), np.int32)
-        found = self._search.search(self._users, count, barred, allowed)[0]
-        return np.where(self._users.any(axis=1, keepdims=True), found, -1)
+        if self._signal.search is None:
+            return np.empty((len(self._vectors), 0), np.int32)
+        found = self._signal.search.search(self._vectors, count, barred, allowed)[0]
+        return np.where(self._vectors.any(axis=1, keepdims=True), found, -1)
 
     def features(self, item_nums: np.ndarray) -> np.ndarray:
-        return products_of(self._users, self._items, item_nums)[:, :, None]
+        return products_of(self._vectors, self._signal.item_vectors, item_nums)[:, :, None]
+
+
+def encode_timelines(
+    network: Callable[[Arrays], np.ndarray], timelines: Timelines, item_vectors: np.ndarray, length: int
+) -> np.ndarray:
+    """[users, dim], from each user's latest `length` events, and zeros without any.
+
+    Users with about as many events are run together.
+    """
+    vectors = np.zeros((len(timelines), item_vectors.shape[1]), np.float32)
+    active = np.flatnonzero(timelines.lengths)
+    widths = np.minimum(2 ** np.ceil(np.log2(timelines.lengths[active])).astype(np.int64), length)
+    for width in np.unique(widths).tolist():
+        alike, rows = active[widths == width], max(EVENTS_AT_ONCE // width, 1)
+        for start in range(0, len(alike), rows):
+            users = alike[start : start + rows]
+            events = timelines.bounds[users + 1, None] - width + np.arange(width)
+            firsts = timelines.bounds[users, None]
+            items = np.asarray(item_vectors[timelines.item_nums[np.maximum(events, firsts)]], np.float32)
+            vectors[users] = network({"items": items, "present": (events >= firsts).astype(np.int32)})
+    return vectors

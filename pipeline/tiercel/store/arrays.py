@@ -6,6 +6,7 @@
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def save_array(path: Path, array: np.ndarray, on_progress: Callable[[], None] = 
             on_progress()
 
 
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], compression: int = zipfile.ZIP_STORED) -> None:
+def save_arrays(path: Path | BinaryIO, arrays: Mapping[str, np.ndarray], compression: int = zipfile.ZIP_STORED) -> None:
     """As `np.savez`, which after a failed write leaves its archive open, to fail again when it is collected."""
     with zipfile.ZipFile(path, "w", compression) as archive:
         for name, array in arrays.items():

@@ -1,7 +1,7 @@
 """Processed data as training reads it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,16 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.evaluate.ranking_metrics import RegressionMetrics, merged
+from tiercel.features.popularity import Counts
 from tiercel.job.schema import Label
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.loader.blocks import parquet_files
 from tiercel.loader.scheduled import ScheduledLoader, open_dataset
 from tiercel.models.columns import vocabulary_of, vocabulary_sizes
 from tiercel.models.targets import Target
+from tiercel.store.event_log import COLUMN_PREFIX, EventLog
 from tiercel.store.processed import SPLITS, Processed
-from tiercel.store.timelines import EVENT_ITEMS, LONGEST_TIMELINE, TIMELINE_COLUMNS, Timelines
+from tiercel.store.timelines import Timelines
 from tiercel.train.session import Session
 
 SCAN_ROWS = 16_384
@@ -35,11 +37,12 @@ class TrainingData:
     ) -> None:
         self._session, self.view, self._labels = session, view, labels
         self._datasets: dict[str, Dataset] = {}
+        self._counts: dict[tuple[int, bool], Counts] = {}
         self.schema = schema or self._dataset("train").schema
 
     def has(self, split: str) -> bool:
-        """Whether the split has rows."""
-        return self.view.split(split).is_dir()
+        """Whether the split has rows that may be used as such."""
+        return self.view.split(split).is_dir() and split not in self._session.spoilt_splits
 
     def has_column(self, name: str) -> bool:
         """Whether the parts have this column, in the schema or not."""
@@ -118,30 +121,47 @@ class TrainingData:
             ).first_batch()
         return workers.broadcast(batch)
 
-    @cached_property
-    def has_timelines(self) -> bool:
-        """The first release wrote none."""
-        return EVENT_ITEMS in pq.read_schema(self.view.users).names
+    def logs(self, splits: int) -> Iterator[EventLog]:
+        """All users' events in the first so many splits, a part of the users at a time."""
+        file = pq.ParquetFile(self.view.users)
+        for batch in file.iter_batches(
+            16_384, columns=[n for n in file.schema_arrow.names if n.startswith(COLUMN_PREFIX)]
+        ):
+            yield EventLog.of(pa.Table.from_batches([batch])).before_split(splits)
+            self._session.heartbeat.beat()
+
+    def counts(self, splits: int, repeats_count: bool) -> Counts:
+        """Of each item's events in the first so many splits. Every worker calls this."""
+        key = self.last_filled(splits), repeats_count
+        if key not in self._counts:
+            count = partial(Counts.of, partial(self.logs, splits), self.items, repeats_count)
+            self._counts[key] = self._session.on_the_leader("counting popularity", count)
+        return self._counts[key]
 
     def timelines(self, splits: int, most_events: int) -> Timelines:
         """Users' positive events in the first so many splits, the same on every worker.
 
         Past about `most_events`, a sample of the users stands for all.
         """
-        file = pq.ParquetFile(self.view.users)
-        names = [name for name in TIMELINE_COLUMNS if name in file.schema_arrow.names]
-        stride = -(-sum(self.rows(split) for split in SPLITS[:splits] if self.has(split)) // most_events)
-        parts, first = [], 0
-        for batch in file.iter_batches(columns=names):
-            part = Timelines.of(pa.Table.from_batches([batch]), splits).last(LONGEST_TIMELINE)
-            parts.append(part.take(np.arange(-first % stride, len(part), stride)))
-            first += len(part)
-            self._session.heartbeat.beat()
+        stride, parts, first = -(-sum(map(self.rows, SPLITS[:splits])) // most_events), [], 0
+        for log in self.logs(splits):
+            parts.append(log.timelines().take(np.arange(-first % stride, len(log), stride)))
+            first += len(log)
         return Timelines.joined(parts)
+
+    @cached_property
+    def items(self) -> int:
+        """The size of the catalogue."""
+        return pq.read_metadata(self.view.items).num_rows
 
     def rows(self, split: str) -> int:
         """How many rows the split has."""
-        return sum(pq.read_metadata(file).num_rows for file in parquet_files(self.view.split(split)))
+        folder = self.view.split(split)
+        return sum(pq.read_metadata(file).num_rows for file in parquet_files(folder)) if folder.is_dir() else 0
+
+    def last_filled(self, splits: int) -> int:
+        """The fewest splits that have the same rows as the first so many."""
+        return max(number + 1 for number in range(splits) if self.view.split(SPLITS[number]).is_dir())
 
     def _loader(
         self,

@@ -3,15 +3,16 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from tiercel.bundle import layout
+from tiercel.bundle.known_events import open_earlier
 from tiercel.errors import InputError
 from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
+from tiercel.migrations.processed import migrate_processed
 from tiercel.models.registry import source_digest
 from tiercel.store.manifest import checksums, make_key, read_manifest
-from tiercel.store.processed import REMEDY, Processed, content_key
+from tiercel.store.processed import REMEDY, Processed
 from tiercel.store.run_folder import RunFolder
 
 
@@ -34,19 +35,16 @@ def plan_training(job: Job, run: RunFolder, workers: int, framework: str) -> Pla
         from tiercel.search.faiss_index import import_faiss
 
         import_faiss()
-    earlier = None
-    if job.training.warm_start:
-        from tiercel.bundle.files import BundleFiles
-
-        if Path(job.training.warm_start).resolve() == run.bundle.resolve():
-            raise InputError(f"`warm_start` is {run.bundle}, which this run would replace. Use another --run-dir.")
-        earlier = BundleFiles(Path(job.training.warm_start)).fingerprint
+    earlier = open_earlier(job, run)
     include_seen = job.retrieval is not None and job.retrieval.include_seen
     sources = [source_digest(section.model, framework) for section in (job.retrieval, job.ranking) if section]
-    # The first release had only TensorFlow and built-in models. For those, the key is as it was then.
-    later = [part for part in (framework, *sources) if part not in ("tensorflow", None)]
-    data_key = make_key(content_key(processed), job.seed, earlier, include_seen, job.training.mixed_precision, *later)
-    job_key = make_key(data_key, job.model_dump(mode="json", include={"retrieval", "ranking"}))
+    # What is at its default adds nothing, so a checkpoint stays valid when a release offers a new choice.
+    others = [part for part in (framework, *sources) if part not in ("tensorflow", None)]
+    start = earlier and earlier.files.fingerprint
+    data_key = make_key(processed["content_key"], job.seed, start, include_seen, job.training.mixed_precision, *others)
+    job_key = make_key(
+        data_key, job.model_dump(mode="json", include={"retrieval", "ranking"}, exclude_defaults=True), layout.VERSION
+    )
     bundle_key = f"{job_key}-{workers}"
     bundle = read_manifest(run.bundle, layout.KIND, layout.VERSION) or {"key": ""}
     up_to_date = bundle["key"] == bundle_key == _results_key(run) and bundle["checksums"] == checksums(run.bundle)
@@ -55,10 +53,11 @@ def plan_training(job: Job, run: RunFolder, workers: int, framework: str) -> Pla
 
 
 def _fresh_manifest(job: Job, run: RunFolder) -> dict:
+    migrate_processed(Processed(run.processed), job)
     manifest = Processed(run.processed).verified_manifest(job)
     changed = False
     with suppress(InputError):  # A machine that only trains need not have the raw files.
-        changed = manifest["key"] != make_key(job.data_settings(), inputs_key(job))
+        changed = manifest["inputs_key"] not in (None, inputs_key(job))
     if changed:
         raise InputError(f"The input files have changed since {run.processed} was made. {REMEDY}")
     return manifest

@@ -1,13 +1,20 @@
 """What every part of one training run shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from tiercel.frameworks.interface import Framework
 from tiercel.frameworks.workers import Workers
+from tiercel.job.schema import ModelSection, SequenceEncoder
 from tiercel.progress import say
+from tiercel.ranking.ordering import Ordering
 from tiercel.train.loop.warm_start import EarlierModel
 from tiercel.train.watchdog.heartbeat import Heartbeat
+
+T = TypeVar("T")
+S = TypeVar("S", bound=ModelSection | SequenceEncoder)
 
 
 @dataclass
@@ -21,13 +28,28 @@ class Session:
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
     data_key: str = ""  # stands for the processed data, the seed, the framework and any warm start
     retraining: bool = False  # the job was finished before, by another number of workers
-    earlier: EarlierModel | None = None
+    earlier: EarlierModel | None = None  # the model of a warm start, which only the leader opens
+    earlier_metrics: dict[str, Any] = field(default_factory=dict)
+    earlier_ordering: Ordering | None = None
+    spoilt_splits: tuple[str, ...] = ()  # held-out ones that the earlier model has learnt from
     warnings: list[str] = field(default_factory=list)
 
     @property
     def workers(self) -> Workers:
         """The group that this worker belongs to."""
         return self.framework.workers
+
+    def on_the_leader(self, phase: str, work: Callable[[], T]) -> T:
+        """Every worker calls this, and gets the result of the leader's `work`."""
+        self.heartbeat.enter(phase, patient=True)
+        return self.workers.broadcast(work() if self.workers.leads else None)
+
+    def with_inherited_epochs(self, section: S, *keys: str) -> S:
+        """For want of validation: as many as were best for the earlier model, under `keys` of its metrics."""
+        results = self.earlier_metrics
+        for key in keys:
+            results = results.get(key, {})
+        return section.model_copy(update={"epochs": section.epochs or results.get("best_epoch")})
 
     def warn(self, text: str) -> None:
         """Say it now, and keep it for the report."""

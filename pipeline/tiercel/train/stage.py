@@ -1,14 +1,20 @@
 """The training stage: fit, choose, evaluate, refit, and publish the bundle with its results."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from tiercel import progress
+from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.known_events import HELD_OUT, VALIDATED, record_events
+from tiercel.bundle.entities import Entities
+from tiercel.bundle.known_events import record_events
 from tiercel.bundle.writing import write_bundle
+from tiercel.features.registry import model_inputs
 from tiercel.frameworks.interface import Framework
 from tiercel.job.schema import Job
 from tiercel.recommend.from_bundle import store_ready_lists
@@ -18,63 +24,80 @@ from tiercel.store.publishing import publish_file, publish_folder
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.warm_start import EarlierModel
-from tiercel.train.models import Models
+from tiercel.train.models import TrainedModels, train_models
 from tiercel.train.plan import Plan
 from tiercel.train.session import Session
 from tiercel.train.summary import shortfalls, summary_lines
 from tiercel.train.tensorboard import write_curves
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
+_PROFILE = ("read", "rows", "dropped", "columns", "times")  # What a later feed of events is compared with.
+
 
 def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat: Heartbeat) -> None:
     """Every worker runs this; only the leader writes. The caller holds the run folder's lock."""
-    workers, options = framework.workers, job.training
-    earlier = EarlierModel(Path(options.warm_start)) if options.warm_start and workers.leads else None
-    session = Session(
-        framework,
-        run.checkpoints,
-        job.seed,
-        options.checkpoint_seconds,
-        heartbeat,
-        plan.data_key,
-        plan.retraining,
-        earlier,
-    )
+    workers, processed = framework.workers, Processed(run.processed)
+    manifest, seconds = processed.manifest() or {}, job.training.checkpoint_seconds
+    session = Session(framework, run.checkpoints, job.seed, seconds, heartbeat, plan.data_key, plan.retraining)
     device = framework.gpu.name if framework.gpu else "cpu"
-    metrics = {"rows": plan.rows, "workers": workers.size, "framework": framework.name, "device": device}
     if framework.gpu:
         progress.say(f"Training in {framework.name} on {device}")
-
-    processed = Processed(run.processed)
-    session.warnings += (processed.manifest() or {}).get("warnings", [])
-    if earlier:
-        earlier.check_held_out(processed, plan.rows, session.warn)
-    data = TrainingData(session, processed, job.events.label)
-    models = Models(session, data, job)
-    models.train()
-    models.evaluate()
-    if job.refit:
-        models.refit()
-    if models.retrieval:
-        models.retrieval.finish()
-    results, seconds = models.results, {"preprocess": plan.preprocess_seconds, **models.seconds}
-
+    session.warnings += manifest.get("warnings", [])
+    if job.training.warm_start:
+        _start_warm(session, job, processed, Path(job.training.warm_start))
+    models = train_models(session, TrainingData(session, processed, job.events.label), job)
     heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
     if workers.leads:
-        metrics |= {"seconds": seconds, **results, "warnings": [*session.warnings, *shortfalls(results)]}
+        metrics = {
+            "rows": plan.rows,
+            "workers": workers.size,
+            "framework": framework.name,
+            "device": device,
+            "fallbacks": {**manifest.get("fallbacks", {}), **framework.fallbacks},
+            "seconds": {"preprocess": plan.preprocess_seconds, **models.seconds},
+            **models.results,
+            "data": {key: manifest[key] for key in _PROFILE if manifest.get(key) is not None},
+            "warnings": [*session.warnings, *shortfalls(models.results)],
+        }
         with publish_folder(run.bundle) as bundle:
-            export = models.export(bundle)
-            has_caught_up = models.retrieval and models.retrieval.has_caught_up
-            also_trained = HELD_OUT if job.refit else VALIDATED if has_caught_up else ()
-            record_events(bundle, processed, also_trained, earlier.bundle if earlier else None)
-            heartbeat.beat()
-            view = (processed.refit if job.refit else processed).root
-            write_bundle(bundle, job=job, view=view, key=plan.bundle_key, metrics=metrics, retrieval=export)
-            if export:
-                store_ready_lists(Bundle(bundle, search=framework.search))
+            _write_bundle(session, job, processed, models, metrics, plan.bundle_key, bundle)
         heartbeat.enter("writing the report", patient=True)
         _publish_results(run, {**metrics, "key": plan.bundle_key})
     workers.gather(None)
+
+
+def _start_warm(session: Session, job: Job, processed: Processed, folder: Path) -> None:
+    def open_earlier() -> tuple:
+        earlier = session.earlier = EarlierModel(folder)
+        metrics = earlier.bundle.files.json(layout.METRICS)
+        return metrics, earlier.ordering_for(job), earlier.spoilt_splits(processed, session.warn)
+
+    opened = session.on_the_leader("opening the warm start", open_earlier)
+    session.earlier_metrics, session.earlier_ordering, session.spoilt_splits = opened
+
+
+def _write_bundle(
+    session: Session, job: Job, processed: Processed, models: TrainedModels, metrics: dict, key: str, bundle: Path
+) -> None:
+    view = processed.refit if job.refit else processed
+    for export in models.exports:
+        export(bundle)
+    record_events(bundle, processed, range(models.learnt_splits), session.earlier and session.earlier.bundle)
+    shutil.copytree(view.encoding, bundle / layout.ENCODING)
+    session.heartbeat.beat()
+    tables = {layout.USERS: view.users, layout.ITEMS: view.items}
+    write_bundle(
+        bundle,
+        key=key,
+        job=job,
+        features=model_inputs(job),
+        entities={owner: Entities.parts_of(path) for owner, path in tables.items() if path.exists()},
+        attributes=pq.read_table(view.attributes) if view.attributes.exists() else None,
+        metrics=metrics,
+        retrieval=models.retrieval,
+    )
+    if models.retrieval:
+        store_ready_lists(Bundle(bundle, search=session.framework.search))
 
 
 def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:

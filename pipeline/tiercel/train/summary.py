@@ -15,7 +15,7 @@ def summary_lines(metrics: Results) -> Iterator[str]:
     split, result = _judged(metrics, "retrieval")
     if result.get("users"):
         yield f"Retrieval on {split}, {result['users']:,} users, against the whole catalogue:"
-        yield from _list_table(metrics["retrieval"]["model"], result)
+        yield from _list_table(result)
         yield "  " + "; ".join(
             f"{own['users']:,} {name} users: ndcg {own[_NDCG]:.4f}" for name, own in result["by_user"].items()
         )
@@ -29,9 +29,9 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         yield f"  {result['chosen_cold_items']:,} of {result['chosen_items']:,} chosen items had no earlier event"
         if result["users_with_nothing_new"]:
             yield f"  {result['users_with_nothing_new']:,} more users chose only items that they had seen"
-        if signals := metrics["retrieval"].get("signals"):
-            dropped = f"; no help from {', '.join(signals['dropped'])}" if signals["dropped"] else ""
-            yield f"  lists come from {', '.join(signals['weights'] or ['towers'])}{dropped}".replace("_", " ")
+        if blend := metrics["retrieval"].get("blend"):
+            dropped = f"; no help from {', '.join(blend['dropped'])}" if blend["dropped"] else ""
+            yield f"  lists come from {', '.join(blend['weights'])}{dropped}".replace("_", " ")
         rerank = metrics["retrieval"].get("rerank", {})
         for title, own in {"reranking": rerank, "reranking in a given context": rerank.get("with_context")}.items():
             if own:
@@ -40,7 +40,7 @@ def summary_lines(metrics: Results) -> Iterator[str]:
     split, result = _judged(metrics.get("retrieval", {}), "together")
     if result.get("users"):
         yield f"Completing {result['users']:,} baskets of {split}:"
-        yield from _list_table("together", result)
+        yield from _list_table(result)
     split, result = _judged(metrics, "ranking")
     if result:
         yield f"Ranking on {split}, {result['rows']:,} rows{_of_candidates(metrics)}:"
@@ -57,6 +57,9 @@ def summary_lines(metrics: Results) -> Iterator[str]:
 
 def shortfalls(metrics: Results) -> Iterator[str]:
     """A warning for each baseline that a model does not beat, and each result that could not be judged."""
+    for section in ("retrieval", "ranking"):
+        if not _judged(metrics, section)[1].get("held_out", True):
+            yield f"Validation chose the settings of {section}, so its figures flatter it. Raise `split.test`."
     split, result = _judged(metrics, "retrieval")
     if result and not result["users"]:
         yield f"No {split} user chose a new item, so retrieval could not be judged. See `retrieval.include_seen`."
@@ -73,17 +76,12 @@ def shortfalls(metrics: Results) -> Iterator[str]:
             if figures.get("verdict", "better") != "better":
                 how = "is worse than" if figures["verdict"] == "worse" else "does not clearly beat"
                 yield f"Ranking {how} {rival.replace('_', ' ')} at {name} on {split}: {_lead(figures)}."
-        if not own["held_out"]:
-            yield (
-                f"The ranker was calibrated on the {split} rows, so their figures for {name} flatter it. "
-                "Set `split.test` above 0 to judge it on others."
-            )
 
 
-def _list_table(model: str, result: Results) -> Iterator[str]:
+def _list_table(result: Results) -> Iterator[str]:
     names = [f"{measure}@{K}" for measure in ("ndcg", "recall", "mrr", "hit_rate", "coverage")]
     yield " " * 21 + "".join(f"{name:>13}" for name in names) + "   95% interval of ndcg"
-    for system, own in {model: result, **result["baselines"]}.items():
+    for system, own in {"Tiercel": result, **result["baselines"]}.items():
         figures = "".join(f"{own[name]:13.4f}" for name in names)
         yield f"  {system.replace('_', ' '):19}{figures}   {_span(own['intervals'][_NDCG])}"
 

@@ -38,8 +38,9 @@ def test_weights_teach_targets_are_judged_and_every_event_is_seen(prepare, log):
     assert sorted(users.index.astype(int)) == list(bought.index)
     for user, row in users.iterrows():
         earlier = log[:810].query(f"user == {user}")
-        assert set(ids[row["_truth"]]) == bought[int(user)] and set(ids[row["_seen"]]) == set(earlier["item"])
-        assert list(ids[row["_event_items"]]) == list(earlier.query("weight > 0")["item"])
+        assert set(ids[row["_truth"]]) == bought[int(user)]
+        assert list(ids[row["_event_item_nums"]]) == list(earlier["item"])
+        assert list(row["_event_liked"]) == list(earlier["weight"] > 0)
 
 
 @pytest.mark.parametrize("events", [{"label": {"column": "action", "one_of": "buy"}}, {"type": TYPES}])
@@ -73,7 +74,7 @@ def test_a_session_stays_in_one_split_and_two_users_never_share_one(prepare, log
     output = prepare(job_with(time="time", session="order") | {"split": {"by": by}}, events=log)
     ids, baskets = pd.read_parquet(output.items)["_id"].astype(int).to_numpy(), pd.read_parquet(output.baskets)
     expected = log.groupby(["user", "order"])["item"].agg(lambda items: sorted(set(items)))
-    assert sorted(sorted(ids[nums]) for nums in baskets["_event_items"]) == sorted(expected)
+    assert sorted(sorted(ids[nums]) for nums in baskets["_event_item_nums"]) == sorted(expected)
     assert set(baskets["split"]) == {0, 1, 2}
 
 
@@ -89,7 +90,7 @@ def test_without_users_a_held_out_session_is_cut_in_two_and_none_of_it_trains(pr
     ids, judged = pd.read_parquet(output.items)["_id"].astype(int).to_numpy(), pd.read_parquet(output.queries("test"))
     assert sorted(judged["_id"].astype(int)) == list(range(180, 200))
     in_order = []
-    for visit, known, truth in zip(judged["_id"], judged["_event_items"], judged["_truth"], strict=True):
+    for visit, known, truth in zip(judged["_id"], judged["_event_item_nums"], judged["_truth"], strict=True):
         items = list(log.query(f"visit == {visit}")["item"])
         assert len(known) and len(truth) and sorted(ids[[*known, *truth]]) == sorted(items)
         in_order.append(list(ids[known]) == items[: len(known)])

@@ -72,7 +72,7 @@ def test_minimums_hold_for_users_and_items_at_once(prepare):
         "user with fewer than 2 training events": 1,
     }
     assert pq.read_table(output.items)["_id"].to_pylist() == ["x", "y"]
-    assert {user["_id"]: user["_seen"] for user in pq.read_table(output.users).to_pylist()} == {
+    assert {user["_id"]: sorted(set(user["_event_item_nums"])) for user in pq.read_table(output.users).to_pylist()} == {
         "a": [0, 1],
         "d": [0, 1],
     }

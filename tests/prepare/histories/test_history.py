@@ -1,4 +1,4 @@
-"""Histories, streaks, users, queries and popularity against plain Python, over logs full of ties and repeats."""
+"""Histories, streaks, users and queries against plain Python, over logs full of ties and repeats."""
 
 from collections import Counter
 
@@ -86,7 +86,7 @@ def test_all_that_is_built_from_events_matches_plain_python(prepare, seed, by):
     events = in_time_order(raw, output)
     check_users(output.queries("valid"), output, events, before=1)
     check_users(output.queries("test"), output, events, before=2)
-    check_popularity(output, events)
+    check_repeats(output, events)
 
 
 def check_users(path, view, events, before):
@@ -99,7 +99,8 @@ def check_users(path, view, events, before):
         own = [e for e in events if e.user == user["_id"]]
         known = [e for e in own if e.split < before]
         assert user["item_history"] == padded([e.code for e in known if e.liked])
-        assert [catalogue[n] for n in reversed(user["_seen"])] == list(dict.fromkeys(e.item for e in reversed(known)))
+        assert [catalogue[n] for n in user["_event_item_nums"]] == [e.item for e in known]
+        assert user["_event_liked"] == [e.liked for e in known]
         assert user["liked_streak"] == streak(known)
         assert (user["user"] == 2) == all(e.split > 0 for e in own)
         if before < 3:
@@ -108,22 +109,11 @@ def check_users(path, view, events, before):
             )
 
 
-def check_popularity(output, events):
-    catalogue = pq.read_table(output.items)["_id"].to_pylist()
+def check_repeats(output, events):
     written = output.events().set_index("row")
-    positives, firsts = Counter(), Counter()
     for event in events:
-        period = 400 * sum(e.time < event.time for e in events) // len(events)
-        repeat = any(
-            (e.user, e.item) == (event.user, event.item) and e.time < event.time and e.split <= event.split
-            for e in events
-        )
-        assert written["_repeat"][event.row] == repeat
-        cell = event.split, period, catalogue.index(event.item)
-        positives[cell] += event.liked
-        firsts[cell] += event.liked and not repeat
-    found = [tuple(row.values()) for row in pq.read_table(output.popularity).to_pylist()]
-    assert found == sorted((*cell, count, firsts[cell]) for cell, count in positives.items() if count)
+        earlier = [e for e in events if e.user == event.user and e.time < event.time and e.split <= event.split]
+        assert written["_repeat"][event.row] == any(e.item == event.item for e in earlier)
 
 
 def test_without_a_time_a_history_holds_other_items_and_never_tells_the_label(prepare):

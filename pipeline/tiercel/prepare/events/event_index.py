@@ -31,16 +31,12 @@ _TYPES = {
     "repeat": np.bool_,
     "lateness": np.int64,  # an event's place among its user's, on a scale that all users share
     "draw": np.int64,  # a seeded hash of the event, for a random split
-    "history_block": np.int32,
-    "history_start": np.int32,
-    "history_count": np.int32,
-    "history_offset": np.int32,
-    "history_length": np.int16,
-    "recent_labels": np.float32,  # "recent_labels 2", "recent_labels 8", ... by span
+    "window": np.int32,  # "window history start", ...: of a derived list, by its role
+    "vector": np.float32,  # "vector streak 0", ...: of a derived vector
     # These are stored whole.
     "sorted": np.int64,  # "sorted time", "sorted draw", ...: the kept rows' values
-    "history_items": np.int32,
-    "history_blocks": np.int64,  # where each block of users starts in "history_items"
+    "window_items": np.int32,
+    "window_blocks": np.int64,  # where each block of users starts in "window_items"
 }
 
 

@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.encoding.list_columns import as_column, as_lists, whole
+from tiercel.features.interface import DerivedFeature
+from tiercel.features.registry import derived_among, model_inputs
 from tiercel.formats.tables.event_columns import features_in_events, label_values
-from tiercel.job.features import Feature, features_of
 from tiercel.job.schema import Job
 from tiercel.prepare.events.event_index import EventIndex, Events
 from tiercel.prepare.events.numbering import StoredIdTable
 from tiercel.prepare.events.reading import EventPiece
-from tiercel.prepare.histories.history import read_histories
-from tiercel.prepare.histories.recent_labels import read_recent_labels
+from tiercel.prepare.histories.backfill import read_lists, read_vectors
 from tiercel.prepare.parts.balancing import PieceSpan, sizes_within
+from tiercel.store.event_log import EventLog
 from tiercel.store.processed import ID, ITEM_NUM, LIKED, PAIR_WEIGHT, REPEAT, USER_NUM, WEIGHT
 from tiercel.values.clock import clock_of
 
@@ -47,13 +48,12 @@ class EventRows:
         pieces: list[EventPiece],
         index: EventIndex,
         id_tables: dict[str, StoredIdTable],
-        period_ends: np.ndarray | None,
         are_baskets: bool = False,
     ) -> None:
         self.job, self.pieces, self.index, self.id_tables = job, pieces, index, id_tables
-        self.features = features_of(job)
+        self.features = model_inputs(job)
+        self.derived = {each.feature.name: each for each in derived_among(self.features)}
         self.labels = {label.output: label for label in job.events.label}
-        self.period_ends = period_ends
         self.are_baskets = are_baskets  # the users are sessions whose events have no order
         self._in_events = {feature.name for feature in features_in_events(job)} | set(self.labels)
 
@@ -81,7 +81,7 @@ class EventRows:
         return PieceRows(events.at(places), table.take(places) if table.num_columns else table)
 
     def widen(self, selection: PieceRows, names: list[str], *, histories: bool) -> pa.Table:
-        """Without `histories`, the history is empty and the averages of recent labels are zero."""
+        """Without `histories`, the derived features are those of a user with no events."""
         columns = {name: whole(selection.table[name]) for name in selection.table.column_names}
         for name in self.labels.keys() & columns.keys():
             columns[name] = pa.array(label_values(self.labels[name], columns[name]))
@@ -91,12 +91,8 @@ class EventRows:
         for feature in self.features:
             if feature.name not in names or feature.name in columns:
                 continue
-            if feature.role == "history":
-                empty = np.zeros(0, np.int32), np.zeros(len(events), np.int32)
-                items, lengths = read_histories(self.index, events) if histories else empty
-                columns[feature.name] = as_lists(as_ids(items, id_tables["items"]), lengths)
-            elif feature.role == "streak":
-                columns[feature.name] = as_column(read_recent_labels(events, recorded=histories))
+            if derived := self.derived.get(feature.name):
+                columns[feature.name] = self._derived_column(derived, events, histories, id_tables["items"])
             elif feature.role == "clock":
                 columns[feature.name] = clock_of(pa.array(events["time"]))[feature.name]
             elif feature.role == "id":
@@ -113,25 +109,18 @@ class EventRows:
         if job.retrieval and job.events.is_weighted:
             columns |= {LIKED: events.positive().astype(np.int8), WEIGHT: events["weight"]}
             columns[PAIR_WEIGHT] = events["pair_weight" if job.events.time else "weight"]
+        if job.users and (job.ranking or job.events.label):
+            columns[USER_NUM] = events["users"]
         if job.ranks_candidates:
-            columns |= {USER_NUM: events["users"], ITEM_NUM: np.where(events.target(), events["items"], -1)}
+            columns[ITEM_NUM] = np.where(events.target(), events["items"], -1)
         return columns
 
-    def periods(self, events: Events) -> np.ndarray:
-        """Each row's period, from 0. Without a time, there is only one."""
-        if self.period_ends is None:
-            return np.zeros(len(events), np.int16)
-        return np.searchsorted(self.period_ends, events["time"]).astype(np.int16)
-
-    @property
-    def history(self) -> Feature | None:
-        """The feature that lists the user's earlier items, if the job has one."""
-        return next((feature for feature in self.features if feature.role == "history"), None)
-
-    @property
-    def recent_labels(self) -> Feature | None:
-        """The feature that averages the user's last few labels, if the job has one."""
-        return next((feature for feature in self.features if feature.role == "streak"), None)
+    def _derived_column(self, feature: DerivedFeature, events: Events, recorded: bool, items: pa.Table) -> pa.Array:
+        nobody = EventLog.empty(1), *np.zeros((2, len(events)), np.int64)
+        if feature.feature.kind == "vector":
+            return as_column(read_vectors(events, feature) if recorded else feature.before(*nobody))
+        windows = read_lists(self.index, events, feature) if recorded else feature.before(*nobody)
+        return as_lists(as_ids(windows.gathered(), items), windows.length)
 
 
 def as_ids(numbers: np.ndarray | pa.Array, id_table: pa.Table) -> pa.Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tiercel.bundle.contents import Bundle
 from tiercel.formats.tables.event_columns import id_features
 from tiercel.formats.tables.headers import check_headers
 from tiercel.formats.tables.opening import OpenTable
@@ -21,6 +22,7 @@ from tiercel.prepare.events.event_index import TRAIN, Chunk, EventIndex
 from tiercel.prepare.events.reading import EventPiece, open_events
 from tiercel.prepare.events.rows import EventRows
 from tiercel.prepare.events.screening import screen
+from tiercel.prepare.events.warm_start import train_on_learnt_events
 from tiercel.prepare.executors.scheduling import Threads
 
 
@@ -40,9 +42,9 @@ class InputReport:
 
 
 def select_events(
-    job: Job, output: Path, scratch: Path, scheduler: Threads
+    job: Job, output: Path, scratch: Path, scheduler: Threads, earlier: Bundle | None = None
 ) -> tuple[EventRows, ByUser | None, InputReport]:
-    """Read, filter, number and split the events. Malformed rows are kept in `output`."""
+    """Read, filter, number and split the events. Malformed rows are kept in `output`. `earlier` is a warm start."""
     report = InputReport()
     checks.check_vocabulary_limits(features_of(job))
     check_headers(job)
@@ -55,12 +57,14 @@ def select_events(
 
     id_tables = _filter_and_number(job, pieces, index, side_tables, report)
     by_user = ByUser(index, len(id_tables["users"]), job.seed) if job.users else None
-    if needs_times := job.split_by == "time" or bool(job.events.time and job.retrieval):
+    if job.split_by == "time" or job.split.by_calendar:
         splitting.sort_times(index)
     splitting.assign_splits(job, index, by_user, id_tables)
     if by_user and job.events.session and not _splits_sessions(job):
         sessions.keep_sessions_whole(by_user)
     report.notes += checks.check_splits(job, index)
+    if earlier:
+        report.warnings += train_on_learnt_events(job, earlier, pieces, index)
 
     before = index.kept_rows
     filters.drop_rare(job, index, {name: len(id_table) for name, id_table in id_tables.items()}, report.dropped)
@@ -68,9 +72,6 @@ def select_events(
         checks.check_training_left(job.events.path, index, report.dropped)
         id_tables = {name: numbering.without_dropped(name, id_table, index) for name, id_table in id_tables.items()}
         by_user = ByUser(index, len(id_tables["users"]), job.seed) if job.users else None
-        if needs_times:
-            splitting.sort_times(index)
-    period_ends = splitting.period_ends(index) if needs_times else None
     for name in side_tables:
         report.joins[name], warning = numbering.describe_join(getattr(job, name), name, id_tables[name], index)
         report.notes += [warning] if warning else []
@@ -88,7 +89,7 @@ def select_events(
 
     stored = {name: numbering.StoredIdTable.write(scratch / f"{name}.arrow", id_tables[name]) for name in id_tables}
     are_baskets = by_user is not None and job.sessions_are_users and sessions.are_mostly_baskets(by_user)
-    return EventRows(job, pieces, index, stored, period_ends, are_baskets), by_user, report
+    return EventRows(job, pieces, index, stored, are_baskets), by_user, report
 
 
 def _splits_sessions(job: Job) -> bool:

@@ -1,7 +1,5 @@
 """Sessions and baskets: each stays in one split, and one that stands for a user is judged on a part of itself."""
 
-from copy import copy
-
 import numpy as np
 
 from tiercel.prepare.events.by_user import ByUser
@@ -36,8 +34,8 @@ def are_mostly_baskets(by_user: ByUser) -> bool:
     return baskets > several / 2
 
 
-def with_known_starts(block: UserBlock, split: int) -> UserBlock:
-    """The block as if the start of each session of `split` had come before it. The rest is what has to be found.
+def with_known_starts(block: UserBlock, split: int) -> np.ndarray:
+    """The events' splits as if the start of each session of `split` had come before it. The rest is to be found.
 
     An ordered session is cut at a seeded time. A basket gives away a seeded share of its items.
     """
@@ -50,9 +48,7 @@ def with_known_starts(block: UserBlock, split: int) -> UserBlock:
     in_basket = pairs.of_event - first_pairs[user] < known_items
     is_known = np.where(_are_ordered(block)[user], block.tie_start < np.maximum(cuts, starts + 1), in_basket)
     has_earlier = np.bincount(user, block.split < split, block.users) > 0
-    changed = copy(block)
-    changed.split = block.split - (is_known & (block.split == split) & ~has_earlier[user])
-    return changed
+    return block.split - (is_known & (block.split == split) & ~has_earlier[user])
 
 
 def _are_ordered(block: UserBlock) -> np.ndarray:

@@ -13,7 +13,7 @@ from tiercel.prepare.events.by_user import ByUser
 from tiercel.prepare.events.event_index import DROPPED, TRAIN, VALID, Chunk, Columns, EventIndex
 from tiercel.prepare.events.numbering import IdTable
 from tiercel.prepare.events.user_block import UserBlock, changes
-from tiercel.store.processed import ID, PERIODS
+from tiercel.store.processed import ID
 
 # Rounding user by user is kept while each split is this close: as a share of its own size, and of all events.
 _CLOSE_TO_OWN_SIZE, _CLOSE_TO_ALL = 0.15, 0.03
@@ -29,14 +29,8 @@ class Shares(NamedTuple):
 
 
 def sort_times(index: EventIndex) -> None:
-    """Write the column `sorted time`, which `period_ends` and a split by time read."""
+    """Write the column `sorted time`, which a split by time reads."""
     _sort(index, "time")
-
-
-def period_ends(index: EventIndex) -> np.ndarray:
-    """The last time of each period but the final one. A period holds an equal share of the events."""
-    events_by_end = -(-np.arange(1, PERIODS) * index.kept_rows // PERIODS)  # rounded up
-    return index.scheduler.call("Finding the periods", lambda: index.whole("sorted time")[events_by_end - 1])
 
 
 def assign_splits(job: Job, index: EventIndex, by_user: ByUser | None, id_tables: Mapping[str, IdTable]) -> None:

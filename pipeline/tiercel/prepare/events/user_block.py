@@ -8,6 +8,9 @@ import numpy as np
 
 from tiercel.encoding.hashing import mix
 from tiercel.prepare.events.event_index import Events
+from tiercel.store.event_log import EventLog
+
+_LOG_COLUMNS = {"time": "times", "weight": "weights", "target": "targets"}
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,22 @@ class UserBlock:
         return (mix(self.first_user + np.arange(self.users), self._seed) >> np.uint64(44)) / 2**20
 
     @cached_property
+    def log(self) -> EventLog:
+        """The events as derived features read them, with their splits."""
+        events, columns = self.events, {"item_nums": self.item, "splits": self.split}
+        columns |= {own: events[name] for name, own in _LOG_COLUMNS.items() if name in events}
+        if "weight" in events or "label 0" in events:
+            columns["liked"] = self.positive
+        if "label 0" in events:
+            columns["labels"] = np.where(events["label 0"], np.int8(1), np.int8(-1))
+        if "session" in events:
+            columns["sessions"] = events["session"].astype(np.uint32)
+        return EventLog(self.bounds, **columns)
+
+    @property
     def tie_start(self) -> np.ndarray:
         """For each event, the first one of the same user at the same time: all before that are strictly earlier."""
-        positions = np.arange(len(self.events), dtype=np.int32)
-        if not self.timed:
-            return positions
-        opens_tie = changes(self.user) | changes(self.events["time"])
-        return np.maximum.accumulate(positions * opens_tie)
+        return self.log.tie_starts
 
     @cached_property
     def pairs(self) -> Pairs:

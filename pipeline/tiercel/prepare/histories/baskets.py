@@ -13,9 +13,9 @@ from tiercel.prepare.events.sessions import first_events
 from tiercel.prepare.events.user_block import UserBlock
 from tiercel.prepare.executors.task_files import write_tables
 from tiercel.prepare.parts.fragments import fragment_paths, join_fragments
-from tiercel.store.timelines import EVENT_ITEMS
+from tiercel.store.event_log import COLUMN_PREFIX
 
-_SCHEMA = pa.schema({"split": pa.int8(), EVENT_ITEMS: pa.list_(pa.int32())})
+_SCHEMA = pa.schema({"split": pa.int8(), f"{COLUMN_PREFIX}item_nums": pa.list_(pa.int32())})
 
 
 def write_baskets(index: EventIndex, by_user: ByUser, path: Path, seed: int) -> None:

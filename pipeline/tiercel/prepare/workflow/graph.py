@@ -16,8 +16,9 @@ from tiercel import ops
 from tiercel.encoding.encoder import Encoder, Rule
 from tiercel.encoding.summaries import Distribution
 from tiercel.encoding.vocabulary import UNKNOWN, Vocabulary
+from tiercel.features.registry import model_inputs
 from tiercel.formats.tables.event_columns import column_of, event_columns
-from tiercel.job.features import STREAK_TAG, Feature, features_of
+from tiercel.job.features import STREAK_TAG, Feature
 from tiercel.job.schema import Categorical, Job, MultiHot, Numeric
 from tiercel.ops.card_categorify import CardCategorify
 from tiercel.ops.raw_rows import RawColumn
@@ -32,7 +33,7 @@ WHOLE_UP_TO, SHARE_KEPT_WHOLE, LONGEST_DEFAULT = 32, 0.99, 256
 def raw_schema(job: Job) -> Schema:
     """The graph's inputs. Tags given here pass through the operators, which add their own."""
     columns = []
-    for feature in features_of(job):
+    for feature in model_inputs(job):
         tags = [_TABLE_TAGS[feature.table]]
         if feature.role == "id":
             tags += [_ID_TAGS[feature.table], Tags.ID]
@@ -50,7 +51,7 @@ def raw_schema(job: Job) -> Schema:
 
 def raw_columns(job: Job) -> dict[str, RawColumn]:
     """Where each of the graph's inputs is found in an event that is joined with its user and item."""
-    columns, features = {}, features_of(job)
+    columns, features = {}, model_inputs(job)
     uses = Counter([feature.column for feature in features] + [label.output for label in job.events.label])
     for feature in features:
         column = column_of(feature)

@@ -9,13 +9,16 @@ import pyarrow as pa
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
+from tiercel.features.popularity import Counts
+from tiercel.features.seen import barred_items
 from tiercel.progress import step
 from tiercel.recommend.files.judged_events import Numbering
 from tiercel.recommend.from_bundle import USERS_AT_ONCE, among_available, recommend
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.signals.baselines import Baselines
-from tiercel.signals.linear import ITEM_TO_ITEM_PENALTIES, ItemToItem
+from tiercel.signals.baselines import BASELINES, Baselines
+from tiercel.signals.interface import Source
+from tiercel.signals.registry import SIGNALS
 from tiercel.values.parsing import id_text
 
 
@@ -42,8 +45,9 @@ class ChosenItems:
         model, pairs = self._model, np.unique(np.concatenate(self._pairs))
         users, counts = np.unique(pairs >> 32, return_counts=True)
         chosen = as_lists((pairs & 0xFFFFFFFF).astype(np.int32), counts)
-        popularity = model.baselines.get("popularity", np.zeros(len(model.items)))
-        metrics = RetrievalMetrics(np.pad(popularity, (0, len(self._items.new))))
+        metrics = RetrievalMetrics(
+            np.bincount(model.users.log.item_nums, minlength=len(model.items) + len(self._items.new))
+        )
         with step("Recommending", len(users), "users") as advance:
             for start in range(0, len(users), USERS_AT_ONCE):
                 nums = users[start : start + USERS_AT_ONCE]
@@ -59,22 +63,19 @@ class ChosenItems:
         rows, items = self._model.users.seen(nums)
         activity = np.bincount(rows, minlength=len(nums))
         lists = {MODEL: recommend(self._bundle, RequestedUsers(nums), ListOptions(DEPTH)).item_nums}
-        include_seen, stored = self._model.include_seen, self._model.stored
-        timelines = stored.histories.timelines.take(nums) if stored else None
-        barred = None if include_seen else (rows, items)
+        include_seen, log = self._model.include_seen, self._model.users.log.take(nums)
+        barred = barred_items(self._bundle.job, log, include_seen)
         allowed = among_available(self._bundle, ListOptions(DEPTH)).allow
-        lists |= self._baselines.lists(len(nums), timelines, lists[MODEL].shape[1], barred, allowed)
+        lists |= self._baselines.lists(log.timelines(), lists[MODEL].shape[1], barred, allowed)
         metrics.add(lists, Truth(chosen, as_lists(items, activity), include_seen), activity == 0, activity)
 
     @cached_property
     def _baselines(self) -> Baselines:
-        """Item to item is fitted here, on the bundle's timelines, if the blend has dropped it."""
-        model, linear = self._model, {}
-        if model.stored:
-            signal = model.stored.for_users.named(ItemToItem.name)
-            if not isinstance(signal, ItemToItem):
-                with step("Fitting the item to item baseline", len(model.items), "items") as advance:
-                    timelines = model.stored.histories.timelines
-                    signal = ItemToItem.fit(timelines, len(model.items), ITEM_TO_ITEM_PENALTIES[0], advance)
-            linear[signal.name] = signal
-        return Baselines(model.baselines, linear, model.include_seen)
+        """A signal among them is fitted here, on the bundle's events, if the blend has dropped it."""
+        model, signals = self._model, {signal.name: signal for signal in self._model.signals}
+        for name in set(BASELINES) - set(signals):
+            counts = Counts.of(lambda: [model.users.log], len(model.items), model.include_seen)
+            signals[name] = SIGNALS[name].fit(
+                Source(counts, model.users.log.timelines), model.ordering.options.get(name, {})
+            )
+        return Baselines(model.baselines, [signals[name] for name in BASELINES], model.include_seen)

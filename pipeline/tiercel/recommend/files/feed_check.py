@@ -65,7 +65,7 @@ def _faults(bundle: Bundle, profile: Profile, rows: pa.Table, new_items: pa.Arra
     for reason, passed in row_tests(job, {name: whole(rows[name]) for name in rows.column_names}):
         if reason.startswith("null") and rows.num_rows >= FEWEST_ROWS:
             share = (kept & ~passed).mean()
-            usual = profile["dropped"].get(reason, 0) / profile["read"] if profile else None
+            usual = profile["dropped"].get(reason, 0) / profile["read"] if "read" in profile else None
             if _exceeds(share, rows.num_rows, _ASSUMED_NULL_IDS if usual is None else usual, NULL_SLACK):
                 yield f"has a {reason} in {share:.0%} of its rows{_against(usual)}"
         kept &= passed
@@ -149,9 +149,7 @@ def known_times(bundle: Bundle) -> tuple[int, int] | None:
     """The first and the last time of the bundle's events, in microseconds, if it has a record of them."""
     if span := bundle.files.json(layout.METRICS).get("data", {}).get("times"):
         return span[0], span[1]
-    stored = bundle.retrieval.stored if bundle.can_recommend else None
-    times = stored.histories.timelines.times if stored else None
-    return (int(times.min()), int(times.max())) if times is not None and len(times) else None
+    return None
 
 
 def _are_swapped(bundle: Bundle, profile: Profile, ids: dict[Owner, pa.Array]) -> bool:

@@ -109,7 +109,7 @@ def select_judged_events(bundle: Bundle, path: str, scratch: Path, trusted: bool
         check_feed(bundle, pa.concat_tables(checked), redact(path))
     kept = np.concatenate(masks)
     noun = f"the events in {Path(redact(path)).name}"
-    met = overlap(bundle, joined_samples(samples), noun, int(kept.sum()), with_histories=True)
+    met = overlap(bundle, joined_samples(samples), noun)
     all_nums, all_times = {owner: np.concatenate(parts) for owner, parts in nums.items()}, np.concatenate(times)
     far_off, warnings = _far_off(bundle, path, all_times) if not trusted else (np.zeros(0, bool), [])
     if far_off.any():

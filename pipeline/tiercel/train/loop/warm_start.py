@@ -1,21 +1,23 @@
 """Weights kept in a bundle, and a later training that starts from them, in either framework."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from merlin.schema import Tags
 
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.known_events import TESTED, VALIDATED, overlap, processed_samples, validated_share
+from tiercel.bundle.known_events import has_learnt_from, processed_samples
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
 from tiercel.evaluate.event_digests import in_splits
 from tiercel.frameworks.interface import EmbeddingRows, Learner
+from tiercel.job.schema import Job
 from tiercel.progress import say
+from tiercel.ranking.ordering import Ordering
 from tiercel.store.arrays import save_arrays
-from tiercel.store.processed import Processed
+from tiercel.store.processed import SPLITS, Processed
 
 
 def save_weights(bundle: Path, section: str, learner: Learner) -> None:
@@ -38,24 +40,31 @@ class EarlierModel:
         self._folder = folder
         self.bundle = Bundle(folder)
 
-    def check_held_out(self, processed: Processed, rows: Mapping[str, int], warn: Callable[[str], None]) -> None:
-        """Training on the same events again is harmless. Being judged on them is not. `rows` are counts by split."""
-        total, samples = sum(rows.values()), processed_samples(processed)
-        if total == rows["train"]:
-            return
-        valid, test = in_splits(samples, VALIDATED), in_splits(samples, TESTED)
-        if rows.get("test") and (met := overlap(self.bundle, test, "this job's test events", total)):
+    def spoilt_splits(self, processed: Processed, warn: Callable[[str], None]) -> tuple[str, ...]:
+        """The held-out splits that it has learnt from. Preprocessing leaves none, if it knew of this model."""
+        manifest = processed.manifest() or {}
+        if manifest.get("warm_start") == self.bundle.files.fingerprint:
+            return ()
+        samples, held_out = processed_samples(processed), [name for name in SPLITS[1:] if manifest["rows"].get(name)]
+        spoilt = tuple(n for n in held_out if has_learnt_from(self.bundle, in_splits(samples, [SPLITS.index(n)])))
+        if spoilt:
             warn(
-                f"{met} A warm start from it makes the validation and test figures too high. "
-                "Hold out only newer events, or remove `training.warm_start`."
+                f"{self._folder} may have learnt from this job's {' and '.join(spoilt)} events, so nothing is chosen "
+                "or judged on them. To use those that are new to it, preprocess with the same `training.warm_start`."
             )
-        elif rows.get("valid") and (met := overlap(self.bundle, valid, "this job's validation events", total)):
-            warn(f"{met} That makes the validation figures too high; the test figures are not affected.")
-        elif validated_share(self.bundle, valid) > 0.5:
-            warn(
-                f"The warm start brings little that is new: {self._folder} was already trained on this log, and chosen "
-                "by the same validation events. Validation figures may be too high; the test figures are not affected."
-            )
+        return spoilt
+
+    def ordering_for(self, job: Job) -> Ordering | None:
+        """How its lists were ordered, if its signals have the same features as this job's would."""
+        bundle = self.bundle
+        if not (job.retrieval and bundle.can_recommend):
+            return None
+        is_alike = bundle.job.events.is_weighted == job.events.is_weighted
+        return (
+            bundle.retrieval.ordering
+            if is_alike and bundle.retrieval.include_seen == job.retrieval.include_seen
+            else None
+        )
 
     def load_into(self, learner: Learner, section: str, encoder: Encoder, warn: Callable[[str], None]) -> None:
         """Known ids keep their embeddings. Other weights carry over if the model is alike."""

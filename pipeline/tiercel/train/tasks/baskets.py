@@ -1,113 +1,99 @@
 """The blend that completes baskets. It is fitted on whole sessions, where the users' one is fitted on timelines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
 from tiercel import progress
-from tiercel.bundle.stored_signals import WeightedSignals
 from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, RetrievalMetrics, Truth
+from tiercel.ranking.blend import Blend
+from tiercel.ranking.candidates import Choices, Weights
+from tiercel.ranking.fitting import accepted_parts, are_enough
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries
-from tiercel.search.exact import ExactSearch
 from tiercel.search.popular import PopularSearch
-from tiercel.signals.baselines import Baselines
-from tiercel.signals.blend import TOWERS, Blend, Weights
-from tiercel.signals.crowd import Popularity, Trend
-from tiercel.signals.interface import Histories, Signal
-from tiercel.signals.learning import DEFAULT_WEIGHTS, LEAST_USERS, Choices, best_weights, helpful_signals
-from tiercel.signals.linear import ITEM_TO_ITEM_PENALTIES, CoOccurrence, ItemToItem, LinearSignal
-from tiercel.signals.popularity import Counts
+from tiercel.signals.baselines import BASKET_BASELINES, Baselines
+from tiercel.signals.interface import Shape
+from tiercel.signals.registry import signals_for
+from tiercel.signals.towers import Towers
+from tiercel.store.event_log import EventLog
 from tiercel.store.processed import SPLITS
-from tiercel.store.timelines import EVENT_ITEMS, Timelines
+from tiercel.store.timelines import Timelines
 from tiercel.train.data import TrainingData
 from tiercel.train.session import Session
+from tiercel.train.tasks.list_choices import learnt_weights, standing_weights
+from tiercel.train.tasks.signal_fitting import SignalFitter
 
-MOST_EVENTS = 5_000_000
 BASKETS_AT_ONCE, MOST_JUDGED = 4_096, 100_000  # The blend is learnt on the first part alone.
+_PHASE = "retrieval, completing baskets"
 
 
-class BasketTask:
-    """The leader alone does the work. `item_vectors` gives the towers' after so many splits."""
+class Baskets:
+    """Every worker makes each call, and the leader does the work. `towers` are as they stand at that moment."""
 
-    def __init__(self, session: Session, data: TrainingData, item_vectors: Callable[[int], np.ndarray]) -> None:
-        self._session, self._data, self._item_vectors = session, data, item_vectors
-        self._items = pq.read_metadata(data.view.items).num_rows
-        self._weights: Weights = {name: DEFAULT_WEIGHTS[name] for name in (TOWERS, ItemToItem.name, CoOccurrence.name)}
-        self._fitted: tuple[int, dict[str, Signal]] = 0, {}
+    def __init__(self, session: Session, data: TrainingData, shape: Shape) -> None:
+        self._session, self._data = session, data
+        self._fitter = SignalFitter(session, data, replace(shape, of_baskets=True), self._earlier_baskets)
 
-    def choose(self) -> dict[str, Any]:
-        """Learn the weights on validation, if it has enough baskets. Every worker calls this."""
-        progress.say("baskets: blending on validation")
-        return self._on_the_leader(self._choose)
+    def fit_weights(self, towers: Towers) -> Weights:
+        """On validation, if it has enough baskets."""
+        session, names = self._session, signals_for(self._fitter.shape)
+        if self._data.has("valid"):
+            progress.say("baskets: blending on validation")
+            choices = self._choices(self.blend(towers, 1, dict.fromkeys(names, ())))
+            if kept := session.on_the_leader(
+                _PHASE, lambda: choices and are_enough(choices) and accepted_parts(choices)
+            ):
+                return learnt_weights(session, self._choices(self.blend(towers, 1, dict.fromkeys(kept, ()))))
+        return standing_weights(names, session.earlier_ordering and session.earlier_ordering.basket_weights)
 
-    def evaluate(self, split: str) -> dict[str, Any]:
-        """Each basket is judged on a seeded share of its items, from the rest. Every worker calls this."""
-        return self._on_the_leader(lambda: self._evaluate(split))
+    def blend(self, towers: Towers, splits: int, weights: Weights) -> Blend:
+        """As it stands after the first so many splits."""
+        return Blend([towers, *(self._fitter.signal(name, splits, None) for name in list(weights)[1:])], weights)
 
-    def export(self) -> WeightedSignals:
-        """As they stand after all events."""
-        signals = self._signals(len(SPLITS))
-        return WeightedSignals([signals[name] for name in self._weights if name != TOWERS], self._weights)
-
-    def _on_the_leader(self, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        self._session.heartbeat.enter("retrieval, completing baskets", patient=True)
-        return self._session.workers.broadcast(work() if self._session.workers.leads else None)
-
-    def _choose(self) -> dict[str, Any]:
-        for known, truth in self._held_out("valid", BASKETS_AT_ONCE):
-            choices = self._choices(list(self._signals(1)), known, truth)
-            if len(choices.gains) >= LEAST_USERS:
-                self._weights = best_weights(self._choices(helpful_signals(choices), known, truth))
-        return {"weights": self._weights}
-
-    def _choices(self, names: list[str], known: Timelines, truth: Truth) -> Choices:
-        blend = self._blend(1, dict.fromkeys(names, ()))
-        vectors, barred = Queries.of_baskets(known, blend.item_vectors).vectors, (known.rows, known.item_nums)
-        pools = blend.pools(vectors, Histories(known), barred, self._allowed("valid"))
-        return Choices.joined([Choices(pool, truth.gains(pool.item_nums, rows)) for rows, pool in pools])
-
-    def _evaluate(self, split: str) -> dict[str, Any]:
+    def evaluate(self, towers: Towers, weights: Weights, split: str) -> dict[str, Any]:
+        """Each basket is judged on a seeded share of its items, from the rest."""
         splits, options = SPLITS.index(split), ListOptions(DEPTH, allow=self._allowed(split))
-        popular = self._counts(splits).baselines()
-        maker = ListMaker(self._blend(splits, self._weights), PopularSearch(popular["popularity"]))
-        linear = {name: each for name, each in self._signals(splits).items() if isinstance(each, LinearSignal)}
-        baselines, state = Baselines(popular, linear, include_seen=False), RetrievalMetrics(popular["popularity"])
-        for known, truth in self._held_out(split, MOST_JUDGED):
-            lists = maker.top(Queries.of_baskets(known, maker.blend.item_vectors), options).item_nums
-            others = baselines.lists(len(known), known, lists.shape[1], (known.rows, known.item_nums), options.allow)
-            state.add({MODEL: lists, **others}, truth, np.zeros(len(known), bool), known.lengths)
-        return state.result()
+        counts = self._fitter.counts(splits)
+        maker = ListMaker(self.blend(towers, splits, weights), PopularSearch(counts.targets))
+        baselines = Baselines(
+            counts.baselines(), [self._fitter.signal(n, splits, None) for n in BASKET_BASELINES], False
+        )
 
-    def _blend(self, splits: int, weights: Weights) -> Blend:
-        items, signals = self._item_vectors(splits), self._signals(splits)
-        search: ExactSearch = self._session.framework.search(items)
-        return Blend(search, items, [signals[name] for name in weights if name != TOWERS], weights)
+        def judge() -> dict[str, Any]:
+            state = RetrievalMetrics(counts.events)
+            for known, truth in self._held_out(split, MOST_JUDGED):
+                queries = Queries.of_baskets(known, towers)
+                lists = maker.top(queries, options).item_nums
+                others = baselines.lists(known, lists.shape[1], queries.barred, options.allow)
+                state.add({MODEL: lists, **others}, truth, np.zeros(len(known), bool), known.lengths)
+            return state.result()
 
-    def _signals(self, splits: int) -> dict[str, Signal]:
-        if self._fitted[0] != splits:
-            baskets, now = self._baskets(range(splits)), self._counts(splits)
-            baskets = baskets.take(np.arange(0, len(baskets), 1 + len(baskets.item_nums) // MOST_EVENTS))
-            signals: list[Signal] = [CoOccurrence.fit(baskets, self._items), Popularity.fit(now)]
-            signals += [Trend.fit(now)] if now.has_times else []
-            with progress.step("baskets, fitting item to item", len(np.unique(baskets.item_nums)), "items") as advance:
-                signals.append(ItemToItem.fit(baskets, self._items, ITEM_TO_ITEM_PENALTIES[0], advance))
-            self._fitted = splits, {signal.name: signal for signal in signals}
-        return self._fitted[1]
+        return self._session.on_the_leader(_PHASE, judge)
 
-    def _counts(self, splits: int) -> Counts:
-        return Counts.read(self._data.view.popularity, self._items, splits, repeats_count=True)
+    def _choices(self, blend: Blend) -> Choices | None:
+        """Only the leader's."""
+        parts = []
+        for known, truth in self._held_out("valid", BASKETS_AT_ONCE) if self._session.workers.leads else ():
+            queries = Queries.of_baskets(known, blend.towers)
+            for rows, table in blend.candidates(queries.users, queries.barred, self._allowed("valid")):
+                parts.append(Choices.of(table, truth.gains(table.item_nums, rows), len(table.item_nums)))
+        return Choices.joined(parts) if parts else None
 
     def _allowed(self, split: str) -> np.ndarray | None:
         known = self._data.view.known_items(split)
         return None if known is None else np.arange(known)
 
+    def _earlier_baskets(self, splits: int, most_events: int) -> Timelines:
+        baskets = self._baskets(range(splits))
+        return baskets.take(np.arange(0, len(baskets), 1 + len(baskets.item_nums) // most_events))
+
     def _baskets(self, splits: range) -> Timelines:
         """Those of two items or more."""
-        wanted = [("split", "in", list(splits))]
-        baskets = Timelines.of(pq.read_table(self._data.view.baskets, columns=[EVENT_ITEMS], filters=wanted))
+        baskets = EventLog.of(pq.read_table(self._data.view.baskets, filters=[("split", "in", list(splits))]))
         return baskets.take(np.flatnonzero(baskets.lengths > 1))
 
     def _held_out(self, split: str, most: int) -> Iterator[tuple[Timelines, Truth]]:

@@ -18,15 +18,22 @@ from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel import progress
 from tiercel.bundle import layout
-from tiercel.bundle.candidate_ranking import CHOSEN, SIGNAL_SCORES, CandidateRanking
 from tiercel.encoding.list_columns import as_column
 from tiercel.encoding.recoding import recoded
-from tiercel.evaluate.retrieval_metrics import K
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import Label, Ranking
 from tiercel.loader.arrays import Batch
 from tiercel.models.columns import vocabulary_of, vocabulary_sizes
-from tiercel.recommend.pipeline import Reranker
+from tiercel.ranking.candidates import Choices
+from tiercel.ranking.reranker import (
+    CHOSEN,
+    SIGNAL_SCORES,
+    CandidateRanking,
+    Reranker,
+    fitted_weight,
+    head_ndcg,
+    head_table,
+)
 from tiercel.store.manifest import make_key
 from tiercel.store.processed import ITEM_NUM, Processed, part_name
 from tiercel.tabular.columns import take
@@ -39,86 +46,78 @@ from tiercel.train.tasks.ranking import LabelModel, RankingTask
 MOST_USERS = 20_000
 LEAST_EVENTS = 20  # to train on, and to judge by
 MOST_JUDGED_EVENTS = 4_000
-WEIGHTS = (0.25, 0.5, 1.0, 2.0, 4.0)
+ListsBefore = Callable[[str, int], CandidateLists | None]  # from a held-out split, and a bound on the users
 
 
 class CandidateRanker:
-    """Call `train` first, and go on only if it returns results. `lists_before` makes a held-out split's lists."""
+    """Get one from `trained`. `results` says how the learning went."""
 
-    record: CandidateRanking
-    _model: LabelModel
-    _task: RankingTask
-    _lifts: ContextLifts
-
-    def __init__(
-        self,
-        session: Session,
-        data: TrainingData,
-        section: Ranking,
-        lists_before: Callable[[str, int], CandidateLists | None],
-    ) -> None:
-        self._session, self._data, self._section, self._lists_before = session, data, section, lists_before
-        self._context = data.schema.select_by_tag(Tags.CONTEXT).column_names
+    def __init__(self, session: Session, data: TrainingData, section: Ranking, events: ListedEvents) -> None:
+        self._session, self._data = session, data
         self._folder = tempfile.TemporaryDirectory(prefix="tiercel-candidates-")  # Each worker writes its own copy.
         self._rows: dict[str, Batch] = {}
         self._judged: dict[str, ListedEvents] = {}
+        parts = events.lists.parts[events.lists.item_nums >= 0].astype(np.float64)
+        self.record = CandidateRanking(parts.mean(axis=0).tolist(), np.maximum(parts.std(axis=0), 1e-3).tolist())
+        self._lifts = self._counted(data)
+        self._add("train", events.where(~_are_judges(events)))
+        self._add("valid", events.where(_are_judges(events)))
+        data_key = make_key(session.data_key, _digest(self._rows["train"]))
+        session, rows = replace(session, data_key=data_key), self._written(data, self._rows, "first")
+        self._task = RankingTask(session, rows, section)
+        learning = self._task.train()
+        self._model = LabelModel(session, rows, self._task)
+        self.results: dict[str, Any] = learning | self._model.fit(section.calibrate) | {"learns_from": "candidates"}
+
+    @classmethod
+    def trained(
+        cls, session: Session, data: TrainingData, section: Ranking, lists_before: ListsBefore
+    ) -> "CandidateRanker | None":
+        """None if there is too little to learn from."""
+        progress.say("ranking: retrieving candidates for the validation users")
+        events = _events(session, data, lists_before, "valid") if data.has("valid") else None
+        judges = np.zeros(0, bool) if events is None else _are_judges(events)
+        if events is None or min(judges.sum(), (~judges).sum()) < LEAST_EVENTS:
+            session.warn(
+                f"No ranker was trained: without a label it learns from validation events whose item was retrieved, "
+                f"and there are only {len(judges):,}. Raise `split.valid`, or remove `ranking`."
+            )
+            return None
+        return cls(session, data, section, events)
 
     @property
     def learner(self) -> Learner:
         """The network as last trained."""
         return self._task.learner
 
-    def train(self) -> dict[str, Any] | None:
-        """How the learning went, or None if there was too little to learn from."""
-        progress.say("ranking: retrieving candidates for the validation users")
-        events = self._events("valid") if self._data.has("valid") else None
-        judges = np.zeros(0, bool) if events is None else events.rows % 3 == 0
-        if events is None or min(judges.sum(), (~judges).sum()) < LEAST_EVENTS:
-            self._session.warn(
-                f"No ranker was trained: without a label it learns from validation events whose item was retrieved, "
-                f"and there are only {len(judges):,}. Raise `split.valid`, or remove `ranking`."
-            )
-            return None
-        parts = events.lists.parts[events.lists.item_nums >= 0].astype(np.float64)
-        self.record = CandidateRanking(parts.mean(axis=0).tolist(), np.maximum(parts.std(axis=0), 1e-3).tolist())
-        self._lifts = self._counted(self._data)
-        self._add("train", events.where(~judges))
-        self._add("valid", events.where(judges))
-        session = replace(self._session, data_key=make_key(self._session.data_key, _digest(self._rows["train"])))
-        data = self._written(self._data, self._rows, "first")
-        self._task = RankingTask(session, data, self._section)
-        results = self._task.train()
-        self._model = LabelModel(session, data, self._task)
-        return results | self._model.fit(self._section.calibrate) | {"learns_from": "candidates"}
-
-    def choose_reranking(self, is_forced: bool) -> dict[str, Any]:
+    def weigh(self, is_forced: bool) -> dict[str, Any]:
         """`retrieval.rerank` of metrics.json: the ranker's weight, and under `with_context` that in a given context."""
-        results = self._choose(is_forced, with_context=False)
-        if self._context:
-            results["with_context"] = self._choose(is_forced, with_context=True)
-        self.record = replace(self.record, context_weight=results.get("with_context", results)["weight"])
-        return results
+        events = self._judged["valid"]
+        results: dict[str, Any] = fitted_weight(self._choices(events, with_context=False), is_forced)
+        if events.context:
+            results["with_context"] = fitted_weight(self._choices(events, with_context=True), is_forced)
+        return self._session.workers.broadcast(results)
 
     def reranker(self) -> Reranker:
         """Scores candidates in no particular context."""
         model, lifts = self._model.reranker(), self._lifts
         return replace(model, predict=lambda rows: model.predict(lifts.added_to(rows)), of_candidates=self.record)
 
-    def evaluate(self, split: str) -> dict[str, Any] | None:
-        """The figures on the split's labelled rows, if it has any."""
-        if split not in self._rows:
-            if not (events := self._events(split)):
-                return None
-            self._add(split, events)
-            self._written(self._data, {split: self._rows[split]}, "first")
+    def add_test(self, lists_before: ListsBefore) -> bool:
+        """Make the test's labelled rows. Returns whether there are any."""
+        if events := _events(self._session, self._data, lists_before, "test"):
+            self._add("test", events)
+            self._written(self._data, {"test": self._rows["test"]}, "first")
+        return bool(events)
+
+    def evaluate(self, split: str) -> dict[str, Any]:
+        """The figures on the split's labelled rows."""
         return self._model.evaluate(split)
 
-    def figures_in_context(self, split: str, weight: float) -> dict[str, float]:
-        """NDCG@10 of an evaluated split's listed events, each in its own context, with the ranker and without."""
-        if split not in self._judged:
-            return {}
-        without, reranked = self._gains(self._judged[split], (0.0, weight), with_context=True).mean(axis=1).tolist()
-        return {f"{split}_without": without, f"{split}_with": reranked}
+    def test_figures_in_context(self, weight: float) -> dict[str, float]:
+        """NDCG@10 of the test's listed events, each in its own context, with the ranker and without."""
+        choices = self._choices(self._judged["test"], with_context=True)
+        return {"test_without": head_ndcg(choices, 0.0), "test_with": head_ndcg(choices, weight)}
 
     def refit(self, data: TrainingData) -> None:
         """Train afresh on all the labelled rows, in the codes of `data`. They keep the lifts counted without them."""
@@ -147,15 +146,8 @@ class CandidateRanker:
         counts = self._session.workers.gather(count_pairs(pairs, sizes, data.scan("train", names) if pairs else ()))
         return ContextLifts.of_counts(pairs, (np.sum(own, axis=0) for own in zip(*counts, strict=True)))
 
-    def _events(self, split: str) -> ListedEvents | None:
-        self._session.heartbeat.enter(f"ranking, retrieving candidates on {split}")
-        lists = self._lists_before(split, MOST_USERS)
-        if lists is None:
-            return None
-        return ListedEvents.read(lists, self._data.view.split(split), self._context, self._session.seed)
-
     def _add(self, split: str, events: ListedEvents) -> None:
-        no_context = self._data.nulls(self._context) if split == "train" else None
+        no_context = self._data.nulls(list(events.context)) if split == "train" else None
         rows = events.labelled_rows(self.record, no_context, self._session.seed)
         joined = self._lifts.added_to(rows | take(self._data.catalogue, rows[ITEM_NUM]))
         self._rows[split] = {name: values for name, values in joined.items() if name not in self._data.catalogue}
@@ -173,26 +165,31 @@ class CandidateRanker:
         widths |= {CONTEXT_LIFTS: len(self._lifts.pairs)} if self._lifts.pairs else {}
         added = [ColumnSchema(column, tags, dtype=np.float32, dims=(None, width)) for column, width in widths.items()]
         added.append(ColumnSchema(CHOSEN, [Tags.TARGET, Tags.BINARY_CLASSIFICATION], dtype=np.float32))
-        return TrainingData(self._session, view, [Label(column=CHOSEN)], base.schema + Schema(added))
+        return TrainingData(self._session, view, [_Chosen(column=CHOSEN)], base.schema + Schema(added))
 
-    def _choose(self, is_forced: bool, with_context: bool) -> dict[str, Any]:
-        """A gain within one standard error is no win, since the best of several weights is taken."""
-        without, *others = self._gains(self._judged["valid"], (0.0, *WEIGHTS), with_context)
-        best = int(np.argmax([gains.mean() for gains in others]))
-        lead = others[best] - without
-        wins = lead.mean() > lead.std() / np.sqrt(len(lead))
-        weight = WEIGHTS[best] if is_forced or wins else 0.0
-        figures = {"valid_without": float(without.mean()), "valid_with": float(others[best].mean())}
-        return {"weight": weight, "best_weight": WEIGHTS[best], **figures}
-
-    def _gains(self, events: ListedEvents, weights: tuple[float, ...], with_context: bool) -> np.ndarray:
-        """[weights, events]: NDCG@10, where only the event's own item counts."""
+    def _choices(self, events: ListedEvents, with_context: bool) -> Choices:
+        """A row for each event, in which only its own item counts."""
         lists, rows = events.lists, events.rows
-        users = take(lists.features, rows) | (events.context if with_context else {})
-        bonuses = self.reranker().bonuses(users, lists.item_nums[rows], lists.parts[rows])
-        scores = lists.scores[rows] + np.array(weights)[:, None, None] * bonuses
-        ranks = (scores > scores[:, np.arange(len(rows)), events.places, None]).sum(axis=2)
-        return (ranks < K) / np.log2(ranks + 2)
+        users, nums = take(lists.features, rows) | (events.context if with_context else {}), lists.item_nums[rows]
+        table = head_table(nums, lists.scores[rows], self.reranker().bonuses(users, nums, lists.parts[rows]))
+        gains = np.arange(nums.shape[1]) == events.places[:, None]
+        return Choices.of(table, gains.astype(np.float32), len(rows), users=rows)
+
+
+def _events(session: Session, data: TrainingData, lists_before: ListsBefore, split: str) -> ListedEvents | None:
+    session.heartbeat.enter(f"ranking, retrieving candidates on {split}")
+    lists, context = lists_before(split, MOST_USERS), data.schema.select_by_tag(Tags.CONTEXT).column_names
+    return lists and ListedEvents.read(lists, data.view.split(split), context, session.seed)
+
+
+def _are_judges(events: ListedEvents) -> np.ndarray:
+    return events.rows % 3 == 0
+
+
+class _Chosen(Label):
+    @property
+    def output(self) -> str:
+        return CHOSEN  # A user's label of this name would be given another.
 
 
 class _RowsElsewhere(Processed):

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from tiercel.bundle.candidate_ranking import CHOSEN, SIGNAL_SCORES, CandidateRanking
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.loader.blocks import parquet_files
+from tiercel.ranking.reranker import CHOSEN, SIGNAL_SCORES, CandidateRanking
 from tiercel.store.processed import ITEM_NUM, USER_NUM
 from tiercel.tabular.columns import take
 
@@ -88,6 +88,7 @@ class ListedEvents:
         return {
             **take(lists.features, rows),
             **context,
+            USER_NUM: lists.user_nums[rows],
             ITEM_NUM: lists.item_nums[rows, places],
             SIGNAL_SCORES: ranking.signal_scores(lists.parts[rows, places]),
             CHOSEN: (columns == 0).astype(np.float32),

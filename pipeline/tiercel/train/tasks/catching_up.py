@@ -1,4 +1,4 @@
-"""Letting the towers learn from the validation rows, once those have served to choose every setting."""
+"""Catching up: fine-tuning the towers on the latest events, once those have served to choose or to judge."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,11 +14,11 @@ from tiercel.loader.blocks import parquet_files
 from tiercel.loader.scheduled import open_dataset
 from tiercel.models.problems import RetrievalProblem
 from tiercel.store.manifest import make_key
+from tiercel.store.processed import SPLITS
 from tiercel.train.data import SCAN_ROWS, TrainingData
 from tiercel.train.loop.trainer import Trainer
 from tiercel.train.session import Session
 
-NAME = "retrieval-catch-up"
 MOST_NEW_ROWS = 1_000_000
 # Training rows are mixed in, or the model would forget them.
 OLD_ROWS_PER_NEW = 3
@@ -26,17 +26,23 @@ OLD_ROWS_PER_NEW = 3
 LEARNING_RATE_SHARE = 0.25
 
 
-def catch_up(session: Session, data: TrainingData, learner: Learner, where: Mapping[str, int], epochs: int) -> None:
-    """One gentle pass over the rows whose columns equal `where`. The learner was trained for `epochs` epochs."""
+def catch_up(
+    session: Session, data: TrainingData, learner: Learner, where: Mapping[str, int], epochs: int, splits: int
+) -> None:
+    """One gentle pass over the last of so many splits, or its rows whose columns equal `where`.
+
+    The learner was trained for `epochs` epochs.
+    """
     problem, workers = learner.problem, session.workers
+    name = "retrieval-catch-up" if splits < len(SPLITS) else "retrieval-final"
     assert isinstance(problem, RetrievalProblem)
     trained = problem.settings
     gentle = replace(trained, epochs=1, learning_rate=trained.learning_rate * LEARNING_RATE_SHARE)
-    session.heartbeat.enter(f"{NAME}, gathering rows")
+    session.heartbeat.enter(f"{name}, gathering rows")
     with tempfile.TemporaryDirectory(prefix="tiercel-catch-up-") as folder:
         # Each worker writes the same rows for itself, and reads its share of them.
         rows = 0
-        for number, table in enumerate(_rows(data, problem, where, session.seed)):
+        for number, table in enumerate(_rows(data, problem, where, splits, session.seed)):
             pq.write_table(table, Path(folder, f"{number:06}.parquet"))
             rows += len(table)
             session.heartbeat.beat()
@@ -50,21 +56,24 @@ def catch_up(session: Session, data: TrainingData, learner: Learner, where: Mapp
             global_size=workers.size,
             global_rank=workers.rank,
         )
-        key = make_key(session.data_key, NAME, trained.identity(), epochs)
+        key = make_key(session.data_key, name, trained.identity(), epochs)
         problem.settings = gentle
         try:
-            Trainer(session, NAME, key, learner, loader).fit(None)
+            Trainer(session, name, key, learner, loader).fit(None)
         finally:
             problem.settings = trained
 
 
-def _rows(data: TrainingData, problem: RetrievalProblem, where: Mapping[str, int], seed: int) -> Iterator[pa.Table]:
+def _rows(
+    data: TrainingData, problem: RetrievalProblem, where: Mapping[str, int], splits: int, seed: int
+) -> Iterator[pa.Table]:
     """Rows on items that training never met are left out: the model has no embedding to keep them apart."""
-    random, new_rows = np.random.default_rng(seed), min(data.rows("valid"), MOST_NEW_ROWS)
+    *earlier, latest = (split for split in SPLITS[:splits] if data.rows(split))
+    random, new_rows = np.random.default_rng(seed), min(data.rows(latest), MOST_NEW_ROWS)
+    shares = dict.fromkeys(earlier, OLD_ROWS_PER_NEW * new_rows / sum(map(data.rows, earlier)))
     trained_codes = problem.catalogue[problem.item_id][problem.trained_items]
     names = problem.inputs.column_names
-    for split, wanted in (("train", OLD_ROWS_PER_NEW * new_rows), ("valid", new_rows)):
-        share = wanted / data.rows(split)
+    for split, share in (shares | {latest: new_rows / data.rows(latest)}).items():
         for file in parquet_files(data.view.split(split)):
             for batch in pq.ParquetFile(file).iter_batches(4 * SCAN_ROWS, columns=[*names, *where]):
                 kept = np.isin(batch[problem.item_id].to_numpy(), trained_codes) & (random.random(len(batch)) < share)

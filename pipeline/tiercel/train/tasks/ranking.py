@@ -19,7 +19,7 @@ from tiercel.loader.arrays import Batch
 from tiercel.models.problems import RankingProblem
 from tiercel.models.settings import ranking_settings
 from tiercel.models.targets import Target
-from tiercel.recommend.pipeline import Reranker
+from tiercel.ranking.reranker import Reranker
 from tiercel.tabular.columns import Rows
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from merlin.schema import Schema, Tags
 
-from tiercel.bundle.candidate_ranking import CHOSEN
 from tiercel.job.features import STREAK_TAG
 from tiercel.job.model_specs import spec_of
 from tiercel.loader.arrays import Batch
 from tiercel.models.columns import is_history, numeric_columns, row_shape, vocabulary_of, vocabulary_sizes
 from tiercel.models.problems import Problem
+from tiercel.ranking.reranker import CHOSEN
 from tiercel.tabular.calibration import COLD, GROUPS, NEW, WARM, UserGroups, fit_calibration
 from tiercel.tabular.columns import Columns, row_count, take
 from tiercel.tabular.contexts import Contexts, Predict

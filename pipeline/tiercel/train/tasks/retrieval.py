@@ -1,206 +1,243 @@
-"""Training a retriever, and choosing on validation rows how its lists are made."""
+"""Training a retriever, judging it and exporting it. Each step returns what it has fitted."""
 
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from tiercel.bundle.stored_signals import StoredSignals, WeightedSignals
-from tiercel.bundle.update_state import UpdateState
-from tiercel.bundle.writing import RetrievalExport
+from tiercel.bundle.entities import Entities
+from tiercel.bundle.retrieval import RetrievalModel, popular_lists
 from tiercel.errors import InputError
+from tiercel.evaluate.retrieval_metrics import LEAST_USERS
 from tiercel.frameworks.interface import Learner
-from tiercel.job.schema import Retrieval
-from tiercel.models.settings import retrieval_settings
-from tiercel.recommend.pipeline import Reranker
-from tiercel.signals.blend import TOWERS_ALONE
-from tiercel.signals.interface import Signal
-from tiercel.signals.learning import DEFAULT_WEIGHTS
-from tiercel.store.processed import PAIR_WEIGHT, REPEAT, SPLITS, WEIGHT
+from tiercel.job.schema import Job
+from tiercel.ranking.blend import Blend
+from tiercel.ranking.candidates import Choices
+from tiercel.ranking.ordering import Ordering
+from tiercel.ranking.reranker import Reranker, fitted_weight
+from tiercel.recommend.pipeline import ListMaker
+from tiercel.search.faiss_index import IndexSearch, build_index
+from tiercel.search.popular import PopularSearch
+from tiercel.signals.baselines import BASELINES, BASKET_BASELINES, Baselines
+from tiercel.signals.interface import Networks, Search, Shape, Users
+from tiercel.signals.registry import signals_for
+from tiercel.signals.sequence import Transformer
+from tiercel.signals.towers import Towers
+from tiercel.store.processed import SPLITS
 from tiercel.train.data import TrainingData
-from tiercel.train.loop.preparation import fit, within_memory
-from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
-from tiercel.train.tasks.baskets import BasketTask
+from tiercel.train.tasks.baskets import Baskets
 from tiercel.train.tasks.candidate_rows import CandidateLists
-from tiercel.train.tasks.catching_up import catch_up
-from tiercel.train.tasks.list_choices import ListChooser
-from tiercel.train.tasks.list_evaluation import ListEvaluator, mean_of
-from tiercel.train.tasks.retriever import EventFacts, Retriever
+from tiercel.train.tasks.list_choices import fit_ordering, learnt_weights, standing_ordering
+from tiercel.train.tasks.list_evaluation import ListEvaluator
+from tiercel.train.tasks.sequence import SequenceTask
 from tiercel.train.tasks.signal_fitting import SignalFitter
+from tiercel.train.tasks.towers import TowerTask
+
+Measure = Callable[[Networks], float]
 
 
-class RetrievalTask:
-    """Call `train`, `choose`, `evaluate`, perhaps `refit`, and then `finish` and `export`."""
+class NetworkTask(Protocol):
+    """A signal's networks. Making one trains them on the training split, until a measure stops rising."""
 
-    _retriever: Retriever
-    _signals: list[Signal]  # as they stand after all events
+    learner: Learner
+    results: dict[str, Any]
 
-    def __init__(self, session: Session, data: TrainingData, section: Retrieval, facts: EventFacts) -> None:
-        self._session, self._data, self._section, self._facts = session, data, section, facts
-        self._fitter = SignalFitter(session, data, section, facts)
-        self._trained = self._fitter.counts(splits=1)
-        counts = self._trained.counts
-        if not counts.any():
-            raise InputError("No training event is positive, so retrieval has nothing to learn. Check `events.label`.")
-        rows = data.rows("train") if section.model == "joint" else int(counts.sum())
-        on_gpu = session.framework.gpu is not None
-        self._settings = retrieval_settings(section, rows, len(counts), data.has("valid"), on_gpu)
-        self._validation: ListEvaluator | None = None
-        self._chooser = ListChooser(session, section, self._fitter, self._trained.has_times)
-        self._baskets = BasketTask(session, data, self._item_vectors) if data.view.baskets.exists() else None
-        self.has_caught_up = False  # whether the networks have learnt from the validation rows
-        if not data.has_timelines:
-            session.warn(
-                f"{data.view.root} was written by an earlier Tiercel, so the lists come from the towers alone. "
-                "For better ones, use a new --run-dir."
-            )
+    def networks(self) -> Networks:
+        """With the weights as they are now."""
 
-    @property
-    def learner(self) -> Learner:
-        """The model as last trained."""
-        return self._retriever.learner
-
-    def train(self) -> dict[str, Any]:
-        """Returns how the learning went."""
-        session, data, settings = self._session, self._data, self._settings
-        with within_memory(session, "retrieval", data.schema, settings):
-            self._retriever = self._new_retriever(data, self._trained.counts)
-            if data.has("valid"):
-                self._validation = self._evaluator("valid")
-                if not self._validation.can_choose():
-                    session.warn(
-                        "No validation user chose a new item, so retrieval cannot stop early or choose settings."
-                    )
-                    self._validation = None
-            monitor = None
-            if self._validation:
-                monitor = Monitor("valid ndcg", partial(self._measure, self._validation), higher_is_better=True)
-            state = fit(session, "retrieval", data, self.learner, monitor, self._rows_learnt_from(data))
-        self._retriever.weights_changed()
-        self._settings = replace(settings, epochs=state.best_epoch)
-        results = learning_results(state, settings, monitor)
-        if self._validation is None:
-            self._fitter.keep(name for name in self._fitter.names if name in DEFAULT_WEIGHTS)
-        elif self._fitter.sequence:
-            results["sequence"] = self._fitter.sequence.train(self._validation.sequence_measure)
-        return results
-
-    def choose(self) -> dict[str, Any]:
-        """Settle the blend on validation. Returns what was chosen."""
-        self._chooser.choose_terms(self._validation)
-        results: dict[str, Any] = {"signals": self._chooser.choose_blend(self._validation)}
-        results |= {"blend": asdict(self._chooser.chosen.terms), "fallback": self._chooser.chosen.fallback}
-        return results | ({"together": self._baskets.choose()} if self._baskets else {})
-
-    def choose_reranking(self, reranker: Reranker) -> dict[str, Any] | None:
-        """The weight of a ranker that has a label, with the figures that it was chosen by."""
-        return self._chooser.choose_reranking(self._validation, reranker) if self._validation else None
-
-    def candidates(self, split: str, most_users: int) -> CandidateLists | None:
-        """The lists that a ranker without a label learns from, or is judged on."""
-        return self._evaluator(split).candidates(self._chooser.chosen, most_users)
-
-    def evaluate(self, results: dict[str, Any], reranker: Reranker | None, rerank: dict[str, Any] | None) -> None:
-        """Judge validation, catch up with it and judge the test. The figures are added to `results`."""
-        weight = rerank["weight"] if rerank else float(reranker is not None and self._section.rerank is True)
-        chosen = self._chooser.chosen = replace(self._chooser.chosen, rerank_weight=weight)
-        with_index = self._section.index == "faiss"
-        if self._data.has("valid"):
-            (results["valid"],) = self._evaluator("valid").evaluate(chosen, reranker, [weight], with_index)
-            self._evaluate_baskets("valid", results)
-            if self._section.catch_up and self._data.has_timelines:
-                self._catch_up()
-        if self._data.has("test"):
-            weights = [0.0, rerank["best_weight"]] if rerank else [weight]
-            figures = self._evaluator("test").evaluate(chosen, reranker, weights, with_index)
-            results["test"] = figures[-1 if weight else 0]
-            self._evaluate_baskets("test", results)
-            if rerank:
-                rerank |= {"test_without": figures[0].get("ndcg@10"), "test_with": figures[1].get("ndcg@10")}
-        results |= {"rerank": rerank} if rerank else {}
-
-    def finish(self) -> None:
-        """Fit the signals on all events. Every worker calls this before the leader exports."""
-        self._signals = self._fitter.signals(len(SPLITS))
+    def catch_up(self, splits: int) -> bool:
+        """Fine-tune on the last of so many splits. Returns whether it could."""
 
     def refit(self, data: TrainingData) -> None:
-        """Train the towers afresh on all events, for as many epochs as were best. The sequence encoder catches up."""
-        if self._data.has("test"):
-            self._chooser.refit_blend(self._evaluator("test"))
-        del self._retriever, self._validation  # Their memory is needed for the new model.
-        with within_memory(self._session, "retrieval-refit", data.schema, self._settings):
-            counts = self._fitter.counts(len(SPLITS)).counts
-            self._retriever = self._new_retriever(data, counts)
-            fit(self._session, "retrieval-refit", data, self.learner, None, self._rows_learnt_from(data))
-        if self._fitter.sequence:
-            self._fitter.sequence.catch_up(data, len(SPLITS), "sequence-refit")
+        """Learn from all events, which `data` has as its training split."""
 
-    def export(self, bundle: Path) -> RetrievalExport:
-        """Save the networks, and return the vectors and signals as they stand after all events."""
-        retriever, fitter, chosen = self._retriever, self._fitter, self._chooser.chosen
-        now, signals, state = fitter.counts(len(SPLITS)), None, None
-        retriever.export_towers(bundle)
-        if fitter.sequence:
-            fitter.sequence.export(bundle)
-        if self._data.has_timelines:
-            histories, terms, expected = fitter.every_users_history(), chosen.terms, retriever.expected(chosen.terms)
-            for_users = WeightedSignals(self._signals, chosen.weights or TOWERS_ALONE)
-            for_baskets = self._baskets.export() if self._baskets else None
-            signals = StoredSignals(histories, terms.trend_scores(now, expected), for_users, for_baskets)
-            times, scale = histories.timelines.times, (self._data.view.manifest() or {}).get("weight_scale", 1.0)
-            newest = None if times is None else int(times.max())
-            state = UpdateState(now.cells, retriever.counts, expected, terms, chosen.fallback, scale, newest)
-        return RetrievalExport(
-            item_vectors=retriever.item_vectors(chosen.terms, now),
-            user_vectors=retriever.every_users_vector(),
-            popularity=now.fallbacks(chosen.terms.half_life)[chosen.fallback],
-            embedding_dim=retriever.item_embeddings.shape[1],
-            rerank_weight=chosen.rerank_weight,
-            baselines=now.baselines(),
-            signals=signals,
-            update_state=state,
+    def export(self, bundle: Path) -> None:
+        """Save the networks."""
+
+
+NETWORK_TASKS: dict[str, Callable[[Session, TrainingData, Job, Measure | None], NetworkTask]] = {
+    Towers.name: TowerTask,
+    Transformer.name: SequenceTask,
+}
+
+
+@dataclass(frozen=True)
+class Retriever:
+    """What has been fitted so far."""
+
+    tasks: Mapping[str, NetworkTask]
+    networks: Mapping[str, Networks]
+    ordering: Ordering
+    learnt_from: Choices | None = None  # the leader's table behind the ordering
+    learnt_splits: int = 1  # how many the networks have learnt from
+
+    def having_learnt(self, splits: int) -> "Retriever":
+        """After its tasks' weights have changed."""
+        return replace(
+            self, networks={name: task.networks() for name, task in self.tasks.items()}, learnt_splits=splits
         )
 
-    def _new_retriever(self, data: TrainingData, counts: np.ndarray) -> Retriever:
-        """Where repeats are left out, a user's first event on an item bears the weight of their weightiest."""
-        weight = PAIR_WEIGHT if REPEAT in self._rows_learnt_from(data) else WEIGHT
-        facts = self._facts
-        return Retriever(self._session, data, self._settings, counts, facts, weight if facts.is_weighted else None)
 
-    def _item_vectors(self, splits: int) -> np.ndarray:
-        return self._retriever.item_vectors(self._chooser.chosen.terms, self._fitter.counts(splits))
+class RetrievalSteps:
+    """The steps for one job's data. Every worker makes each call, and none depends on another but by its arguments."""
 
-    def _evaluate_baskets(self, split: str, results: dict[str, Any]) -> None:
+    def __init__(self, session: Session, data: TrainingData, job: Job) -> None:
+        assert job.retrieval is not None
+        self._session, self._data, self._job, self._section = session, data, job, job.retrieval
+        counts = data.counts(1, job.retrieval.include_seen)
+        if not counts.choices.any():
+            raise InputError("No training event is positive, so retrieval has nothing to learn. Check `events.label`.")
+        shape = Shape(job.retrieval, job.events.time is not None, counts.has_times, int(counts.choices.sum()))
+        self._fitter = SignalFitter(session, data, shape, data.timelines)
+        self._baskets = Baskets(session, data, shape) if data.view.baskets.exists() else None
+        self._validation = self._evaluator("valid") if data.has("valid") else None
+        if self._validation and not self._validation.can_choose():
+            self._validation = None
+            session.warn(
+                f"Fewer than {LEAST_USERS} known users chose a new item in validation, so retrieval keeps its "
+                f"{'earlier' if session.earlier_ordering else 'default'} settings. Raise `split.valid`."
+            )
+
+    def train(self) -> Retriever:
+        """The networks, with the ordering that stands until validation has been asked."""
+        names = signals_for(self._fitter.shape)
+        ordering, tasks = standing_ordering(self._session, self._fitter, names), {}
+        for name in names if self._validation else ordering.weights:
+            if name in NETWORK_TASKS:
+                measure = partial(self._measure, self._validation, name) if self._validation else None
+                tasks[name] = NETWORK_TASKS[name](self._session, self._data, self._job, measure)
+        return Retriever(tasks, {}, ordering).having_learnt(1)
+
+    def order(self, retriever: Retriever) -> tuple[Retriever, dict[str, Any]]:
+        """Fit the ordering on validation. Also returns the figures behind it."""
+        fitter, figures = self._fitter, {"dropped": []}
+        validation, names = self._validation, signals_for(fitter.shape)
+        if validation and (fitted := fit_ordering(self._session, fitter, validation, names, retriever.networks)):
+            retriever, figures = replace(retriever, ordering=fitted[0], learnt_from=fitted[1]), fitted[2]
+        ordering = replace(retriever.ordering, basket_weights=None)
         if self._baskets:
-            results["together"][split] = self._baskets.evaluate(split)
+            ordering = replace(ordering, basket_weights=self._baskets.fit_weights(self._towers(retriever, 1)))
+        tasks = {name: task for name, task in retriever.tasks.items() if name in ordering.weights}
+        networks = {name: retriever.networks[name] for name in tasks}
+        return replace(retriever, tasks=tasks, networks=networks, ordering=ordering), figures
 
-    def _catch_up(self) -> None:
-        # A joint model's label head has been judged, and calibrated on these rows, so its weights have to stay.
-        if self._section.model != "joint":
-            catch_up(self._session, self._data, self.learner, self._rows_learnt_from(self._data), self._settings.epochs)
-            self._retriever.weights_changed()
-            self.has_caught_up = True
-        if self._fitter.sequence:
-            self._fitter.sequence.catch_up(self._data, splits=2, name="sequence-catch-up")
-            self.has_caught_up = True
+    def weigh_ranker(self, retriever: Retriever, reranker: Reranker) -> dict[str, Any] | None:
+        """`retrieval.rerank` of metrics.json, for a ranker that has a label. None without validation."""
+        if self._validation is None:
+            return None
+        choices, is_forced = (
+            self._validation.head_choices(self._maker(retriever, 1, reranker)),
+            self._section.rerank is True,
+        )
+        return self._session.on_the_leader(
+            "retrieval, weighing the ranker", lambda: choices and fitted_weight(choices, is_forced)
+        )
 
-    def _measure(self, validation: ListEvaluator) -> float:
-        """The best of a few added scores, since the one that will be chosen is not known yet."""
-        self._retriever.weights_changed()
-        measure = validation.terms_measure()
-        return max(mean_of(measure(terms)) for terms in self._chooser.starting_terms)
+    def candidates(self, retriever: Retriever, split: str, most_users: int) -> CandidateLists | None:
+        """The lists that a ranker without a label learns from, or is judged on."""
+        return self._evaluator(split).candidates(self._maker(retriever, SPLITS.index(split), None), most_users)
+
+    def evaluate(
+        self, retriever: Retriever, split: str, reranker: Reranker | None, rerank_weights: list[float]
+    ) -> list[dict[str, Any]]:
+        """The split's figures with each weight for the ranker."""
+        splits, fitter, options = SPLITS.index(split), self._fitter, retriever.ordering.options
+        names = BASKET_BASELINES if self._job.sessions_are_users else BASELINES
+        signals, counts = [fitter.signal(name, splits, options.get(name)) for name in names], fitter.counts(splits)
+        baselines = Baselines(counts.baselines(), signals, self._section.include_seen)
+        maker = self._maker(self._with_index(retriever), splits, reranker)
+        figures = self._evaluator(split).evaluate(maker, rerank_weights, baselines, counts)
+        # The ordering was fitted on the validation users.
+        return [own | {"held_out": split != "valid" or self._validation is None} for own in figures]
+
+    def evaluate_baskets(self, retriever: Retriever, split: str) -> dict[str, Any] | None:
+        """None for a job without sessions."""
+        if not (self._baskets and (weights := retriever.ordering.basket_weights)):
+            return None
+        return self._baskets.evaluate(self._towers(retriever, SPLITS.index(split)), weights, split)
+
+    def catch_up(self, retriever: Retriever, split: str) -> Retriever:
+        """Let the networks learn from a held-out split."""
+        splits = SPLITS.index(split) + 1
+        if not (self._section.catch_up and self._data.rows(split)):
+            return retriever
+        have_learnt = [task.catch_up(splits) for task in retriever.tasks.values()]
+        return retriever.having_learnt(splits) if any(have_learnt) else retriever
+
+    def with_test_choices(self, retriever: Retriever) -> Retriever:
+        """Once the test has been judged, the weights learn from its choices too. One period says little of trends."""
+        earlier, session = retriever.learnt_from, self._session
+        if not (self._data.has("test") and session.workers.broadcast(earlier is not None)):
+            return retriever
+        later = self._evaluator("test").choices(self._blend(retriever, 2))
+        weights = learnt_weights(session, Choices.joined([earlier, later]) if earlier and later else earlier)
+        return replace(retriever, ordering=replace(retriever.ordering, weights=weights), learnt_from=None)
+
+    def refit(self, retriever: Retriever, data: TrainingData) -> Retriever:
+        """Learn from all events, which `data` has as its training split."""
+        for task in retriever.tasks.values():
+            task.refit(data)
+        return retriever.having_learnt(len(SPLITS))
+
+    def model(self, retriever: Retriever, users: Path) -> RetrievalModel:
+        """As it stands after all events, for the table of `users`. Only the leader's has their vectors."""
+        splits, ordering, manifest = len(SPLITS), retriever.ordering, self._data.view.manifest() or {}
+        blend, weights = self._blend(retriever, splits), ordering.basket_weights
+        for_baskets = (
+            self._baskets.blend(blend.towers, splits, weights).signals[1:] if self._baskets and weights else ()
+        )
+        popular = popular_lists(self._fitter.counts(splits), ordering, blend.towers)
+        self._session.heartbeat.enter("retrieval, encoding the users", patient=True)
+        return RetrievalModel(
+            ordering,
+            blend.signals,
+            _vectors_of(blend, users) if self._session.workers.leads else {},
+            **popular,
+            basket_signals=for_baskets,
+            weight_scale=manifest.get("weight_scale", 1.0),
+            trained_until=(manifest.get("times") or [None])[-1],
+        )
+
+    def _measure(self, validation: ListEvaluator, name: str, networks: Networks) -> float:
+        """The best of the signal's options, since the one that will be chosen is not known yet."""
+        return validation.best_alone(
+            [self._fitter.signal(name, 1, own, networks) for own in self._fitter.options(name)]
+        )
+
+    def _towers(self, retriever: Retriever, splits: int) -> Towers:
+        return self._fitter.blend(splits, {Towers.name: ()}, retriever.ordering.options, retriever.networks).towers
+
+    def _blend(self, retriever: Retriever, splits: int) -> Blend:
+        return self._fitter.blend(splits, retriever.ordering.weights, retriever.ordering.options, retriever.networks)
+
+    def _maker(self, retriever: Retriever, splits: int, reranker: Reranker | None) -> ListMaker:
+        blend = self._blend(retriever, splits)
+        popular = popular_lists(self._fitter.counts(splits), retriever.ordering, blend.towers)["popularity"]
+        return ListMaker(blend, PopularSearch(popular), reranker)
+
+    def _with_index(self, retriever: Retriever) -> Retriever:
+        """With the search that the bundle will have."""
+        if self._section.index == "exact":
+            return retriever
+        towers = retriever.networks[Towers.name]
+        users = np.concatenate([towers.users(part.features) for part in Entities.parts_of(self._data.view.users)])
+
+        def search(items: np.ndarray) -> Search:
+            self._session.heartbeat.enter("retrieval, building the index", patient=True)
+            return IndexSearch.load(
+                *build_index(items, users, self._session.seed), self._session.framework.search(items)
+            )
+
+        return replace(retriever, networks={**retriever.networks, Towers.name: replace(towers, search=search)})
 
     def _evaluator(self, split: str) -> ListEvaluator:
-        return ListEvaluator(
-            self._session, self._data, self._retriever, self._fitter, split, self._section.include_seen
-        )
+        return ListEvaluator(self._session, self._data, self._job, split)
 
-    def _rows_learnt_from(self, data: TrainingData) -> dict[str, int]:
-        """Positive rows, and only a user's first on an item unless seen items may be recommended."""
-        if self._section.model == "joint":
-            return {}
-        where = {self._facts.liked: 1} if self._facts.liked else {}
-        return where | ({REPEAT: 0} if data.has_column(REPEAT) and not self._section.include_seen else {})
+
+def _vectors_of(blend: Blend, users: Path) -> dict[str, np.ndarray]:
+    parts = [blend.encoded(Users(part.log.timelines(), part.features)).vectors for part in Entities.parts_of(users)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,72 +1,55 @@
-"""Learning the blend's weights from what validation users chose among their candidates."""
+"""Fitting an order to what validation users chose, and the one rule by which a part of it is accepted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 
-from tiercel.signals.blend import SIGNALS, TOWERS, Pool, Weights
+from tiercel.evaluate.retrieval_metrics import LEAST_USERS
+from tiercel.ranking.candidates import Choices
 
-# Where validation says too little. These do fairly on most logs.
-DEFAULT_WEIGHTS: Weights = {
-    TOWERS: (0.6, 0.6),
-    **dict.fromkeys(("next_item", "item_to_item", "co_occurrence"), (0.5, 0.3, 0.0)),
-}
-LEAST_USERS = 30
 MOST_CHOICES = 12_000
 _PRECISION = 10.0  # of the prior on each weight, for features of unit deviation
-_CHANCE = 0.05  # that a signal which is only noise is kept
+_CHANCE = 0.05  # that a part which is only noise is accepted
 _SHARPNESS = 4.0  # of the soft comparison of two scores, by which a rank becomes differentiable
 _FADING_RANK = 15.0
 
 
-@dataclass(frozen=True)
-class Choices:
-    """Users' candidates, and `gains` [users, candidates]: what each would add to its user's NDCG in first place."""
-
-    pool: Pool
-    gains: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: Sequence["Choices"]) -> "Choices":
-        """The users who chose one of their candidates. The others say nothing about an order."""
-        width, kept = max(part.gains.shape[1] for part in parts), [part.gains.any(axis=1) for part in parts]
-
-        def stacked(arrays: list[np.ndarray], filler: int = 0) -> np.ndarray:
-            whole = np.full((sum(map(np.count_nonzero, kept)), width, *arrays[0].shape[2:]), filler, arrays[0].dtype)
-            start = 0
-            for array, rows in zip(arrays, kept, strict=True):
-                whole[start : start + rows.sum(), width - array.shape[1] :] = array[rows]
-                start += rows.sum()
-            return whole
-
-        features = {name: stacked([part.pool.features[name] for part in parts]) for name in parts[0].pool.features}
-        pool = Pool(stacked([part.pool.item_nums for part in parts], -1), features)
-        return cls(pool, stacked([part.gains for part in parts]))
+def are_enough(choices: Choices | None) -> bool:
+    """Whether anything may be decided by them."""
+    return choices is not None and choices.choosers >= LEAST_USERS
 
 
-def helpful_signals(choices: Choices) -> list[str]:
-    """Each signal in turn is dropped, unless the choices are likelier with it by more than chance would make them."""
-    model = _ChoiceModel(choices)
-    kept = [name for name in SIGNALS if name in choices.pool.features]
-    weights = model.likeliest([TOWERS, *kept], np.zeros(model.width))
-    for name in list(kept):
+def accepted_parts(choices: Choices) -> list[str]:
+    """The table's first part, and each other one that makes the choices likelier by more than chance would.
+
+    They are tried in turn, so of two that say the same, the later stays.
+    """
+    model, kept = _ChoiceModel(choices), list(choices.candidates.features)
+    weights = model.likeliest(kept, np.zeros(model.width))
+    for name in kept[1:]:
         others = [other for other in kept if other != name]
-        without = model.likeliest([TOWERS, *others], weights)
+        without = model.likeliest(others, weights)
         gains = model.log_likelihoods(weights) - model.log_likelihoods(without)
-        # For a signal that is only noise, this is chi-squared, however a user's own choices depend on each other.
+        gains = gains if choices.users is None else np.bincount(choices.users, gains)
+        # For a part that is only noise, this is chi-squared, however a user's own choices depend on each other.
         statistic = 4 * max(gains.sum(), 0) ** 2 / max(gains @ gains, 1e-12)
-        if scipy.special.chdtrc(choices.pool.features[name].shape[2], statistic) > _CHANCE:
+        if scipy.special.chdtrc(len(model.columns[name]), statistic) > _CHANCE:
             kept, weights = others, without
     return kept
+
+
+def log_likelihood(choices: Choices) -> float:
+    """Of the choices under the likeliest weights, for comparing tables of the same candidates."""
+    model = _ChoiceModel(choices)
+    return float(model.log_likelihoods(model.likeliest(list(model.columns), np.zeros(model.width))).sum())
 
 
 def best_weights(choices: Choices) -> dict[str, list[float]]:
     """The likeliest weights, moved towards those with the best NDCG: a list's head matters more than its tail."""
     model = _ChoiceModel(choices)
-    start = model.likeliest(list(choices.pool.features), np.zeros(model.width))
+    start = model.likeliest(list(choices.candidates.features), np.zeros(model.width))
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = model.smooth_ndcg(weights)
@@ -81,9 +64,9 @@ class _ChoiceModel:
     """A softmax over each user's candidates. Weights are for features scaled to unit deviation within a user."""
 
     def __init__(self, choices: Choices) -> None:
-        self._present = choices.pool.item_nums >= 0
+        self._present = choices.candidates.item_nums >= 0
         self._gains = (choices.gains / choices.gains.sum(axis=1).mean()).astype(np.float32)
-        features = np.concatenate(list(choices.pool.features.values()), axis=2, dtype=np.float32)
+        features = np.concatenate(list(choices.candidates.features.values()), axis=2, dtype=np.float32)
         present = self._present[:, :, None]
         features *= present
         features -= present * (features.sum(axis=1, keepdims=True) / present.sum(axis=1, keepdims=True, dtype="f"))
@@ -92,8 +75,8 @@ class _ChoiceModel:
         deviations = np.sqrt(np.einsum("ij,ij->j", self._features, self._features, dtype=float) / present.sum())
         self.deviations = np.where(deviations > 1e-4, deviations, np.inf)  # A constant gets no weight.
         self._features /= self.deviations.astype(np.float32)
-        ends = np.cumsum([own.shape[2] for own in choices.pool.features.values()])
-        self.columns = dict(zip(choices.pool.features, np.split(np.arange(self.width), ends[:-1]), strict=True))
+        ends = np.cumsum([own.shape[2] for own in choices.candidates.features.values()])
+        self.columns = dict(zip(choices.candidates.features, np.split(np.arange(self.width), ends[:-1]), strict=True))
 
     def log_likelihoods(self, weights: np.ndarray) -> np.ndarray:
         """[users]"""

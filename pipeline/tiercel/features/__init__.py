@@ -1,0 +1,1 @@
+"""What follows from earlier events. Each is defined once, on an event log, for training, updates and requests alike."""

@@ -1,0 +1,1 @@
+"""Older stored formats, turned into today's. No other code knows them."""

@@ -1,0 +1,50 @@
+"""EASE (Steck, 2019): each item is regressed on the user's others, in any order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tiercel.features.popularity import Counts
+from tiercel.signals.interface import Options, Shape, Source
+from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearSignal
+from tiercel.signals.ridge import Matrix
+from tiercel.signals.sparse import events_matrix
+from tiercel.store.timelines import Timelines
+
+PENALTIES = (200.0, 700.0, 60.0)
+# Past so many items a fit takes too long to try several penalties.
+MOST_ITEMS_FOR_A_CHOICE = 60_000
+
+
+class ItemToItem(LinearSignal):
+    """Its option is the regression's `penalty`."""
+
+    name = "item_to_item"
+
+    @classmethod
+    def applies(cls, shape: Shape) -> bool:
+        return True
+
+    @classmethod
+    def options(cls, shape: Shape, counts: Counts) -> Sequence[Options]:
+        has_a_choice = not shape.of_baskets and np.count_nonzero(counts.choices) <= MOST_ITEMS_FOR_A_CHOICE
+        return [{"penalty": penalty} for penalty in (PENALTIES if has_a_choice else PENALTIES[:1])]
+
+    @classmethod
+    def fit(cls, source: Source, options: Options) -> "ItemToItem":
+        """A user's weight falls with the root of their items, or the heaviest users would decide every link."""
+        met = _items_met(source.timelines(), source.items)
+        sizes = met.getnnz(axis=1)
+        weights = np.maximum(sizes, 1) ** -0.5
+        weights /= max(weights @ sizes, 1) / max(sizes.sum(), 1)
+        met.data *= np.sqrt(weights).repeat(sizes)
+        return cls(cls.regressed(met, None, options.get("penalty", PENALTIES[0])))
+
+    def inputs(self, timelines: Timelines) -> Matrix:
+        return _items_met(timelines, self.items)
+
+
+def _items_met(timelines: Timelines, items: int) -> Matrix:
+    """[users, items]: 1, or with weights the root of their sum, since a regression squares its inputs."""
+    latest = timelines.last(MOST_ITEMS_OF_A_USER)
+    return events_matrix(latest, items, latest.weights).sqrt()
