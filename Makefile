@@ -14,8 +14,9 @@ IMAGE ?= tiercel
 
 BIN := $(VENV)/bin
 UV := .tools/bin/uv
+export UV_COMPILE_BYTECODE ?= 1
 LOCK := requirements/lock.txt
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraints $(LOCK)
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraints $(LOCK)
 EXTRAS := delta faiss ray s3 serve text torch tune
 WORKFLOW_DATA := $(patsubst $(CURDIR)/workflows/%,data/sample/%,$(filter $(abspath workflows/sample.yaml workflows/shop.yaml),$(abspath $(WORKFLOW))))
 RANKS := $(filter-out 1,$(NP))
@@ -89,7 +90,7 @@ $(VENV)/.has-gpu: $(VENV)/.has-base | $(UV)
 
 # pip installs PyTorch because it follows the machine's pip configuration, which may name a small CPU build.
 $(VENV)/.has-extras: $(VENV)/.has-base | $(UV)
-	$(BIN)/pip install --quiet --constraint $(LOCK) torch
+	$(BIN)/pip install --quiet --no-compile --constraint $(LOCK) torch
 	$(INSTALL) --requirements pyproject.toml $(addprefix --extra ,$(EXTRAS)) --group test-extras
 	@touch $@
 

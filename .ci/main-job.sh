@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Run the main job as a user of an installed Tiercel would, away from the checkout. Usage: main-job.sh VENV
+# Run the main job as a user of an installed Tiercel would, away from the checkout.
+# Usage: [BRIEFLY="--set ..."] main-job.sh VENV [RUN], where RUN is a finished run of the sample to check instead.
 set -euo pipefail
 PATH=$(realpath "$1")/bin:$PATH
 work=$(mktemp -d)
@@ -8,7 +9,12 @@ cd "$work"
 
 tiercel doctor
 tiercel demo
-tiercel run tiercel-demo/sample.yaml --set retrieval.epochs=2 --set retrieval.sequence.epochs=1 --set ranking.epochs=2
+if (($# > 1)); then
+    mkdir runs && cp -r "$2" runs/sample
+else
+    # shellcheck disable=SC2086
+    tiercel run tiercel-demo/sample.yaml ${BRIEFLY:-}
+fi
 tiercel recommend runs/sample/bundle --k 5 --output recommendations.csv
 tiercel score runs/sample/bundle tiercel-demo/events.csv --output scores.csv
 

@@ -115,6 +115,8 @@ class Bench:
         options = "--run-dir", run, "--device", device, *(f"--set={key}" for key in keys)
         seconds = measure(*TIERCEL, "train", folder / "job.yaml", *options).seconds
         metrics = json.loads((run / "metrics.json").read_text())
+        for path, reason in metrics["fallbacks"].items():
+            print(f"{model} ran without {path}. {reason}", file=sys.stderr, flush=True)
         return {**metrics["retrieval" if model == "towers" else "ranking"], "seconds": seconds}
 
 

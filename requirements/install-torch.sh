@@ -21,6 +21,6 @@ fi
     --python "$(sh "$here/find-python.sh" 3.12 "$UV" "$environment-python")" "$environment"
 # pip cannot override the bounds that Merlin declares, and uv can.
 # shellcheck disable=SC2046
-"$UV" pip install --quiet --no-config --python "$environment/bin/python" --compile-bytecode \
+UV_COMPILE_BYTECODE=${UV_COMPILE_BYTECODE:-1} "$UV" pip install --quiet --no-config --python "$environment/bin/python" \
     --overrides "$here/torch-overrides.txt" --constraints "$here/torch-lock.txt" \
     --requirements "$here/../pyproject.toml" $(echo "torch,${EXTRAS:-serve,tune}" | sed 's/^\|,/ --extra /g') "$@"

@@ -14,7 +14,7 @@ from tiercel.frameworks.torch import devices as torch_devices
 from tiercel.frameworks.workers import Workers
 from tiercel.hardware import Gpu, hide_gpus, hide_gpus_from_merlin, usable_cores, visible_gpus
 from tiercel.progress import say
-from tiercel.trials import first_failure, give_up
+from tiercel.trials import PATIENCE_SECONDS, first_failure, give_up
 
 if TYPE_CHECKING:
     import numpy as np
@@ -81,8 +81,11 @@ def start_framework(
     _leave_merlin_only(name)
     gpu = claim_gpu(os.environ, device, workers, visible_gpus(), usable_cores())
     devices = importlib.import_module(f"tiercel.frameworks.{name}.devices")
+    failed = {}
     # The trials come first, since a GPU in exclusive mode admits one process at a time.
-    failed = first_failure(*devices.FAST_PATHS) if gpu and workers.size == 1 else {}
+    if gpu and workers.size == 1 and devices.FAST_PATHS:
+        allow_seconds(2 * PATIENCE_SECONDS)  # A trial that hangs has to be given up before the job is.
+        failed = first_failure(*devices.FAST_PATHS)
     if problem := devices.start(gpu, allow_seconds):
         if device == "gpu":
             raise InputError(f"{problem} Or use --device cpu.")

@@ -71,9 +71,9 @@ def test_the_gpu_draws_the_hosts_random_words(seed, step, first, count):
 )
 def test_steps_equal_the_cpus(problem_for, take_steps, keys):
     problem = problem_for(**keys)
-    assert_alike(
-        trained(Torch(gpu=visible_gpus()[0]), problem, take_steps), trained(Torch(), problem, take_steps), 2e-4
-    )
+    on_gpu = Torch(gpu=visible_gpus()[0])
+    assert_alike(trained(on_gpu, problem, take_steps), trained(Torch(), problem, take_steps), 2e-4)
+    assert on_gpu.fallbacks == {}
 
 
 @pytest.mark.parametrize("model", ["dlrm", "dcn", "joint", "sequence"])
@@ -124,6 +124,7 @@ def test_the_main_job_scores_as_on_the_cpu(tiercel, trained_job, tmp_path):
         tiercel("run", trained_job, "--run-dir", tmp_path / device, "--device", device, IN_TORCH)
     gpu, cpu = (json.loads((tmp_path / device / "metrics.json").read_text()) for device in ("gpu", "cpu"))
     assert (gpu["device"], cpu["device"]) == (torch.cuda.get_device_name(), "cpu")
+    assert gpu["fallbacks"] == {}
     for section, name in (("ranking", "auc"), ("retrieval", "ndcg@10")):
         assert gpu[section]["test"][name] == pytest.approx(cpu[section]["test"][name], abs=0.005)
     for device in ("gpu", "cpu"):

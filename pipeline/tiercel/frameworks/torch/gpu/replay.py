@@ -76,7 +76,8 @@ class ReplayedStep(EagerStep):
             self._graph = graph
         except RuntimeError as error:
             self._learner.forget_forward_pass()
-            give_up(self._fallbacks, "cuda_graph", f"Capturing {self._learner.name} failed: {one_line(error)}")
+            cause = one_line(error.__context__ or error)  # Ending a broken capture raises an error of its own.
+            give_up(self._fallbacks, "cuda_graph", f"Capturing {self._learner.name} failed: {cause}")
         finally:
             if was_collecting:
                 gc.enable()
