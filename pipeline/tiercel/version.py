@@ -1,3 +1,3 @@
 """Tiercel's version, which is also known where it runs from a checkout without being installed."""
 
-VERSION = "0.1.0"
+VERSION = "0.3.0"
