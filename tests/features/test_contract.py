@@ -10,7 +10,7 @@ from tiercel.features.interface import ItemWindows
 from tiercel.features.registry import DERIVED, derived_among, model_inputs
 from tiercel.features.seen import barred_items, seen_items
 from tiercel.job.schema import Job
-from tiercel.store.event_log import EventLog
+from tiercel.store.event_log import EventLog, Pace
 
 USERS, ITEMS, EVENTS = 6, 9, 150
 CODES = np.arange(ITEMS, dtype=np.int32) + 3
@@ -74,7 +74,7 @@ def test_recent_items_count_as_later_events_without_a_label(role):
     (users, columns), recent = random_events(np.random.default_rng(0)), np.array([5, 2, 5, 7])
     log, rows = replayed(users, columns, np.arange(EVENTS)), np.array([1, 1, 1, 4])
     as_events = log.merged(USERS, rows, {"item_nums": recent, "times": np.full(4, 99)})
-    found = FEATURES[role].look_up(log.continued(rows, recent, wait=1), CODES)
+    found = FEATURES[role].look_up(log.continued(rows, recent, Pace()), CODES)
     np.testing.assert_array_equal(found, FEATURES[role].look_up(as_events, CODES))
 
 
@@ -92,12 +92,12 @@ def test_seen_and_disliked_items_match_plain_python_in_any_order_of_arrival(seed
     log = replayed(users, columns, rng.permutation(EVENTS), batches=4)
     events = sorted(zip(columns["times"], ~columns["liked"], users, columns["item_nums"], strict=True))
     ends_badly = {(user, item): is_negative for _, is_negative, user, item in events}
-    assert set(zip(*barred_items(JOB, log, True), strict=True)) == {pair for pair in ends_badly if ends_badly[pair]}
-    assert set(zip(*barred_items(JOB, log, False), strict=True)) == set(ends_badly)
+    assert set(zip(*barred_items(JOB, log, None), strict=True)) == {pair for pair in ends_badly if ends_badly[pair]}
+    assert set(zip(*barred_items(JOB, log, "new"), strict=True)) == set(ends_badly)
     assert len(seen_items(log).item_nums) == len(ends_badly)
 
 
 def test_an_impression_without_a_click_is_no_dislike():
     job = Job.model_validate(JOB.model_dump() | {"events": {"path": "events", "time": "time", "label": "clicked"}})
     log = replayed(*random_events(np.random.default_rng(0)), np.arange(EVENTS))
-    assert not len(barred_items(job, log, include_seen=True)[0])
+    assert not len(barred_items(job, log, None)[0])

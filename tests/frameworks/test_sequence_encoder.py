@@ -5,9 +5,10 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from tiercel.bundle.network import Network
-from tiercel.bundle.sequence import SequenceNetwork, encode_timelines, write_settings
+from tiercel.bundle.sequence import SequenceNetwork
 from tiercel.frameworks.starting import framework_class
 from tiercel.models.sequence import TICKETS, negative_tickets
+from tiercel.signals.sequence import encode_timelines
 from tiercel.store.timelines import Timelines
 
 
@@ -24,15 +25,27 @@ def with_random_weights(learner):
     return learner
 
 
-def reference(learner, items):
-    """[dim] after the item vectors [events, dim] of one user."""
+def marks_of(times, weights, usual_gap):
+    """One user's, an event at a time."""
+    marks = []
+    for at, weight in enumerate(weights):
+        gap = times[at] - times[at - 1] if at else usual_gap
+        longer, heavier = np.log(gap / usual_gap) if gap else 0, np.log(weight)
+        marks.append([gap == 0, np.tanh(longer / 2), np.tanh(longer / 6), max(heavier, 0), max(-heavier, 0)])
+    return np.array(marks)
+
+
+def reference(learner, items, marks):
+    """[dim] after the item vectors [events, dim] and the marks of one user."""
     settings = learner.problem.settings
-    gain, bias, *rest = (weight.read().astype(float) for weight in learner.weights[-2 - 6 * settings.layers :])
+    gain, bias, *rest, of_marks = (
+        weight.read().astype(float) for weight in learner.weights[-3 - 6 * settings.layers :]
+    )
 
     def normalised(values):
         return values / np.sqrt((values**2).mean(-1, keepdims=True) + 1e-6)
 
-    states = normalised(items.astype(float))
+    states = normalised(items.astype(float)) + marks @ of_marks
     for first in range(0, len(rest), 6):
         attend, slopes, merge, expand, expand_bias, contract = rest[first : first + 6]
         queries, keys, values = np.split(normalised(states) @ attend, 3, axis=1)
@@ -50,17 +63,21 @@ def test_user_vectors_equal_the_reference_before_and_after_export(framework, pro
     learner = with_random_weights(framework.learner(problem_for("sequence", embedding_dim=64)))
     items = learner.run("item", learner.problem.catalogue)["vector"]
     bounds = np.cumsum([0, 3, 0, 1, 9, 4, 6, 5])
-    timelines = Timelines(bounds, np.random.default_rng(0).integers(0, 30, bounds[-1]))
-    histories = [history[-6:] for history in np.split(timelines.item_nums, bounds[1:-1])]
-    expected = [reference(learner, items[history]) if len(history) else np.zeros(64) for history in histories]
-    found = encode_timelines(lambda events: learner.run("sequence", events), timelines, items, 6)
+    rng, events, expected = np.random.default_rng(0), bounds[-1], np.zeros((7, 64))
+    times, weights = rng.choice([0, 1, 7, 900], events).cumsum(), rng.choice([0.3, 1, 4], events)
+    timelines = Timelines(bounds, rng.integers(0, 30, events), times, weights)
+    for user in np.flatnonzero(timelines.lengths):
+        own = slice(*bounds[user : user + 2])
+        marks = marks_of(times[own], weights[own], 7)
+        expected[user] = reference(learner, items[timelines.item_nums[own][-6:]], marks[-6:])
+    found = encode_timelines(lambda events: learner.run("sequence", events)["vector"], timelines, items, 6, 7)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
     learner.export("sequence", tmp_path / "saved")
-    write_settings(tmp_path / "saved", 6)
     saved = SequenceNetwork(tmp_path / "saved")
-    np.testing.assert_allclose(saved.user_vectors(timelines, items), expected, atol=1e-4)
-    np.testing.assert_allclose(saved.user_vectors(timelines.take(np.array([0])), items), expected[:1], atol=1e-4)
+    for users in np.arange(7), np.array([0]):
+        found = encode_timelines(lambda events: saved(events)["vector"], timelines.take(users), items, 6, 7)
+        np.testing.assert_allclose(found, expected[users], atol=1e-4)
 
 
 def test_the_saved_item_network_takes_the_datas_codes_and_places_a_new_item_by_its_features(
@@ -86,14 +103,16 @@ def test_the_loss_of_packed_rows_is_a_full_softmax_after_each_users_own_past(
     problem = problem_for("sequence", dropout=0, negatives=99, include_seen=include_seen)
     problem.unknown_rates = {}
     problem.target_items = np.full_like(problem.target_items, 7)  # Whichever is drawn, the reference knows it.
+    problem.target_weights = np.full_like(problem.target_weights, 1.5)
     learner, batch, expected = with_random_weights(framework.learner(problem)), rows(80, 1), 0.0
     items = learner.run("item", problem.catalogue)["vector"]
     assert batch["segments"].max() > 1
     for row, at in np.argwhere(batch["target_count"]):
-        past = batch["items"][row, : at + 1][batch["segments"][row, : at + 1] == batch["segments"][row, at]]
-        logits = items @ reference(learner, items[past])
+        own = np.flatnonzero(batch["segments"][row, : at + 1] == batch["segments"][row, at])
+        past = batch["items"][row, own]
+        logits = items @ reference(learner, items[past], problem.marks[batch["events"][row, own]])
         rivals = [item for item in range(28) if include_seen or item == 7 or item not in past]
-        expected += logsumexp(logits[rivals]) - logits[7]
+        expected += 1.5 * (logsumexp(logits[rivals]) - logits[7])
     assert take_steps(framework, learner, [80]) == pytest.approx([expected * problem.loss_scale], rel=1e-4)
 
 

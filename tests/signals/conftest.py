@@ -43,7 +43,7 @@ def source_of():
         trained = {"trained_counts": counts.choices, "typical_users": np.eye(4, dtype="f")}
         networks = {
             "towers": Networks(tower, embeddings, ExactSearch, trained),
-            "sequence": Networks(transformer, embeddings, ExactSearch, {"length": np.array([4])}),
+            "sequence": Networks(transformer, embeddings, ExactSearch, {"length": np.array([4]), "gap": np.ones(1)}),
         }
         return Source(counts, log.timelines, networks)
 

@@ -116,6 +116,8 @@ def test_a_sample_is_bounded_and_the_same_however_the_parts_are_cut(tmp_path, mo
         (folder := tmp_path / str(size)).mkdir()
         for number, start in enumerate(range(0, 1000, size)):
             rows[start : start + size].to_parquet(folder / f"part-{number}.parquet")
-        samples.append(ranking_rows.read_sample(folder, Schema(["x"]), 100, 0, lambda: None)["x"])
+        samples.append(
+            ranking_rows.read_sample(sorted(folder.glob("*.parquet")), Schema(["x"]), 100, 0, lambda: None)["x"]
+        )
     np.testing.assert_array_equal(*samples)
     assert len(set(samples[0])) == 100 and np.ptp(samples[0]) > 900

@@ -50,6 +50,16 @@ def test_a_basket_is_shuffled_and_its_targets_reach_through_the_next_basket():
     assert sorted(found[4][0] + found[4][1]) == list(range(20))
 
 
+def test_weights_move_with_their_shuffled_items_and_gaps_stay_in_place():
+    weights = np.arange(1.0, 10.0)
+    rows = sequence_rows(Timelines(np.array([0, 9]), np.arange(9), np.arange(9) // 3 * 5, weights), 8, 1, True, 1, 0, 5)
+    items, marks = rows.columns["items"][0], rows.marks[rows.columns["events"][0]]
+    assert items.tolist() != sorted(items)
+    np.testing.assert_allclose(marks[:, 3], np.log(weights[items]), rtol=1e-6)
+    assert marks[:, 0].tolist() == [0, 1, 1, 0, 1, 1, 0, 1]
+    np.testing.assert_allclose(rows.target_weights, weights[rows.targets] ** 0.5 / (weights**0.5).mean(), rtol=1e-6)
+
+
 def test_timelines_that_teach_nothing_give_a_batch_of_empty_rows():
     for timelines in Timelines(np.zeros(3, int), np.zeros(0, int)), Timelines(np.arange(3), np.arange(2)):
         rows = sequence_rows(timelines, sequence_settings(SequenceEncoder(), timelines, None).length, 1, False, 4, 0)
@@ -91,8 +101,11 @@ def test_it_learns_keeps_its_vectors_through_other_vocabularies_and_exports_them
     assert 0.9 < np.corrcoef(networks.items().ravel(), measured[2].ravel())[0, 1] < 0.99999
     task.export(tmp_path / "bundle")
     saved = SequenceNetwork(tmp_path / "bundle/models/sequence")
-    expected = encode_timelines(networks.users, timelines, networks.items(), saved.length)
-    np.testing.assert_allclose(saved.user_vectors(timelines, networks.items()), expected, atol=1e-4)
+    vectors = [
+        encode_timelines(network, timelines, networks.items(), task.settings.length, timelines.usual_gap)
+        for network in (networks.users, lambda events: saved(events)["vector"])
+    ]
+    np.testing.assert_allclose(*vectors, atol=1e-4)
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(trained_in, tmp_path):

@@ -15,7 +15,7 @@ from tiercel.bundle.network import Network
 from tiercel.bundle.ranker import Ranker
 from tiercel.bundle.retrieval import RetrievalModel, read_fields
 from tiercel.bundle.schema import features_in_record
-from tiercel.bundle.sequence import SETTINGS_FILE, SequenceNetwork
+from tiercel.bundle.sequence import SequenceNetwork
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
 from tiercel.job.features import Feature, Owner
@@ -24,6 +24,7 @@ from tiercel.migrations.bundles import migrate
 from tiercel.search.exact import ExactSearch
 from tiercel.search.faiss_index import IndexSearch
 from tiercel.signals.interface import Arrays, Networks, NetworkSignal, Search
+from tiercel.signals.sequence import Transformer
 from tiercel.signals.towers import Towers
 
 
@@ -107,7 +108,7 @@ class Bundle:
         """[rows, dim], from one of a signal's networks."""
         if network not in self._networks:
             with self.files.unpacked(layout.NETWORK.format(network)) as folder:
-                self._networks[network] = (SequenceNetwork if (folder / SETTINGS_FILE).exists() else Network)(folder)
+                self._networks[network] = (SequenceNetwork if network == Transformer.user_network else Network)(folder)
         return self._networks[network](inputs)["vector"]
 
     @cached_property

@@ -22,6 +22,7 @@ from tiercel.signals.interface import Arrays, Networks, NetworkSignal, Signal
 from tiercel.signals.registry import SIGNALS
 from tiercel.signals.towers import Towers
 from tiercel.store.arrays import save_array
+from tiercel.store.event_log import Pace
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class RetrievalModel:
     baselines: Arrays = field(default_factory=dict)  # each [items]
     basket_signals: Sequence[Signal] = ()  # those of `ordering.basket_weights`, but for the towers
     candidate_ranking: CandidateRanking | None = None
+    pace: Pace = field(default_factory=Pace)
     weight_scale: float = 1.0  # what the events' weights were divided by
     trained_until: int | None = None  # the newest time that training had
     embedding_dim: int | None = None  # how many of the towers' columns say what an item is like, if not all
@@ -42,7 +44,7 @@ class RetrievalModel:
     @cached_property
     def blend(self) -> Blend:
         """For users' lists."""
-        return Blend(self.signals, self.ordering.weights)
+        return Blend(self.signals, self.ordering.weights, self.ordering.by_novelty)
 
     @cached_property
     def basket_blend(self) -> Blend | None:
@@ -84,6 +86,7 @@ class RetrievalModel:
             "baselines": list(self.baselines),
             "index": index,
             "candidate_ranking": self.candidate_ranking and asdict(self.candidate_ranking),
+            "pace": asdict(self.pace),
             "weight_scale": self.weight_scale,
             "trained_until": self.trained_until,
             "embedding_dim": self.embedding_dim,
@@ -111,6 +114,7 @@ def read_fields(files: BundleFiles, networks_of: Callable[[type[NetworkSignal]],
         "baselines": dict(zip(settings["baselines"], files.array(layout.BASELINES), strict=True)),
         "basket_signals": [signal(name, layout.BASKET_PREFIX) for name in list(ordering.basket_weights or ())[1:]],
         "candidate_ranking": ranking and CandidateRanking(**ranking),
+        "pace": Pace(**settings["pace"]),
         **{name: settings[name] for name in ("weight_scale", "trained_until", "embedding_dim")},
     }
 

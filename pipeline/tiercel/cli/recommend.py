@@ -25,6 +25,7 @@ def recommend(
         str | None, typer.Option(metavar="FILE", help="The users to recommend for.", show_default="all known users")
     ] = None,
     include_seen: IncludeSeen = None,
+    only_seen: Annotated[bool, typer.Option("--only-seen", help="List only items that a user has met.")] = False,
     exclude: Annotated[str | None, typer.Option(metavar="FILE", help="Items that are never recommended.")] = None,
     allow: Annotated[str | None, typer.Option(metavar="FILE", help="The only items that are recommended.")] = None,
     where: Where = None,
@@ -49,7 +50,7 @@ def recommend(
     bundle = Bundle(folder, search=search_on(device.value))
     with scratch_folder() as scratch:
         excluded, allowed = read_item_nums(bundle, exclude, scratch), read_item_nums(bundle, allow, scratch)
-        options = ListOptions(k, include_seen, excluded, allowed, explain=explain)
+        options = ListOptions(k, include_seen, excluded, allowed, explain=explain, only_seen=only_seen)
         options = with_rules(bundle, options, where, named_values("--at-most", at_most), warn)
         options = with_context(bundle, options, named_values("--context", context), warn)
         recommend_to_file(bundle, users, options, Output(output, exact_ids), scratch)

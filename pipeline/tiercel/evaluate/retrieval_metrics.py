@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.evaluate.ranking_metrics import Z_95
+from tiercel.features.seen import NEW, REPEATS
 
 MODEL = "model"
 K = 10
@@ -20,22 +21,26 @@ ACTIVITY_EDGES = (1, 5, 20, 100)
 ACTIVITY_GROUPS = ("none", "1 to 4", "5 to 19", "20 to 99", "100 or more")
 POPULARITY_GROUPS = ("top 1%", "next 9%", "the rest", "no earlier event")
 _NDCG = 1
+_FADING = 0.5
 
 
 class Truth:
     """What each user of a batch chose. What they had `seen` is left out, or with `include_seen` told apart.
 
-    Both are lists of item_nums.
+    Both are lists of item_nums. If they were chosen `in_order`, each gains half as much as the one before.
     """
 
-    def __init__(self, chosen: pa.ListArray, seen: pa.ListArray | None, include_seen: bool = False) -> None:
+    def __init__(
+        self, chosen: pa.ListArray, seen: pa.ListArray | None, include_seen: bool = False, in_order: bool = False
+    ) -> None:
         self._users, self.already_seen = len(chosen), 0
         self.by_novelty: dict[str, Truth] = {}
-        pairs = np.unique(_pairs(chosen))
+        listed = _pairs(chosen)
+        pairs, self._turns = np.unique(listed), listed if in_order else None
         if seen is not None:
             repeated = np.isin(pairs, _pairs(seen))
             if include_seen:
-                self.by_novelty = {"repeats": copy(self)._of(pairs[repeated]), "new": copy(self)._of(pairs[~repeated])}
+                self.by_novelty = {REPEATS: copy(self)._of(pairs[repeated]), NEW: copy(self)._of(pairs[~repeated])}
             else:
                 pairs, self.already_seen = pairs[~repeated], int(repeated.sum())
         self._of(pairs)
@@ -47,6 +52,11 @@ class Truth:
 
     def gains(self, item_nums: np.ndarray, users: slice) -> np.ndarray:
         """What each of these users' `item_nums` [users, any] would add to their NDCG@10 in first place."""
+        if self._turns is not None and len(self._pairs):
+            turns = self._turns[np.isin(self._turns, self._pairs)]
+            shares = _FADING ** (np.arange(len(turns)) - (turns >> 32).searchsorted(turns >> 32))[turns.argsort()]
+            places = self._places(item_nums, users.start)
+            return (shares[places] * self.hits(item_nums, users.start)).astype(np.float32)
         ideal = np.cumsum(1 / np.log2(np.arange(K) + 2))[np.clip(self.sizes[users], 1, K) - 1]
         return (self.hits(item_nums, users.start) / ideal[:, None]).astype(np.float32)
 
@@ -54,8 +64,10 @@ class Truth:
         """Which places of the [users, k] lists hold a chosen item."""
         if not len(self._pairs):
             return np.zeros(item_nums.shape, bool)
-        pairs = np.arange(first_user, first_user + len(item_nums))[:, None] << 32 | item_nums
-        return self._pairs[np.searchsorted(self._pairs, pairs).clip(max=len(self._pairs) - 1)] == pairs
+        return self._pairs[self._places(item_nums, first_user)] == _listed_pairs(item_nums, first_user)
+
+    def _places(self, item_nums: np.ndarray, first_user: int) -> np.ndarray:
+        return np.searchsorted(self._pairs, _listed_pairs(item_nums, first_user)).clip(max=len(self._pairs) - 1)
 
     def ndcg(self, hits: np.ndarray, k: int) -> np.ndarray:
         """Each user's NDCG; 0 for a user with nothing to find."""
@@ -86,8 +98,6 @@ class RetrievalMetrics:
             values = _measures(truth, hits)
             for group, members in groups.items():
                 self._add((system, *group), _moments(values[members]))
-            for name, part in truth.by_novelty.items():
-                self._add((system, "by_novelty", name), _moments(_measures(part, part.hits(item_nums))[part.sizes > 0]))
             self._add((system, "lead"), _moments((model_ndcg - values[:, _NDCG])[scored, None]))
             found = hits[scored] / truth.sizes[scored, None]
             self._add((system, "curve"), np.array([found[:, :k].sum() for k in CUTOFFS]))
@@ -95,6 +105,15 @@ class RetrievalMetrics:
             self._add((system, "shown"), np.bincount(top[top >= 0], minlength=len(self._item_groups)))
             found_groups = self._item_groups[top[hits[scored, :K]]]
             self._add((system, "found"), np.bincount(found_groups, minlength=len(POPULARITY_GROUPS)))
+
+    def add_alone(self, novelty: str, lists: Mapping[str, np.ndarray], truth: Truth) -> None:
+        """Lists of new items or of repeats alone, for only those users of that `truth` who chose such an item."""
+        for system, own in lists.items():
+            item_nums = np.full((len(truth.sizes), own.shape[1]), -1)
+            item_nums[truth.sizes > 0] = own
+            self._add(
+                (system, "by_novelty", novelty), _moments(_measures(truth, truth.hits(item_nums))[truth.sizes > 0])
+            )
 
     def merge(self, other: "RetrievalMetrics") -> None:
         """Take in the users that another state has counted."""
@@ -132,8 +151,8 @@ class RetrievalMetrics:
             zip(map(str, CUTOFFS), (self._sums[system, "curve"] / result["users"]).tolist(), strict=True)
         )
         slicings: dict[str, tuple[str, ...]] = {"by_user": ("warm", "cold"), "by_activity": ACTIVITY_GROUPS}
-        if (system, "by_novelty", "new") in self._sums:
-            slicings["by_novelty"] = "repeats", "new"
+        if judged := tuple(name for name in (REPEATS, NEW) if (system, "by_novelty", name) in self._sums):
+            slicings["by_novelty"] = judged
         for slicing, names in slicings.items():
             sums = {name: self._sums[system, slicing, name] for name in names}
             result[slicing] = {name: _summary(moments) for name, moments in sums.items() if moments[0, 0]}
@@ -149,6 +168,10 @@ class RetrievalMetrics:
 def _pairs(lists: pa.ListArray) -> np.ndarray:
     rows = np.repeat(np.arange(len(lists)), lists.value_lengths().fill_null(0).to_numpy())
     return rows << 32 | lists.flatten().to_numpy().astype(np.int64)
+
+
+def _listed_pairs(item_nums: np.ndarray, first_user: int) -> np.ndarray:
+    return np.arange(first_user, first_user + len(item_nums))[:, None] << 32 | item_nums
 
 
 def _measures(truth: Truth, hits: np.ndarray) -> np.ndarray:

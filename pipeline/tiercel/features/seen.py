@@ -8,6 +8,8 @@ from tiercel.store.event_log import EventLog
 from tiercel.store.timelines import Timelines
 
 NO_PAIRS: Pairs = np.empty(0, np.int32), np.empty(0, np.int32)
+# A list holds only items that are new to its user, or only those that they have met, or with None both.
+NEW, REPEATS = "new", "repeats"
 
 
 def are_last_on_their_item(log: Timelines, among: np.ndarray | None = None) -> np.ndarray:
@@ -21,6 +23,13 @@ def are_last_on_their_item(log: Timelines, among: np.ndarray | None = None) -> n
 def seen_items(log: Timelines) -> Timelines:
     """Each user's distinct items, in the order of their last event."""
     return Timelines(log.bounds, log.item_nums).where(are_last_on_their_item(log))
+
+
+def first_met(log: Timelines) -> Timelines:
+    """The same, in the order of their first event."""
+    are_first = np.zeros(len(log.item_nums), bool)
+    are_first[np.unique(log.pairs, return_index=True)[1]] = True
+    return Timelines(log.bounds, log.item_nums).where(are_first)
 
 
 def has_dislikes(job: Job) -> bool:
@@ -41,8 +50,8 @@ def disliked_items(log: EventLog) -> Pairs:
     return log.rows[are_disliked], log.item_nums[are_disliked]
 
 
-def barred_items(job: Job, log: EventLog, include_seen: bool) -> Pairs:
+def barred_items(job: Job, log: EventLog, novelty: str | None) -> Pairs:
     """What each user's list may not hold. An item may be named several times."""
-    if not include_seen:
+    if novelty == NEW:
         return log.rows, log.item_nums
     return disliked_items(log) if has_dislikes(job) else NO_PAIRS

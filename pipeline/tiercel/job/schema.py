@@ -329,6 +329,7 @@ class Signals(Section):
     sequence: bool = True
     next_item: bool = True
     item_to_item: bool = True
+    graph_filter: bool = True
     repeats: bool = True
     popularity: bool = True
     trend: bool = True
@@ -372,6 +373,7 @@ class Ranking(ModelSection):
     cross_layers: PositiveInt | None = None
     deep: Layers | None = None
     calibrate: bool = True
+    catch_up: bool = True
 
 
 class Training(Section):

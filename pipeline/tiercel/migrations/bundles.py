@@ -21,7 +21,7 @@ from tiercel.migrations import event_logs
 from tiercel.migrations.digests import with_newest_time
 from tiercel.ranking.ordering import Ordering
 from tiercel.signals.towers import TYPICAL_USERS, ItemPrior
-from tiercel.store.event_log import EventLog
+from tiercel.store.event_log import EventLog, Pace
 from tiercel.store.processed import ID
 from tiercel.store.timelines import Timelines
 
@@ -136,7 +136,8 @@ def _retrieval(files: BundleFiles, settings: dict[str, Any], state: dict[str, An
     files.put(layout.USER_VECTORS.format("towers"), files.content("retrieval/user_vectors.npy"))
     arrays = record.get("arrays", {}) | {"towers": list(towers)}
     if "sequence" in record.get("weights", {}):
-        arrays["sequence"].append("length")
+        arrays["sequence"] += ["length", "gap"]
+        files.put(layout.SIGNAL_ARRAY.format("sequence", "gap"), np.ones(1))  # Its network reads no gaps.
         length = files.json("models/sequence/settings.json")["length"]
         files.put(layout.SIGNAL_ARRAY.format("sequence", "length"), np.array([length]))
         files.put(layout.USER_VECTORS.format("sequence"), files.content("retrieval/timeline_encoded.npy"))
@@ -152,12 +153,13 @@ def _retrieval(files: BundleFiles, settings: dict[str, Any], state: dict[str, An
     )
     settings |= {"ordering": asdict(ordering), "arrays": arrays, "candidate_ranking": ranking}
     settings |= {"weight_scale": state.get("weight_scale", 1.0), "trained_until": state.get("trained_until")}
-    files.put(layout.RETRIEVAL, settings)
+    wait = files.array(layout.SIGNAL_ARRAY.format("repeats", "gap"))[0] if "repeats" in ordering.weights else 1
+    files.put(layout.RETRIEVAL, settings | {"pace": asdict(Pace(int(wait)))})
 
 
 def _drop_lists_with_dislikes(files: BundleFiles, job: Job, log: EventLog) -> None:
     """Under `include_seen`, the stored lists could hold what their user had disliked. They are then made on request."""
     if job.retrieval and job.retrieval.include_seen and files.has(layout.READY_ITEMS):
-        rows, item_nums = barred_items(job, log, include_seen=True)
+        rows, item_nums = barred_items(job, log, None)
         if (files.array(layout.READY_ITEMS)[rows] == item_nums[:, None]).any():
             files.drop("retrieval/ready_")

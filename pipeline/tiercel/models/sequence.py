@@ -49,6 +49,7 @@ class SequenceProblem(Problem):
     ) -> None:
         super().__init__(schema, (), seed)
         self.settings, self.include_seen, self.target_items = settings, include_seen, rows.targets
+        self.marks, self.target_weights = rows.marks, rows.target_weights
         self.loss_scale = len(rows) / max(rows.events, 1)  # The loop's mean over rows is then one over events.
         shape = None, settings.length
         self.inputs = Schema([ColumnSchema(name, [Tags.CATEGORICAL], {}, np.int32, dims=shape) for name in ROW_COLUMNS])
@@ -76,6 +77,10 @@ class SequenceProblem(Problem):
     def first_table(self) -> np.ndarray:
         """[codes, dim]"""
         return first_table(self.features, self.settings.embedding_dim, _DEVIATION, self.seed)
+
+    def first_marks(self) -> dict[str, np.ndarray]:
+        """The weights that add an event's marks to its item's vector. They come last, and at first add nothing."""
+        return {"table": np.zeros((self.marks.shape[1], self.settings.embedding_dim), np.float32)}
 
     def first_layer(self, number: int) -> dict[str, np.ndarray]:
         """The weights of one layer of the transformer before training, which are the same in both frameworks."""

@@ -5,21 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiercel.signals.sequence import MARKS, event_marks
 from tiercel.store.timelines import Timelines
 
-ITEMS, SEGMENTS, FIRST_TARGET, TARGET_COUNT = ROW_COLUMNS = "items", "segments", "first_target", "target_count"
+ROW_COLUMNS = "items", "events", "segments", "first_target", "target_count"
+ITEMS, EVENTS, SEGMENTS, FIRST_TARGET, TARGET_COUNT = ROW_COLUMNS
 
 
 @dataclass(frozen=True)
 class SequenceRows:
     """Each of `columns` is int32 [rows, length], and all are 0 in the padding at a row's end.
 
-    `items` are item_nums. `segments` numbers the pieces of timelines in a row from 1. What may follow a position is
-    the `target_count` entries of `targets` from `first_target` on.
+    `items` are item_nums, and `events` are rows of `marks`. `segments` numbers the pieces of timelines in a row from 1.
+    What may follow a position is the `target_count` entries of `targets` from `first_target` on.
     """
 
     columns: dict[str, np.ndarray]
+    marks: np.ndarray  # [at least 1, MARKS]
     targets: np.ndarray  # [at least 1], item_nums
+    target_weights: np.ndarray  # for each of those, with a mean of 1
 
     def __len__(self) -> int:
         return len(self.columns[ITEMS])
@@ -31,16 +35,17 @@ class SequenceRows:
 
 
 def sequence_rows(
-    timelines: Timelines, length: int, horizon: int, include_seen: bool, row_multiple: int, seed: int
+    timelines: Timelines, length: int, horizon: int, include_seen: bool, row_multiple: int, seed: int, gap: float = 1
 ) -> SequenceRows:
     """A position's targets are the rest of its basket and the next one, and at least the next `horizon` events.
 
     A basket is a user's events at one time. It is shuffled, since the log's order within it is often the catalogue's.
-    Empty rows bring the count to a multiple of `row_multiple`.
+    Empty rows bring the count to a multiple of `row_multiple`. `gap` is the usual time between two events.
     """
     rng, users = np.random.default_rng(seed), timelines.rows
     baskets = _basket_numbers(timelines)
-    items = timelines.item_nums[np.lexsort((rng.random(len(baskets)), baskets))].astype(np.int32)
+    timelines = timelines.in_order(np.lexsort((rng.random(len(baskets)), baskets)))
+    items = timelines.item_nums.astype(np.int32)
     is_target = np.ones(len(items), bool) if include_seen else _is_first_of_its_item(users, items)
     targets_before = np.concatenate([[0], np.cumsum(is_target)])
 
@@ -53,11 +58,15 @@ def sequence_rows(
     useful = counts > 0
     places, segments, rows = _places(timelines.where(useful), length, rng)
     rows = max(-(-rows // row_multiple), 1) * row_multiple
-    columns = {}
-    for name, values in zip(ROW_COLUMNS, (items[useful], segments, first[useful], counts[useful]), strict=True):
+    columns, values = {}, (items[useful], np.flatnonzero(useful), segments, first[useful], counts[useful])
+    for name, own in zip(ROW_COLUMNS, values, strict=True):
         columns[name] = np.zeros((rows, length), np.int32)
-        columns[name].reshape(-1)[places] = values
-    return SequenceRows(columns, items[is_target] if len(items) else np.zeros(1, np.int32))
+        columns[name].reshape(-1)[places] = own
+    if not len(items):
+        return SequenceRows(columns, np.zeros((1, MARKS), np.float32), np.zeros(1, np.int32), np.ones(1, np.float32))
+    weights = np.ones(is_target.sum()) if timelines.weights is None else np.sqrt(timelines.weights[is_target])
+    weights = (weights / weights.mean()).astype(np.float32)
+    return SequenceRows(columns, event_marks(timelines, gap), items[is_target], weights)
 
 
 def _basket_numbers(timelines: Timelines) -> np.ndarray:

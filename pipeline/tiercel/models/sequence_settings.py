@@ -41,7 +41,7 @@ class SequenceSettings(Settings):
 
     def for_catching_up(self, trained_epochs: int) -> "SequenceSettings":
         """A short and gentler training that continues one of so many epochs."""
-        epochs = max(round(trained_epochs / 3), 1)
+        epochs = max(round(trained_epochs / 6), 1)
         return replace(self, epochs=epochs, learning_rate=self.learning_rate / 2)
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from tiercel.features.seen import NO_PAIRS
 from tiercel.ranking.candidates import Candidates, Weights
-from tiercel.search.exact import Pairs
+from tiercel.search.limits import Limits, as_table, best_of
 from tiercel.signals.interface import Evidence, NetworkSignal, Signal, Users
 from tiercel.signals.towers import Towers
 
@@ -20,6 +21,11 @@ class Blend:
 
     signals: Sequence[Signal]
     weights: Weights = field(default_factory=lambda: TOWERS_ALONE)
+    by_novelty: Mapping[str, Weights] = field(default_factory=dict)
+
+    def for_list(self, novelty: str | None) -> "Blend":
+        """With the weights that were fitted for such a list, if it has its own."""
+        return replace(self, weights=self.by_novelty[novelty]) if novelty in self.by_novelty else self
 
     @property
     def towers(self) -> Towers:
@@ -48,27 +54,32 @@ class Blend:
             vectors[name][rows] = own
         return replace(users, vectors=vectors)
 
-    def search(self, users: Users, k: int, barred: Pairs, allowed: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def search(self, users: Users, k: int, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
         """item_nums and scores, [users, k] each, ending in -1 where a list is shorter."""
-        vectors = users.vectors[Towers.name]
-        if len(self.signals) == 1:
-            return self.towers.search.search(vectors, k, barred, allowed)
+        by_towers = partial(self.towers.search.search, users.vectors[Towers.name], k, limits.barred, limits.allowed)
+        if len(self.signals) == 1 and limits.only is None:
+            return by_towers()
         nums, scores = np.full((len(users), k), -1, np.int32), np.full((len(users), k), -np.inf, np.float32)
-        for rows, candidates in self.candidates(users, barred, allowed):
-            blended = candidates.scores(self.weights)
-            order = np.argsort(-blended, axis=1, kind="stable")[:, :k]
-            nums[rows, : order.shape[1]] = np.take_along_axis(candidates.item_nums, order, axis=1)
-            scores[rows, : order.shape[1]] = np.take_along_axis(blended, order, axis=1)
-        if k > Towers.most_candidates:
-            _extend(nums, scores, *self.towers.search.search(vectors, k, barred, allowed))
+        for rows, candidates in self.candidates(users, limits):
+            nums[rows], scores[rows] = best_of(candidates.item_nums, candidates.scores(self.weights), k)
+        if k > Towers.most_candidates and limits.only is None:
+            _extend(nums, scores, *by_towers())
         return nums, scores
 
-    def candidates(self, users: Users, barred: Pairs, allowed: np.ndarray | None) -> Iterator[tuple[slice, Candidates]]:
+    def candidates(self, users: Users, limits: Limits) -> Iterator[tuple[slice, Candidates]]:
         """Those of a bounded number of users at a time. They are the same however long a list is wanted."""
-        for rows, some, own_barred in users.in_parts(barred):
+        listed = limits.listed()
+        for rows, some, own_barred in users.in_parts(limits.barred):
             evidence = self._evidence(some)
-            counts = (min(signal.most_candidates, self.items) for signal in self.signals)
-            found = [each.candidates(n, own_barred, allowed) for each, n in zip(evidence.values(), counts, strict=True)]
+            if listed is None:
+                found = [
+                    evidence[signal.name].candidates(
+                        min(signal.most_candidates, self.items), own_barred, limits.allowed
+                    )
+                    for signal in self.signals
+                ]
+            else:
+                found = [as_table(listed.take(np.arange(rows.start, rows.stop)))]
             yield rows, _table(evidence, _distinct(np.hstack(found)))
 
     def parts(self, users: Users, item_nums: np.ndarray) -> np.ndarray:

@@ -18,3 +18,5 @@ class Ordering:
     rerank_weight: float = 0.0
     context_weight: float = 0.0  # the ranker's weight in a request that gives a context
     basket_weights: Weights | None = None  # of the blend that completes baskets, for a job with sessions
+    # Where the usual list holds both, the weights for a list of `new` items alone and for one of `repeats`.
+    by_novelty: Mapping[str, Weights] = field(default_factory=dict)

@@ -37,7 +37,7 @@ def ready_lists(bundle: Bundle, user_nums: np.ndarray, options: ListOptions) -> 
     model = bundle.retrieval
     restricted = options.allow is not None or (options.exclude is not None and len(options.exclude) > 0)
     restricted = restricted or bool(options.caps) or options.context is not None
-    as_trained = options.include_seen in (None, model.include_seen)
+    as_trained = options.novelty(model.include_seen) == ListOptions(1).novelty(model.include_seen)
     if model.ready is None or restricted or options.k > layout.READY_K or not as_trained:
         return None
     item_nums, scores = model.ready
@@ -127,7 +127,7 @@ def is_rescored(bundle: Bundle) -> bool:
 
 def _made(bundle: Bundle, users: DescribedUsers, options: ListOptions) -> Lists:
     model, weight = bundle.retrieval, rerank_weight(bundle, options.context is not None)
-    queries = queries_of(bundle, users, model.include_seen if options.include_seen is None else options.include_seen)
+    queries = queries_of(bundle, users, options.novelty(model.include_seen))
     reranker = _reranker(bundle, options.context) if weight and queries.personal.any() else None
     return ListMaker(model.blend, model.popular, reranker).top(queries, among_available(bundle, options), weight)
 

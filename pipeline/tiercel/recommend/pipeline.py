@@ -9,13 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiercel.errors import InputError
+from tiercel.features.seen import NEW, REPEATS, barred_items, seen_items
+from tiercel.job.schema import Job
 from tiercel.ranking.blend import Blend
 from tiercel.ranking.reranker import CANDIDATES, Encoded, Reranker, reranked
 from tiercel.recommend.caps import Cap, Ranked, within_caps
 from tiercel.search.exact import Pairs, pairs_among
+from tiercel.search.limits import Limits
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.interface import Users
 from tiercel.signals.towers import Towers
+from tiercel.store.event_log import EventLog
 from tiercel.store.timelines import Timelines
 
 # Up to here, barring items user by user is cheaper than copying the rest of the catalogue.
@@ -33,10 +37,19 @@ class ListOptions:
     caps: Sequence[Cap] = ()
     context: Encoded | None = None  # one row of the features of an event
     explain: bool = False
+    only_seen: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.k, bool) or not isinstance(self.k, int | np.integer) or self.k < 1:
             raise InputError(f"k must be a whole number of at least 1, got {self.k!r}.")
+        if self.only_seen and self.include_seen is False:
+            raise InputError("A list cannot both hold only seen items and leave them out. Ask for one of the two.")
+
+    def novelty(self, includes_seen: bool) -> str | None:
+        """The kind of list that they ask for, from a model whose usual list `includes_seen` items or not."""
+        if self.only_seen:
+            return REPEATS
+        return None if (includes_seen if self.include_seen is None else self.include_seen) else NEW
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,18 @@ class Queries:
     users: Users
     personal: np.ndarray  # [users]; nothing is known of the others, who get popular items
     barred: Pairs
+    novelty: str | None = None
+    only: Timelines | None = None  # the items that a list of repeats is chosen from
+
+    @classmethod
+    def of(cls, job: Job, log: EventLog, users: Users, personal: np.ndarray, novelty: str | None) -> "Queries":
+        """For users with the events `log`."""
+        only = seen_items(log) if novelty == REPEATS else None
+        return cls(users, personal, barred_items(job, log, novelty), novelty, only)
+
+    def limits(self, options: ListOptions, items: int) -> Limits:
+        """Their own, with the options' rules."""
+        return Limits(*restrictions(options, self.barred, len(self.personal), items), self.only)
 
     @classmethod
     def of_baskets(cls, baskets: Timelines, towers: Towers) -> "Queries":
@@ -55,7 +80,8 @@ class Queries:
     def take(self, rows: np.ndarray) -> "Queries":
         """The users at these rising positions."""
         chosen = np.bincount(rows, minlength=len(self.personal)) > 0
-        return Queries(self.users.take(rows), self.personal[rows], pairs_among(self.barred, chosen))
+        only = None if self.only is None else self.only.take(rows)
+        return Queries(self.users.take(rows), self.personal[rows], pairs_among(self.barred, chosen), self.novelty, only)
 
 
 @dataclass(frozen=True)
@@ -117,15 +143,17 @@ class ListMaker:
         return self.reranker.bonuses(users.features, item_nums, parts)
 
     def _candidates(self, queries: Queries, options: ListOptions, depth: int) -> tuple[np.ndarray, np.ndarray]:
-        personal, count = queries.personal, len(queries.personal)
-        barred, allowed = restrictions(options, queries.barred, count, self.items)
+        personal, count, blend = queries.personal, len(queries.personal), self.blend.for_list(queries.novelty)
+        limits = queries.limits(options, self.items)
         if personal.all():
-            return self.blend.search(queries.users, depth, barred, allowed)
-        nums, scores, others = np.empty((count, depth), np.int32), np.empty((count, depth), np.float32), ~personal
+            return blend.search(queries.users, depth, limits)
+        nums, scores = np.full((count, depth), -1, np.int32), np.full((count, depth), -np.inf, np.float32)
         if personal.any():
-            known = queries.users.take(np.flatnonzero(personal))
-            nums[personal], scores[personal] = self.blend.search(known, depth, pairs_among(barred, personal), allowed)
-        nums[others], scores[others] = self.popular.search(others.sum(), depth, pairs_among(barred, others), allowed)
+            known = queries.take(np.flatnonzero(personal))
+            nums[personal], scores[personal] = blend.search(known.users, depth, known.limits(options, self.items))
+        if queries.only is None:  # Of whom nothing is known, nothing is seen.
+            others, barred = ~personal, pairs_among(limits.barred, ~personal)
+            nums[others], scores[others] = self.popular.search(others.sum(), depth, barred, limits.allowed)
         return nums, scores
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import pad_rows
+from tiercel.features.seen import NEW
 from tiercel.ranking.blend import Blend
-from tiercel.recommend.pipeline import Lists
+from tiercel.recommend.pipeline import ListOptions, Lists
 from tiercel.recommend.requested_users import RequestedUsers, describe, item_lists, queries_of
 from tiercel.signals.interface import Users
 from tiercel.signals.registry import SIGNALS
@@ -26,22 +27,23 @@ def is_word(reason: str) -> bool:
     return reason in (POPULAR, PROFILE, *(signal.reason for signal in SIGNALS.values()))
 
 
-def reasons(bundle: Bundle, users: RequestedUsers, lists: Lists) -> np.ndarray:
+def reasons(bundle: Bundle, users: RequestedUsers, lists: Lists, options: ListOptions) -> np.ndarray:
     """[users, k] of text: the id of an item of the user's history, or a word."""
+    blend = bundle.retrieval.blend.for_list(options.novelty(bundle.retrieval.include_seen))
     because = np.full(lists.item_nums.shape, POPULAR, object)
     step = max(_PLACES_AT_ONCE // because.shape[1], 1)
     for start in range(0, len(because), step):
         wanted = (lists.personal & (lists.item_nums[:, 0] >= 0))[start : start + step]
         if wanted.any():
             rows = start + np.flatnonzero(wanted)
-            because[rows] = _reasons(bundle, users.slice(start, step).filter(wanted), lists.item_nums[rows])
+            because[rows] = _reasons(bundle, blend, users.slice(start, step).filter(wanted), lists.item_nums[rows])
     return because
 
 
-def _reasons(bundle: Bundle, requested: RequestedUsers, listed: np.ndarray) -> np.ndarray:
+def _reasons(bundle: Bundle, blend: Blend, requested: RequestedUsers, listed: np.ndarray) -> np.ndarray:
     model, described = bundle.retrieval, describe(bundle, requested, with_features=True)
-    blend, timelines = model.blend, described.log.timelines()
-    users = Users(timelines, described.features, queries_of(bundle, described, include_seen=False).users.vectors)
+    timelines = described.log.timelines()
+    users = Users(timelines, described.features, queries_of(bundle, described, NEW).users.vectors)
     parts = blend.parts(users, listed)
     because = np.where(timelines.lengths > 0, POPULAR, PROFILE).astype(object)[:, None].repeat(listed.shape[1], 1)
     most = np.full(listed.shape, 1e-4)  # Less is rounding.

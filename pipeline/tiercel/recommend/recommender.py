@@ -62,6 +62,7 @@ class Recommender:
         k: int = 10,
         *,
         include_seen: bool | None = None,
+        only_seen: bool = False,
         exclude: Ids | None = None,
         allow: Ids | None = None,
         where: Where | None = None,
@@ -75,8 +76,9 @@ class Recommender:
         `recent_items` (a list, oldest first) to the id, which is how a new user gets a personal list. Any other
         unknown user gets popular items, and `source` is then "popular" instead of "personal".
 
-        `include_seen` defaults to the job's `retrieval.include_seen`. Items in `exclude` never come back; with
-        `allow`, only those items do. Columns that the model does not know, and misspelt ids, give a warning.
+        `include_seen` defaults to the job's `retrieval.include_seen`, and `only_seen` lists nothing but items that the
+        user has met. Items in `exclude` never come back; with `allow`, only those items do. Columns that the model does
+        not know, and misspelt ids, give a warning.
 
         `where` holds conditions on item columns, such as `{"column": "price", "below": 50}` or "price<50", and
         `at_most={"brand": 2}` limits the items with one value of a column. `context` gives the ranker features of the
@@ -85,7 +87,9 @@ class Recommender:
         bundle, model = self._bundle, self._bundle.retrieval
         notices: list[str] = []
         options = list_options(bundle, k, include_seen, exclude, allow, notices.append)
-        options = with_rules(bundle, replace(options, explain=explain), where, at_most, notices.append)
+        options = with_rules(
+            bundle, replace(options, explain=explain, only_seen=only_seen), where, at_most, notices.append
+        )
         options = with_context(bundle, options, context, notices.append)
         id_name = bundle.ids["users"].name
         if isinstance(users, pd.DataFrame):

@@ -9,7 +9,6 @@ from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import lengths_of, pad_rows, whole
 from tiercel.errors import InputError
 from tiercel.features.registry import look_up_all
-from tiercel.features.seen import barred_items
 from tiercel.job.features import Feature
 from tiercel.ranking.reranker import Encoded
 from tiercel.recommend.pipeline import Queries
@@ -82,13 +81,13 @@ def describe(bundle: Bundle, users: RequestedUsers, with_features: bool = False)
     return DescribedUsers(nums, log, features, are_changed)
 
 
-def queries_of(bundle: Bundle, users: DescribedUsers, include_seen: bool) -> Queries:
+def queries_of(bundle: Bundle, users: DescribedUsers, novelty: str | None) -> Queries:
     """The networks run only for the users whose stored vectors do not hold."""
     model, nums = bundle.retrieval, users.nums
     vectors = {name: own[nums] * (nums >= 0)[:, None] for name, own in model.user_vectors.items()}
     timelines = users.log.timelines() if len(model.signals) > 1 else EventLog.empty(len(nums))
     known = model.blend.encoded(Users(timelines, users.features, vectors), np.flatnonzero(users.are_changed))
-    return Queries(known, users.are_changed | (nums >= 0), barred_items(bundle.job, users.log, include_seen))
+    return Queries.of(bundle.job, users.log, known, users.are_changed | (nums >= 0), novelty)
 
 
 def follow_events(bundle: Bundle, features: Encoded, earlier: EventLog, later: EventLog) -> None:
@@ -113,7 +112,7 @@ def _with_recent_items(bundle: Bundle, log: EventLog, features: Encoded, lists: 
         )
     item_nums = model.items.nums_of(lists.flatten())
     known = item_nums >= 0
-    later = log.continued(rows[known], item_nums[known], max(signal.usual_wait for signal in model.signals))
+    later = log.continued(rows[known], item_nums[known], model.pace)
     follow_events(bundle, features, log, later)
     for name in (feature.name for feature in targets if feature.role == "feature"):
         vocabulary = bundle.encoder.vocabulary(name)

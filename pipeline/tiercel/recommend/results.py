@@ -52,7 +52,7 @@ def recommendation_tables(
         rows, columns = ranked(bundle, lists.item_nums, lists.scores)
         columns = [ids.take(rows + start), *columns, pa.array(SOURCES).take(lists.personal[rows].astype(np.int8))]
         if options.explain:
-            because = reasons(bundle, users.slice(start, len(lists.personal)), lists)
+            because = reasons(bundle, users.slice(start, len(lists.personal)), lists, options)
             columns.append(pa.array(because[lists.item_nums >= 0], pa.string()))
         yield len(lists.personal), pa.table(columns, schema=recommendation_schema(options))
 

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
+from tiercel.features.seen import NEW
 from tiercel.ranking.reranker import SIGNAL_SCORES, CandidateRanking, Encoded
 from tiercel.recommend.requested_users import DescribedUsers, queries_of
 from tiercel.recommend.scoring import encode_rows, predict, score_names
@@ -31,6 +32,6 @@ def _signal_scores(bundle: Bundle, rows: pa.Table, encoded: Encoded, ranking: Ca
         some = slice(start, start + USERS_AT_ONCE)
         features = {name: encoded[name][some] for name in bundle.entities["users"].features}
         described = DescribedUsers(users[some], bundle.retrieval.users.log.take(users[some]), features, users[some] < 0)
-        queries = queries_of(bundle, described, include_seen=False)
+        queries = queries_of(bundle, described, NEW)
         parts.append(bundle.retrieval.blend.parts(queries.users, items[some, None])[:, 0])
     return ranking.signal_scores(np.concatenate(parts)) * (items >= 0)[:, None]

@@ -36,7 +36,10 @@ def sample_users(bundle: Bundle) -> list[SampleUser]:
         nums = np.array([num])
         lists = recommend(bundle, RequestedUsers(nums), ListOptions(ITEMS_SHOWN))
         seen, recommended = users.seen(nums)[1], _names(items, lists.item_nums[0])
-        because = [_reason_text(items, reason) for reason in reasons(bundle, RequestedUsers(nums), lists)[0]]
+        because = [
+            _reason_text(items, reason)
+            for reason in reasons(bundle, RequestedUsers(nums), lists, ListOptions(ITEMS_SHOWN))[0]
+        ]
         shown = list(zip(recommended, because, strict=False))
         samples.append(SampleUser(users.ids[num].as_py(), len(seen), _names(items, seen[::-1]), shown))
     return samples

@@ -66,7 +66,7 @@ class Answers:
             if models or bundle.retrieval.ready is None:
                 recommend(bundle, RequestedUsers(np.zeros(1, int)), ListOptions(READY_K + 1))
             if models:
-                visitor = EventLog.empty(1).continued(np.zeros(1, int), np.zeros(1, int), wait=1)
+                visitor = EventLog.empty(1).continued(np.zeros(1, int), np.zeros(1, int), bundle.retrieval.pace)
                 bundle.retrieval.blend.encoded(Users(visitor, stored(bundle, "users", np.full(1, -1))))
         if bundle.can_score and (models or not bundle.can_recommend):
             ids = {feature.name: pa.nulls(1, pa.string()) for feature in bundle.ids.values()}
@@ -75,7 +75,9 @@ class Answers:
     def recommend_at_once(self, request: RecommendRequest) -> dict[str, Any] | None:
         """The answer, if it takes less time than handing the request to a thread would."""
         plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
-        plain = plain and not (request.where or request.at_most or request.context or request.explain)
+        plain = plain and not (
+            request.where or request.at_most or request.context or request.explain or request.only_seen
+        )
         if not plain or request.user_id is None or not self.bundle.can_recommend:
             return None
         num = self._user_nums.get(str(request.user_id))
@@ -94,12 +96,14 @@ class Answers:
         nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
         details = self._details(request)
         warnings = spelling_warnings(self.bundle, details, "`recent_items`") if details else []
-        options = replace(self._options(request, warnings), include_seen=request.include_seen)
+        options = replace(
+            self._options(request, warnings), include_seen=request.include_seen, only_seen=request.only_seen
+        )
         users = RequestedUsers(nums, details)
         lists = recommend(self.bundle, users, with_context(self.bundle, options, request.context, warnings.append))
         answer = self._recommendations(lists)
         if request.explain:
-            for item, because in zip(answer["items"], reasons(self.bundle, users, lists)[0], strict=False):
+            for item, because in zip(answer["items"], reasons(self.bundle, users, lists, options)[0], strict=False):
                 item["because"] = because
         return with_warnings(answer, warnings)
 

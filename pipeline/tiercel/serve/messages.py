@@ -81,6 +81,7 @@ class RecommendRequest(ListRequest):
     )
     features: Values | None = Field(None, description="Raw user features, by their columns' names.")
     include_seen: bool | None = Field(None, description="By default, as in the job.")
+    only_seen: bool = Field(False, description="Whether the list holds only items that the user has met.")
     context: Values | None = Field(None, description="Raw features of the moment, or its time, for the ranker.")
     explain: bool = Field(False, description="Whether each item says what raised its score most.")
 

@@ -136,11 +136,6 @@ class Signal(ABC):
         """The items of one user that are likeliest to have raised the scores of `item_nums`, if the signal can tell."""
         return np.empty(0, np.int32)
 
-    @property
-    def usual_wait(self) -> int:
-        """The time from a user's last event to a request's recent items, for a signal that reads such gaps."""
-        return 1
-
 
 class NetworkSignal(Signal):
     """Scores an item by the product of its vector, in the array `item_vectors`, with the user's.

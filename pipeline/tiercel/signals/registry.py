@@ -1,6 +1,7 @@
 """The signals that there are."""
 
 from tiercel.signals.co_occurrence import CoOccurrence
+from tiercel.signals.graph_filter import GraphFilter
 from tiercel.signals.interface import Shape, Signal
 from tiercel.signals.item_to_item import ItemToItem
 from tiercel.signals.next_item import NextItem
@@ -12,7 +13,8 @@ from tiercel.signals.trend import Trend
 
 # The towers, which always stay, and then the costliest first: the order in which signals are considered for dropping.
 SIGNALS: dict[str, type[Signal]] = {
-    kind.name: kind for kind in (Towers, Transformer, NextItem, ItemToItem, CoOccurrence, Repeats, Trend, Popularity)
+    kind.name: kind
+    for kind in (Towers, Transformer, GraphFilter, NextItem, ItemToItem, CoOccurrence, Repeats, Trend, Popularity)
 }
 
 

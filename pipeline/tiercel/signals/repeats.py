@@ -30,25 +30,21 @@ class Repeats(Signal):
     def fit(cls, source: Source, options: Options) -> "Repeats":
         """An item's repeat rate is the share of later baskets in which those who have chosen it choose it again."""
         timelines, items = source.timelines(), source.items
-        baskets = _Baskets.of(timelines)
+        baskets = Baskets.of(timelines)
         pairs = _Pairs(timelines, baskets)
         repeats = np.bincount(pairs.item_nums, pairs.total(1) - 1, items)
         chances = np.bincount(pairs.item_nums, baskets.later[pairs.first], items)
         overall = (repeats.sum() + 1) / (chances.sum() + 2)
         rates = (repeats + _PRIOR_CHANCES * overall) / (chances + _PRIOR_CHANCES)
-        return cls({"rates": np.log(rates / overall).astype(np.float32), "gap": np.array([usual_gap(timelines)])})
+        return cls({"rates": np.log(rates / overall).astype(np.float32), "gap": np.array([timelines.usual_gap])})
 
     def advance(self, source: Source) -> "Repeats":
         """Counting is quick, so it is done afresh."""
         return self.fit(source, {})
 
-    @property
-    def usual_wait(self) -> int:
-        return int(self.arrays["gap"][0])
-
     def evidence(self, users: Users) -> Evidence:
         timelines, rates = users.timelines, self.arrays["rates"]
-        baskets = _Baskets.of(timelines)
+        baskets = Baskets.of(timelines)
         pairs = _Pairs(timelines, baskets)
         waited = baskets.waited / self.arrays["gap"][0]
         counts, all_baskets = pairs.total(1), baskets.counts[pairs.users]
@@ -69,23 +65,18 @@ class Repeats(Signal):
         return _RepeatEvidence(scores, np.stack(columns, axis=1).astype(np.float32))
 
 
-def usual_gap(timelines: Timelines) -> float:
-    """The median time between a user's baskets, which is the log's own unit of time."""
-    if timelines.times is None:
-        return 1.0
-    gaps = np.diff(timelines.times.astype(np.float64))[timelines.ages[:-1] > 0]
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
-
-
 @dataclass(frozen=True)
-class _Baskets:
+class Baskets:
+    """Where each event stands among its user's baskets."""
+
     opens: np.ndarray  # [events]: whether it is its basket's first
     later: np.ndarray  # [events]: how many of the user's baskets come after it
     waited: np.ndarray  # [events]: the time from it to the user's last
     counts: np.ndarray  # [users]
 
     @classmethod
-    def of(cls, timelines: Timelines) -> "_Baskets":
+    def of(cls, timelines: Timelines) -> "Baskets":
+        """Of every user's events."""
         rows, times = timelines.rows, timelines.times
         opens, lasts = np.ones(len(rows), bool), timelines.bounds[1:][rows] - 1
         if times is not None:
@@ -98,7 +89,7 @@ class _Baskets:
 class _Pairs:
     """The distinct pairs of a user and an item. `first` and `last` are events."""
 
-    def __init__(self, timelines: Timelines, baskets: _Baskets) -> None:
+    def __init__(self, timelines: Timelines, baskets: Baskets) -> None:
         keys = timelines.pairs
         order = keys.argsort(kind="stable")
         starts = np.diff(keys[order], prepend=-1) != 0

@@ -12,10 +12,14 @@ from tiercel.store.timelines import Timelines
 # A transformer learns nothing from fewer events that the linear signals do not.
 LEAST_EVENTS = 20_000
 EVENTS_AT_ONCE = 4_096
+MARKS = 5
 
 
 class Transformer(NetworkSignal):
-    """Its one feature is the item's logit. Training gives it `length`: how many of a user's latest events it reads."""
+    """Its one feature is the item's logit.
+
+    Training gives it `length`, how many of a user's latest events it reads, and `gap`, the usual time between two.
+    """
 
     name = "sequence"
     user_network, item_network = "sequence", "sequence_item"
@@ -35,7 +39,8 @@ class Transformer(NetworkSignal):
         return Transformer(self.arrays | {"item_vectors": networks.items()}, networks)
 
     def encode(self, users: Users) -> np.ndarray:
-        return encode_timelines(self.networks.users, users.timelines, self.item_vectors, int(self.arrays["length"][0]))
+        length, gap = int(self.arrays["length"][0]), float(self.arrays["gap"][0])
+        return encode_timelines(self.networks.users, users.timelines, self.item_vectors, length, gap)
 
     def evidence(self, users: Users) -> Evidence:
         return _SequenceEvidence(self, users.vectors[self.name])
@@ -60,15 +65,29 @@ class _SequenceEvidence(Evidence):
         return products_of(self._vectors, self._signal.item_vectors, item_nums)[:, :, None]
 
 
+def event_marks(timelines: Timelines, usual_gap: float) -> np.ndarray:
+    """[events, MARKS]: what the transformer reads of an event besides its item. All are 0 for a usual one.
+
+    They say whether it shares its time with the one before, how long the gap is on two scales, and how far its weight,
+    which stands for its type, lies above or below the mean.
+    """
+    gaps = timelines.gaps
+    longer = np.log(np.where(gaps > 0, gaps / usual_gap, 1))
+    heavier = np.zeros(len(gaps)) if timelines.weights is None else np.log(timelines.weights.clip(0.01, 100))
+    marks = gaps == 0, np.tanh(longer / 2), np.tanh(longer / 6), heavier.clip(min=0), (-heavier).clip(min=0)
+    return np.stack(marks, axis=1).astype(np.float32)
+
+
 def encode_timelines(
-    network: Callable[[Arrays], np.ndarray], timelines: Timelines, item_vectors: np.ndarray, length: int
+    network: Callable[[Arrays], np.ndarray], timelines: Timelines, item_vectors: np.ndarray, length: int, gap: float
 ) -> np.ndarray:
     """[users, dim], from each user's latest `length` events, and zeros without any.
 
     Users with about as many events are run together.
     """
     vectors = np.zeros((len(timelines), item_vectors.shape[1]), np.float32)
-    active = np.flatnonzero(timelines.lengths)
+    timelines = timelines.last(length + 1)  # The one more gives the first its gap.
+    active, marks = np.flatnonzero(timelines.lengths), event_marks(timelines, gap)
     widths = np.minimum(2 ** np.ceil(np.log2(timelines.lengths[active])).astype(np.int64), length)
     for width in np.unique(widths).tolist():
         alike, rows = active[widths == width], max(EVENTS_AT_ONCE // width, 1)
@@ -76,6 +95,7 @@ def encode_timelines(
             users = alike[start : start + rows]
             events = timelines.bounds[users + 1, None] - width + np.arange(width)
             firsts = timelines.bounds[users, None]
-            items = np.asarray(item_vectors[timelines.item_nums[np.maximum(events, firsts)]], np.float32)
-            vectors[users] = network({"items": items, "present": (events >= firsts).astype(np.int32)})
+            present, events = (events >= firsts).astype(np.int32), np.maximum(events, firsts)
+            items = np.asarray(item_vectors[timelines.item_nums[events]], np.float32)
+            vectors[users] = network({"items": items, "marks": marks[events], "present": present})
     return vectors

@@ -8,6 +8,8 @@ import scipy.sparse
 from tiercel.search.exact import Pairs
 from tiercel.store.timelines import Timelines
 
+_MOST_LINKS, _ITEMS_AT_ONCE = 6_000_000, 500
+
 
 def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None = None) -> scipy.sparse.csr_matrix:
     """[users, items]: the sum of `weights` [events] over each pair's events or, without them, 1 for each pair."""
@@ -18,6 +20,22 @@ def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None =
     if weights is None:
         matrix.data[:] = 1
     return matrix
+
+
+def strongest_links(left: scipy.sparse.csr_matrix, right: scipy.sparse.csr_matrix) -> scipy.sparse.csr_matrix:
+    """[items, items]: `left.T @ right` without its diagonal, and with only the largest entries of a long row."""
+    by_item, parts = left.T.tocsr(), []
+    kept = max(_MOST_LINKS // max(np.count_nonzero(by_item.getnnz(axis=1)), 1), 10)
+    for start in range(0, by_item.shape[0], _ITEMS_AT_ONCE):
+        links = by_item[start : start + _ITEMS_AT_ONCE] @ right
+        lengths = links.getnnz(axis=1)
+        links.data[links.indices == np.arange(start, start + len(lengths)).repeat(lengths)] = 0
+        for row in np.flatnonzero(lengths > kept):
+            own = links.data[links.indptr[row] : links.indptr[row + 1]]
+            own[np.argpartition(own, -kept)[:-kept]] = 0
+        links.eliminate_zeros()
+        parts.append(links)
+    return scipy.sparse.vstack(parts, "csr")
 
 
 class SparseScores:

@@ -16,6 +16,20 @@ _PLAIN_EVENT = {"weights": 1, "liked": True, "labels": 0, "targets": True, "sess
 
 
 @dataclass(frozen=True)
+class Pace:
+    """When a request's recent items, which come without times, are taken to have happened."""
+
+    wait: int = 1  # from the user's last positive event to the first of them
+    step: int = 0  # from each to the next
+
+    @classmethod
+    def of(cls, timelines: Timelines) -> "Pace":
+        """They are one basket if most events share their time with another, and else come one after another."""
+        gap = max(round(timelines.usual_gap), 1)
+        return cls(gap, gap if (timelines.gaps > 0).sum() > (timelines.gaps == 0).sum() else 0)
+
+
+@dataclass(frozen=True)
 class EventLog(Timelines):
     """A column is None where the job has no such thing."""
 
@@ -67,12 +81,13 @@ class EventLog(Timelines):
         both = everyone.with_events(rows, _with_plain_values(columns, len(rows)))
         return both if both.times is None else both.in_order(np.lexsort([both.times, both.rows]))
 
-    def continued(self, rows: np.ndarray, item_nums: np.ndarray, wait: int) -> "EventLog":
-        """With further items of the users at `rows`, as one basket `wait` after their last positive event."""
+    def continued(self, rows: np.ndarray, item_nums: np.ndarray, pace: Pace) -> "EventLog":
+        """With further items of the users at the rising `rows`."""
         columns, earlier = {"item_nums": item_nums}, self.timelines()
         if earlier.times is not None:
             lasts = np.where(earlier.lengths > 0, earlier.bounds[1:] - 1, -1)
-            columns["times"] = np.append(earlier.times, 0)[lasts[rows]] + wait
+            places = np.arange(len(rows)) - rows.searchsorted(rows)
+            columns["times"] = np.append(earlier.times, 0)[lasts[rows]] + pace.wait + places * pace.step
         return self.with_events(rows, _with_plain_values(columns, len(rows)))
 
 

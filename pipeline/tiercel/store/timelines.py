@@ -74,6 +74,20 @@ class Timelines:
         positions[1:] *= (self.rows[1:] != self.rows[:-1]) | (self.times[1:] != self.times[:-1])
         return np.maximum.accumulate(positions)
 
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """[events]: the time since the user's previous event. It is NaN for their first, and without times."""
+        gaps = np.full(len(self.item_nums), np.nan)
+        if self.times is not None:
+            gaps[1:] = np.where(self.rows[1:] == self.rows[:-1], np.diff(self.times), np.nan)
+        return gaps
+
+    @property
+    def usual_gap(self) -> float:
+        """The median of the gaps that are not 0, which is the log's own unit of time."""
+        gaps = self.gaps[self.gaps > 0]
+        return float(np.median(gaps)) if len(gaps) else 1.0
+
     def where(self: T, kept: np.ndarray) -> T:
         """The same users, with the events that a mask [events] keeps."""
         if kept.all():

@@ -154,6 +154,11 @@ class TrainingData:
         """The size of the catalogue."""
         return pq.read_metadata(self.view.items).num_rows
 
+    @property
+    def asks_for_next_items(self) -> bool:
+        """Whether users are sessions whose events have an order, so that the very next item matters most."""
+        return bool((self.view.manifest() or {}).get("ordered_sessions"))
+
     def rows(self, split: str) -> int:
         """How many rows the split has."""
         folder = self.view.split(split)

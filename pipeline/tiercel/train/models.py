@@ -15,7 +15,7 @@ from tiercel.signals.item_to_item import ItemToItem
 from tiercel.signals.towers import ItemPrior, Towers
 from tiercel.store.processed import SPLITS
 from tiercel.train.data import TrainingData
-from tiercel.train.loop.warm_start import save_weights
+from tiercel.train.loop.learnt_weights import save_weights
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_ranking import CandidateRanker
 from tiercel.train.tasks.ranking import LabelModel, RankingTask
@@ -56,17 +56,32 @@ def train_models(session: Session, data: TrainingData, job: Job) -> TrainedModel
         # Its candidates may need retrieval to have caught up, so a ranker without a label is tested with that.
         if not isinstance(ranker, CandidateRanker):
             _evaluate_ranker(models, data, ranker, "test")
+    if retrieval:
+        with models.timed("evaluation"):
+            retriever = steps.with_test_choices(retriever)
     if job.refit:
         with models.timed("refit"):
             all_events = TrainingData(session, data.view.refit, job.events.label)
             if retrieval:
-                retriever = steps.refit(steps.with_test_choices(retriever), all_events)
+                retriever = steps.refit(retriever, all_events)
             for part in filter(None, (task, ranker)):
                 part.refit(all_events)
+            models.learnt_splits = len(SPLITS)
+    elif any(map(data.rows, SPLITS[1:])):
+        with models.timed("catch_up"):
+            if retrieval:
+                retriever = steps.catch_up(retriever, "test")
+            if task and job.ranking and job.ranking.catch_up:
+                task.catch_up()
+                models.learnt_splits = len(SPLITS)
+            # A joint model's label head has caught up with its towers.
+            learnt_splits = retriever.learnt_splits if retrieval and not task else models.learnt_splits
+            if isinstance(ranker, LabelModel) and learnt_splits == len(SPLITS):
+                ranker.refit(data)
     if retrieval:
         models.retrieval = steps.model(retriever, (data.view.refit if job.refit else data.view).users)
         models.exports += [task.export for task in retriever.tasks.values()]
-        models.learnt_splits = retriever.learnt_splits
+        models.learnt_splits = max(models.learnt_splits, retriever.learnt_splits)
     if ranker:
         models.exports.append(ranker.export)
     if ranker and job.ranking:
@@ -74,8 +89,6 @@ def train_models(session: Session, data: TrainingData, job: Job) -> TrainedModel
     if models.retrieval and isinstance(ranker, CandidateRanker):
         models.retrieval = replace(models.retrieval, candidate_ranking=ranker.record)
         models.learnt_splits = max(models.learnt_splits, 2)
-    if job.refit:
-        models.learnt_splits = len(SPLITS)
     return models
 
 

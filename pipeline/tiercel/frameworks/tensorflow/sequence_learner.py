@@ -13,7 +13,7 @@ from tiercel.frameworks.tensorflow.learner import Concat, KerasLearner, Tensors,
 from tiercel.frameworks.tensorflow.losses import next_item_loss
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.models.sequence import TARGET_DRAWS, TICKETS, SequenceProblem
-from tiercel.models.sequence_rows import FIRST_TARGET, ITEMS, SEGMENTS, TARGET_COUNT
+from tiercel.models.sequence_rows import EVENTS, FIRST_TARGET, ITEMS, SEGMENTS, TARGET_COUNT
 
 
 class SequenceLearner(KerasLearner):
@@ -25,20 +25,23 @@ class SequenceLearner(KerasLearner):
         super().__init__(problem, code_type)
         self._catalogue = {name: self._kept(values) for name, values in problem.catalogue.items()}
         self._target_items, self._log_q = self._kept(problem.target_items), self._kept(problem.log_q)
+        self._marks, self._target_weights = self._kept(problem.marks), self._kept(problem.target_weights)
         self._ticket_ends = tf.Variable(problem.ticket_ends, trainable=False)
 
     def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> tf.Tensor:
         problem, length, dim = self.problem, self.problem.settings.length, self.problem.settings.embedding_dim
         items, counts, sees = batch[ITEMS], batch[TARGET_COUNT], visible(batch[SEGMENTS])
         draws = tf.cast(random.integers(length, TARGET_DRAWS), self.code_type)
-        targets = tf.gather(self._target_items, batch[FIRST_TARGET] + draws % tf.maximum(counts, 1))
+        drawn = batch[FIRST_TARGET] + draws % tf.maximum(counts, 1)
+        targets = tf.gather(self._target_items, drawn)
+        weights = tf.gather(self._target_weights, drawn) * tf.cast(counts > 0, tf.float32)
         tickets = tf.cast(random.integers(1, TICKETS), tf.int64) + TICKETS * np.arange(problem.negatives)
         negatives = tf.searchsorted(self._ticket_ends, tickets, "right", self.code_type)
 
         both = self._vectors(tf.reshape(tf.concat([items, targets], 1), [-1]), random.for_entries(2 * length))
         inputs, wanted = tf.unstack(tf.reshape(both, [-1, 2, length, dim]), axis=1)
         others = self._vectors(negatives, random.for_shared_rows(problem.negatives))
-        queries = self.model.transformer(inputs, sees, random)
+        queries = self.model.transformer(inputs, tf.gather(self._marks, batch[EVENTS]), sees, random)
 
         # A position's own target is no negative, and nor is an item that its list would leave out as seen.
         places, is_sampled = _places_among(negatives, targets)
@@ -51,7 +54,7 @@ class SequenceLearner(KerasLearner):
         pairs = tf.concat([tf.stack([at[:, 0] * length + at[:, 1], place], 1) for at, place in blocked], 0)
         queries, wanted = tf.reshape(queries, [-1, dim]), tf.reshape(wanted, [-1, dim])
         losses = next_item_loss(queries, wanted, others, tf.gather(self._log_q, negatives), pairs)
-        return tf.reduce_sum(losses * tf.cast(tf.reshape(counts, [-1]) > 0, tf.float32)) * problem.loss_scale
+        return tf.reduce_sum(losses * tf.reshape(weights, [-1])) * problem.loss_scale
 
     def export(self, network: NetworkName, folder: Path) -> None:
         problem, function = self.problem, self._network(network)
@@ -70,7 +73,8 @@ class SequenceLearner(KerasLearner):
         if network == "item":
             return super()._signature(network)
         items = tf.TensorSpec([None, None, self.problem.settings.embedding_dim])
-        return {"items": items, "present": tf.TensorSpec([None, None], tf.int32)}
+        marks = tf.TensorSpec([None, None, self.problem.marks.shape[1]])
+        return {"items": items, "marks": marks, "present": tf.TensorSpec([None, None], tf.int32)}
 
     def _vectors(self, item_nums: tf.Tensor, random: RandomSource) -> tf.Tensor:
         features = {name: tf.gather(column, item_nums) for name, column in self._catalogue.items()}
@@ -79,7 +83,8 @@ class SequenceLearner(KerasLearner):
     def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
         if network == "item":
             return lambda features: {"vector": self._call(self.model.items, features, self.problem.features)}
-        return lambda events: {"vector": self.model.transformer(events["items"], visible(events["present"]))[:, -1]}
+        transformer = self.model.transformer
+        return lambda own: {"vector": transformer(own["items"], own["marks"], visible(own["present"]))[:, -1]}
 
     def _first_call(self, features: Tensors) -> None:
         self._network("item")(features)

@@ -15,7 +15,7 @@ from tiercel.frameworks.torch.losses import next_item_loss
 from tiercel.frameworks.torch.randomness import RandomSource
 from tiercel.loader.arrays import Batch
 from tiercel.models.sequence import TARGET_DRAWS, TICKETS, SequenceProblem
-from tiercel.models.sequence_rows import FIRST_TARGET, ITEMS, SEGMENTS, TARGET_COUNT
+from tiercel.models.sequence_rows import EVENTS, FIRST_TARGET, ITEMS, SEGMENTS, TARGET_COUNT
 
 
 class SequenceLearner(TorchLearner):
@@ -27,20 +27,23 @@ class SequenceLearner(TorchLearner):
         super().__init__(problem, device, mixed_precision)
         self._catalogue = {name: torch.tensor(values, device=device) for name, values in problem.catalogue.items()}
         self._target_items = torch.tensor(problem.target_items, dtype=torch.int64, device=device)
+        self._target_weights = torch.tensor(problem.target_weights, device=device)
+        self._marks = torch.tensor(problem.marks, device=device)
         self._ticket_ends = torch.tensor(problem.ticket_ends, device=device)
         self._log_q = torch.tensor(problem.log_q, device=device)
 
     def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> torch.Tensor:
         problem, length = self.problem, self.problem.settings.length
         items, counts, sees = batch[ITEMS].long(), batch[TARGET_COUNT], visible(batch[SEGMENTS])
-        targets = self._target_items[batch[FIRST_TARGET] + random.integers(length, TARGET_DRAWS) % counts.clamp(min=1)]
+        drawn = batch[FIRST_TARGET] + random.integers(length, TARGET_DRAWS) % counts.clamp(min=1)
+        targets, weights = self._target_items[drawn], self._target_weights[drawn] * (counts > 0)
         tickets = random.integers(1, TICKETS) + TICKETS * torch.arange(problem.negatives, device=items.device)
         negatives = torch.searchsorted(self._ticket_ends, tickets, right=True)
 
         both = self._vectors(torch.cat([items, targets], 1).flatten(), random.for_entries(2 * length))
         inputs, wanted = both.unflatten(0, (-1, 2, length)).unbind(1)
         others = self._vectors(negatives, random.for_shared_rows())
-        queries = self.model.transformer(inputs, sees, random)
+        queries = self.model.transformer(inputs, self._marks[batch[EVENTS].long()], sees, random)
 
         # A position's own target is no negative, and nor is an item that its list would leave out as seen.
         places, is_sampled = _places_among(negatives, targets[:, :, None])
@@ -53,7 +56,7 @@ class SequenceLearner(TorchLearner):
             losses = next_item_loss(
                 queries.flatten(0, 1), wanted.flatten(0, 1), others, self._log_q[negatives], *blocked
             )
-        return (losses * (counts > 0).flatten()).sum() * problem.loss_scale
+        return (losses * weights.flatten()).sum() * problem.loss_scale
 
     def run(self, network: NetworkName, features: Batch) -> Batch:
         self._set_training(False)
@@ -82,7 +85,9 @@ class SequenceLearner(TorchLearner):
         """Input for `sequence`, whose length changes with the number of rows."""
         rng, length = np.random.default_rng(rows), rows // 2 + 2
         items = rng.standard_normal((rows, length, self.problem.settings.embedding_dim), np.float32)
-        return {"items": items, "present": (np.arange(length) >= rng.integers(0, length, (rows, 1))).astype(np.int32)}
+        marks = rng.standard_normal((rows, length, self.problem.marks.shape[1]), np.float32)
+        present = (np.arange(length) >= rng.integers(0, length, (rows, 1))).astype(np.int32)
+        return {"items": items, "marks": marks, "present": present}
 
     def _vectors(self, item_nums: torch.Tensor, random: RandomSource) -> torch.Tensor:
         features = {name: column.index_select(0, item_nums) for name, column in self._catalogue.items()}
@@ -91,7 +96,8 @@ class SequenceLearner(TorchLearner):
     def _network(self, network: NetworkName) -> Callable[[Tensors], Tensors]:
         if network == "item":
             return lambda features: {"vector": self.model.items(features)}
-        return lambda events: {"vector": self.model.transformer(events["items"], visible(events["present"]))[:, -1]}
+        transformer = self.model.transformer
+        return lambda own: {"vector": transformer(own["items"], own["marks"], visible(own["present"]))[:, -1]}
 
     def _first_call(self, features: Tensors) -> None:
         """The model makes all its weights when it is built."""

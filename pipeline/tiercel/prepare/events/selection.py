@@ -37,6 +37,7 @@ class InputReport:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # which training repeats among its own
     known_items: dict[str, int] = field(default_factory=dict)  # see `Processed.known_items`
+    ordered_sessions: bool = False  # the users are sessions whose events have an order
     weight_scale: float = 1.0  # what the events' weights were divided by
     times: list[int] | None = None  # of the first and the last kept event, in microseconds
 
@@ -89,6 +90,7 @@ def select_events(
 
     stored = {name: numbering.StoredIdTable.write(scratch / f"{name}.arrow", id_tables[name]) for name in id_tables}
     are_baskets = by_user is not None and job.sessions_are_users and sessions.are_mostly_baskets(by_user)
+    report.ordered_sessions = job.sessions_are_users and job.events.time is not None and not are_baskets
     return EventRows(job, pieces, index, stored, are_baskets), by_user, report
 
 

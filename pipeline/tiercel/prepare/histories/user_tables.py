@@ -11,7 +11,7 @@ import pyarrow as pa
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, as_lists
 from tiercel.features.registry import look_up_all
-from tiercel.features.seen import seen_items
+from tiercel.features.seen import first_met
 from tiercel.formats.tables.event_columns import id_features
 from tiercel.prepare.events.by_user import ByUser
 from tiercel.prepare.events.event_index import KEPT, TEST, VALID, Columns
@@ -101,7 +101,7 @@ class _UserFile:
         log, users, split = block.log, np.arange(block.users), self._split
         if split is not None:
             splits = with_known_starts(block, split) if self._job.sessions_are_users else block.split
-            log, truth = replace(log, splits=splits), seen_items(log.where(block.events.target() & (splits == split)))
+            log, truth = replace(log, splits=splits), first_met(log.where(block.events.target() & (splits == split)))
             users = np.flatnonzero(truth.lengths)
         if not block.timed and self._job.split_by != "row_order":  # A user's last events are then a sample of them.
             log = log.in_order(block.pairs.order)

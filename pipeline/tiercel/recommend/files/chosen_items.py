@@ -10,14 +10,14 @@ from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.retrieval_metrics import DEPTH, MODEL, K, RetrievalMetrics, Truth
 from tiercel.features.popularity import Counts
-from tiercel.features.seen import barred_items
+from tiercel.features.seen import REPEATS
 from tiercel.progress import step
 from tiercel.recommend.files.judged_events import Numbering
 from tiercel.recommend.from_bundle import USERS_AT_ONCE, among_available, recommend
-from tiercel.recommend.pipeline import ListOptions
+from tiercel.recommend.pipeline import ListOptions, Queries
 from tiercel.recommend.requested_users import RequestedUsers
 from tiercel.signals.baselines import BASELINES, Baselines
-from tiercel.signals.interface import Source
+from tiercel.signals.interface import Source, Users
 from tiercel.signals.registry import SIGNALS
 from tiercel.values.parsing import id_text
 
@@ -62,12 +62,21 @@ class ChosenItems:
     def _judge_some(self, metrics: RetrievalMetrics, nums: np.ndarray, chosen: pa.ListArray) -> None:
         rows, items = self._model.users.seen(nums)
         activity = np.bincount(rows, minlength=len(nums))
-        lists = {MODEL: recommend(self._bundle, RequestedUsers(nums), ListOptions(DEPTH)).item_nums}
-        include_seen, log = self._model.include_seen, self._model.users.log.take(nums)
-        barred = barred_items(self._bundle.job, log, include_seen)
-        allowed = among_available(self._bundle, ListOptions(DEPTH)).allow
-        lists |= self._baselines.lists(log.timelines(), lists[MODEL].shape[1], barred, allowed)
-        metrics.add(lists, Truth(chosen, as_lists(items, activity), include_seen), activity == 0, activity)
+        truth = Truth(chosen, as_lists(items, activity), self._model.include_seen)
+        metrics.add(self._lists(nums, ListOptions(DEPTH)), truth, activity == 0, activity)
+        for novelty, own in truth.by_novelty.items():
+            if own.sizes.any():
+                options = ListOptions(K, include_seen=novelty == REPEATS, only_seen=novelty == REPEATS)
+                metrics.add_alone(novelty, self._lists(nums[own.sizes > 0], options), own)
+
+    def _lists(self, nums: np.ndarray, options: ListOptions) -> dict[str, np.ndarray]:
+        model, log = self._model, self._model.users.log.take(nums)
+        lists = recommend(self._bundle, RequestedUsers(nums), options).item_nums
+        queries = Queries.of(
+            self._bundle.job, log, Users(log.timelines()), nums >= 0, options.novelty(model.include_seen)
+        )
+        limits = queries.limits(among_available(self._bundle, options), len(model.items))
+        return {MODEL: lists, **self._baselines.lists(queries.users.timelines, lists.shape[1], limits)}
 
     @cached_property
     def _baselines(self) -> Baselines:

@@ -13,6 +13,7 @@ from tiercel import progress
 from tiercel.errors import Interrupted, TiercelError
 from tiercel.frameworks.interface import Learner, Position, Report, Weight
 from tiercel.loader.scheduled import ScheduledLoader
+from tiercel.migrations.checkpoints import with_later_weights
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.settings import Settings
 from tiercel.train.loop.checkpoints import Checkpoints
@@ -175,7 +176,8 @@ class Trainer:
             progress.say(f"{self._name}: already trained")
             return
         self._share(self._step.slots, arrays.get("accumulators"))
-        self._best, self._average = arrays.get("best", []), arrays.get("average", [])
+        shapes = [weight.shape for weight in self._learner.weights]
+        self._best, self._average = (with_later_weights(arrays.get(name, []), shapes) for name in ("best", "average"))
         if state.workers != self._workers.size:
             # Another number of ranks deals a window's rows differently, so the window starts again and none is missed.
             schedule = self._loader.schedule
@@ -185,6 +187,7 @@ class Trainer:
 
     def _share(self, weights: list[Weight], values: list[np.ndarray] | None) -> None:
         """Set every worker's weights to the leader's `values`, or else to the leader's weights."""
+        values = with_later_weights(values or [], [weight.shape for weight in weights])
         for position, weight in enumerate(weights):
             if values or self._workers.size > 1:
                 value = values[position] if values else weight.read().copy()

@@ -14,6 +14,7 @@ from tiercel.ranking.blend import Blend
 from tiercel.ranking.candidates import Choices, Weights
 from tiercel.ranking.fitting import accepted_parts, are_enough
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries
+from tiercel.search.limits import Limits
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.baselines import BASKET_BASELINES, Baselines
 from tiercel.signals.interface import Shape
@@ -68,7 +69,7 @@ class Baskets:
             for known, truth in self._held_out(split, MOST_JUDGED):
                 queries = Queries.of_baskets(known, towers)
                 lists = maker.top(queries, options).item_nums
-                others = baselines.lists(known, lists.shape[1], queries.barred, options.allow)
+                others = baselines.lists(known, lists.shape[1], Limits(queries.barred, options.allow))
                 state.add({MODEL: lists, **others}, truth, np.zeros(len(known), bool), known.lengths)
             return state.result()
 
@@ -79,7 +80,7 @@ class Baskets:
         parts = []
         for known, truth in self._held_out("valid", BASKETS_AT_ONCE) if self._session.workers.leads else ():
             queries = Queries.of_baskets(known, blend.towers)
-            for rows, table in blend.candidates(queries.users, queries.barred, self._allowed("valid")):
+            for rows, table in blend.candidates(queries.users, Limits(queries.barred, self._allowed("valid"))):
                 parts.append(Choices.of(table, truth.gains(table.item_nums, rows), len(table.item_nums)))
         return Choices.joined(parts) if parts else None
 

@@ -1,7 +1,8 @@
-"""Catching up: fine-tuning the towers on the latest events, once those have served to choose or to judge."""
+"""Catching up: fine-tuning a network on the latest events, once those have served to choose or to judge."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import pyarrow.parquet as pq
 from tiercel.frameworks.interface import Learner
 from tiercel.loader.blocks import parquet_files
 from tiercel.loader.scheduled import open_dataset
-from tiercel.models.problems import RetrievalProblem
 from tiercel.store.manifest import make_key
 from tiercel.store.processed import SPLITS
 from tiercel.train.data import SCAN_ROWS, TrainingData
@@ -27,22 +27,22 @@ LEARNING_RATE_SHARE = 0.25
 
 
 def catch_up(
-    session: Session, data: TrainingData, learner: Learner, where: Mapping[str, int], epochs: int, splits: int
+    session: Session,
+    data: TrainingData,
+    learner: Learner,
+    name: str,
+    new: Sequence[str],
+    wanted: Callable[[pa.RecordBatch], np.ndarray] | None = None,
 ) -> None:
-    """One gentle pass over the last of so many splits, or its rows whose columns equal `where`.
-
-    The learner was trained for `epochs` epochs.
-    """
+    """One gentle pass over the splits `new`, or those of their rows that `wanted` picks. `name` is the checkpoint's."""
     problem, workers = learner.problem, session.workers
-    name = "retrieval-catch-up" if splits < len(SPLITS) else "retrieval-final"
-    assert isinstance(problem, RetrievalProblem)
     trained = problem.settings
     gentle = replace(trained, epochs=1, learning_rate=trained.learning_rate * LEARNING_RATE_SHARE)
     session.heartbeat.enter(f"{name}, gathering rows")
     with tempfile.TemporaryDirectory(prefix="tiercel-catch-up-") as folder:
         # Each worker writes the same rows for itself, and reads its share of them.
         rows = 0
-        for number, table in enumerate(_rows(data, problem, where, splits, session.seed)):
+        for number, table in enumerate(_rows(data, problem.inputs.column_names, new, wanted, session.seed)):
             pq.write_table(table, Path(folder, f"{number:06}.parquet"))
             rows += len(table)
             session.heartbeat.beat()
@@ -56,7 +56,13 @@ def catch_up(
             global_size=workers.size,
             global_rank=workers.rank,
         )
-        key = make_key(session.data_key, name, trained.identity(), epochs)
+        # A checkpoint of this pass holds only for the weights that it began with.
+        key = make_key(
+            session.data_key,
+            name,
+            gentle.identity(),
+            [zlib.crc32(weight.read().tobytes()) for weight in learner.weights],
+        )
         problem.settings = gentle
         try:
             Trainer(session, name, key, learner, loader).fit(None)
@@ -65,19 +71,19 @@ def catch_up(
 
 
 def _rows(
-    data: TrainingData, problem: RetrievalProblem, where: Mapping[str, int], splits: int, seed: int
+    data: TrainingData,
+    names: list[str],
+    new: Sequence[str],
+    wanted: Callable[[pa.RecordBatch], np.ndarray] | None,
+    seed: int,
 ) -> Iterator[pa.Table]:
-    """Rows on items that training never met are left out: the model has no embedding to keep them apart."""
-    *earlier, latest = (split for split in SPLITS[:splits] if data.rows(split))
-    random, new_rows = np.random.default_rng(seed), min(data.rows(latest), MOST_NEW_ROWS)
-    shares = dict.fromkeys(earlier, OLD_ROWS_PER_NEW * new_rows / sum(map(data.rows, earlier)))
-    trained_codes = problem.catalogue[problem.item_id][problem.trained_items]
-    names = problem.inputs.column_names
-    for split, share in (shares | {latest: new_rows / data.rows(latest)}).items():
+    old = SPLITS[: SPLITS.index(new[0])]
+    old_rows, new_rows = (max(sum(map(data.rows, splits)), 1) for splits in (old, new))
+    random, taken = np.random.default_rng(seed), min(new_rows, MOST_NEW_ROWS)
+    shares = dict.fromkeys(old, OLD_ROWS_PER_NEW * taken / old_rows) | dict.fromkeys(new, taken / new_rows)
+    for split in filter(data.rows, shares):
         for file in parquet_files(data.view.split(split)):
-            for batch in pq.ParquetFile(file).iter_batches(4 * SCAN_ROWS, columns=[*names, *where]):
-                kept = np.isin(batch[problem.item_id].to_numpy(), trained_codes) & (random.random(len(batch)) < share)
-                for name, value in where.items():
-                    kept &= batch[name].to_numpy(zero_copy_only=False) == value
+            for batch in pq.ParquetFile(file).iter_batches(4 * SCAN_ROWS):
+                kept = (random.random(len(batch)) < shares[split]) & (wanted(batch) if wanted else True)
                 if kept.any():
                     yield pa.Table.from_batches([batch]).select(names).filter(pa.array(kept))

@@ -6,6 +6,7 @@ from typing import Any
 
 from tiercel import progress
 from tiercel.features.popularity import FALLBACKS
+from tiercel.features.seen import NEW, REPEATS
 from tiercel.ranking.blend import TOWERS_ALONE
 from tiercel.ranking.candidates import Choices, Weights
 from tiercel.ranking.fitting import accepted_parts, are_enough, best_weights
@@ -19,6 +20,7 @@ from tiercel.train.session import Session
 from tiercel.train.tasks.list_evaluation import ListEvaluator
 from tiercel.train.tasks.signal_fitting import SignalFitter
 
+Tables = Mapping[str | None, Choices | None]  # as `ListEvaluator.choices` gives them
 _PHASE = "retrieval, learning the blend"
 
 
@@ -33,8 +35,9 @@ def standing_ordering(session: Session, fitter: SignalFitter, names: Sequence[st
     """The same for all of an ordering."""
     earlier = session.earlier_ordering
     weights, options = standing_weights(names, earlier and earlier.weights), {n: fitter.options(n)[0] for n in names}
+    by_novelty = {kind: standing_weights(names, own) for kind, own in earlier.by_novelty.items()} if earlier else {}
     return (
-        replace(earlier, weights=weights, options=options | dict(earlier.options))
+        replace(earlier, weights=weights, by_novelty=by_novelty, options=options | dict(earlier.options))
         if earlier
         else Ordering(weights, options)
     )
@@ -50,18 +53,25 @@ def learnt_weights(session: Session, choices: Choices | None) -> Weights:
     return session.on_the_leader(_PHASE, learn)
 
 
+def with_learnt_weights(session: Session, ordering: Ordering, tables: Tables) -> Ordering:
+    """A kind of list from which too few users chose goes by the usual list's weights."""
+    kinds = session.workers.broadcast([kind for kind, own in tables.items() if kind and are_enough(own)])
+    by_novelty = {kind: learnt_weights(session, tables[kind]) for kind in kinds}
+    return replace(ordering, weights=learnt_weights(session, tables[None]), by_novelty=by_novelty)
+
+
 def fit_ordering(
     session: Session,
     fitter: SignalFitter,
     validation: ListEvaluator,
     names: Sequence[str],
     networks: Mapping[str, Networks],
-) -> tuple[Ordering, Choices | None, dict[str, Any]] | None:
-    """The ordering, the leader's table that it was fitted on, and figures. None if too few users chose a candidate."""
+) -> tuple[Ordering, Tables, dict[str, Any]] | None:
+    """The ordering, the leader's tables that it was fitted on, and figures. None if too few users chose a candidate."""
     options = {n: fitter.options(n)[0] if n in networks else _best_options(fitter, validation, n) for n in names}
     progress.say(f"retrieval: blending {', '.join(names).replace('_', ' ')} on validation")
     blend, counts = fitter.blend(1, dict.fromkeys(names, ()), options, networks), fitter.counts(1)
-    choices = validation.choices(blend)
+    choices = validation.choices(blend)[None]
 
     def select() -> tuple[ItemPrior, list[str]] | None:
         if choices is None or not are_enough(choices):
@@ -75,15 +85,17 @@ def fit_ordering(
     prior, kept = selected
     options[Towers.name] = asdict(prior)
     # The prior and the dropped signals change who the candidates are.
-    choices = validation.choices(fitter.blend(1, dict.fromkeys(kept, ()), options, networks))
-    weights = learnt_weights(session, choices)
+    kinds = (None, NEW, REPEATS) if fitter.shape.section.include_seen else (None,)
+    tables = validation.choices(fitter.blend(1, dict.fromkeys(kept, ()), options, networks), kinds)
+    ordering = with_learnt_weights(session, Ordering(options=options), tables)
+    choices, weights = tables[None], ordering.weights
     fallbacks = FALLBACKS if Trend.applies(fitter.shape) else FALLBACKS[:1]
     fallback = max(fallbacks, key=lambda name: validation.popular_figures(counts.fallback(name, prior.half_life)))
     figures = choices and {"valid_without": choices.ndcg(TOWERS_ALONE), "valid_with": choices.ndcg(weights)}
     dropped = [name for name in names if name not in weights]
     return (
-        Ordering(weights, options, fallback),
-        choices,
+        replace(ordering, fallback=fallback),
+        tables,
         {"dropped": dropped, **session.workers.broadcast(figures or {})},
     )
 

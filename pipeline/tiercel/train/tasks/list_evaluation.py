@@ -16,7 +16,7 @@ from tiercel.encoding.list_columns import as_lists, whole
 from tiercel.evaluate.ranking_metrics import merged
 from tiercel.evaluate.retrieval_metrics import DEPTH, LEAST_USERS, MODEL, K, RetrievalMetrics, Truth
 from tiercel.features.popularity import Counts
-from tiercel.features.seen import barred_items, seen_items
+from tiercel.features.seen import NEW, barred_items, seen_items
 from tiercel.job.schema import Job
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.ranking.blend import Blend
@@ -35,27 +35,29 @@ from tiercel.train.tasks.candidate_rows import CandidateLists
 
 # Settings are chosen on this many validation users at most; reported figures cover all.
 SAMPLE_USERS = 4_096
+_MOST_REPEATS = 300  # of each, which bounds the table that their order is fitted on
 
 
 class HeldOutUsers:
     """Some users as they stood before the split, and what they chose in it. `nulls` is one user's unknown features."""
 
-    def __init__(self, table: pa.Table, job: Job, names: list[str], nulls: Batch) -> None:
+    def __init__(self, table: pa.Table, job: Job, names: list[str], nulls: Batch, in_order: bool) -> None:
         include_seen = job.retrieval is not None and job.retrieval.include_seen
         log = EventLog.of(table)
+        self._job, self._log, self._usual = job, log, None if include_seen else NEW
         seen = seen_items(log)
         self.table, self.activity = table, seen.lengths
         self.users = Users(log.timelines(), to_batch(table.select(names)))
-        self.barred = barred_items(job, log, include_seen)
-        self.truth = Truth(whole(table[TRUTH]), as_lists(seen.item_nums, seen.lengths), include_seen)
+        self.barred = barred_items(job, log, self._usual)
+        self.truth = Truth(whole(table[TRUTH]), as_lists(seen.item_nums, seen.lengths), include_seen, in_order)
         self.personal = self.activity > 0
         for name, null in nulls.items():
             self.personal |= (self.users.features[name] != null).reshape(len(table), -1).any(axis=1)
         self.are_asked = self.personal & (self.truth.sizes > 0)
 
-    def queries(self, blend: Blend) -> Queries:
-        """With the vectors of the blend's networks."""
-        return Queries(blend.encoded(self.users), self.personal, self.barred)
+    def queries(self, encoded: Users, novelty: str | None = None) -> Queries:
+        """From `users` with their vectors, for the usual list or another kind."""
+        return Queries.of(self._job, self._log, encoded, self.personal, novelty or self._usual)
 
 
 class ListEvaluator:
@@ -95,15 +97,24 @@ class ListEvaluator:
         lists = [search.search(len(own.table), K, own.barred, self._options.allow)[0] for own in self._sample]
         return self._ndcg(lists, (K,), lambda users: users.activity == 0), self._ndcg(lists, (K,), lambda _: True)
 
-    def choices(self, blend: Blend) -> Choices | None:
-        """The sampled users' candidates from every signal, and what they chose. Only the leader gets them."""
-        parts = []
+    def choices(self, blend: Blend, kinds: Sequence[str | None] = (None,)) -> dict[str | None, Choices | None]:
+        """The sampled users' candidates from every signal, and what they chose. Only the leader gets them.
+
+        There is a table for each of the `kinds` of list, where None is the usual one.
+        """
+        parts: dict[str | None, list[Choices]] = {kind: [] for kind in kinds}
         for users in self._sample:
-            for rows, table in blend.candidates(blend.encoded(users.users), users.barred, self._options.allow):
-                gains = users.truth.gains(table.item_nums, rows) * users.personal[rows, None]
-                parts.append(Choices.of(table, gains, int(users.are_asked[rows].sum())))
-                self._session.heartbeat.beat()
-        return self._leaders(parts)
+            encoded = blend.encoded(users.users)
+            for kind in kinds:
+                truth = users.truth.by_novelty[kind] if kind else users.truth
+                limits = users.queries(encoded, kind).limits(self._options, blend.items)
+                if limits.only is not None:
+                    limits = replace(limits, only=limits.only.last(_MOST_REPEATS))
+                for rows, table in blend.candidates(encoded, limits):
+                    gains = truth.gains(table.item_nums, rows) * users.personal[rows, None]
+                    parts[kind].append(Choices.of(table, gains, int((users.personal & (truth.sizes > 0))[rows].sum())))
+                    self._session.heartbeat.beat()
+        return {kind: self._leaders(own) for kind, own in parts.items()}
 
     def head_choices(self, maker: ListMaker) -> Choices | None:
         """The same for the heads of their lists, with the ranker's bonuses."""
@@ -138,16 +149,25 @@ class ListEvaluator:
             options = replace(
                 options, allow=allowed if options.allow is None else allowed[allowed < len(options.allow)]
             )
+
+        def systems(queries: Queries, k: int) -> list[dict[str, np.ndarray]]:
+            others = baselines.lists(queries.users.timelines, min(k, maker.items), queries.limits(options, maker.items))
+            ours = maker.lists(queries, replace(options, k=k), rerank_weights)
+            return [{MODEL: lists.item_nums, **others} for lists in ours]
+
         self._session.heartbeat.enter(title)
         states = [RetrievalMetrics(counts.events) for _ in rerank_weights]
         with progress.step(title, len(workers.share(self._users)), "users") as advance:
             for users in self._first_users(self._users, available):
-                others = baselines.lists(users.users.timelines, min(DEPTH, maker.items), users.barred, options.allow)
+                encoded = maker.blend.encoded(users.users)
                 cold = self._data.encoder.unknown(self._user_id, users.users.features[self._user_id])
-                for state, lists in zip(
-                    states, maker.lists(users.queries(maker.blend), options, rerank_weights), strict=True
-                ):
-                    state.add({MODEL: lists.item_nums, **others}, users.truth, cold, users.activity)
+                for state, lists in zip(states, systems(users.queries(encoded), DEPTH), strict=True):
+                    state.add(lists, users.truth, cold, users.activity)
+                for novelty, truth in users.truth.by_novelty.items():
+                    if truth.sizes.any():
+                        queries = users.queries(encoded, novelty).take(np.flatnonzero(truth.sizes))
+                        for state, lists in zip(states, systems(queries, K), strict=True):
+                            state.add_alone(novelty, lists, truth)
                 advance(len(users.table))
         return [merged(own).result() for own in zip(*workers.gather(states), strict=True)]
 
@@ -162,7 +182,7 @@ class ListEvaluator:
 
     def _heads(self, maker: ListMaker, users: HeldOutUsers) -> tuple[Queries, Lists]:
         """Users who get popular items have none."""
-        queries = users.queries(maker.blend)
+        queries = users.queries(maker.blend.encoded(users.users))
         (lists,) = maker.lists(queries, replace(self._options, k=CANDIDATES))
         self._session.heartbeat.beat()
         return queries, replace(lists, item_nums=np.where(users.personal[:, None], lists.item_nums, -1))
@@ -181,7 +201,7 @@ class ListEvaluator:
         nulls = self._data.nulls(features.excluding_by_tag(Tags.USER_ID).column_names)
         for table in user_tables(self._data.view.queries(self.split), self._session.workers.share(count)):
             if len(table := table if available is None else _with_truth_among(table, available)):
-                yield HeldOutUsers(table, self._job, features.column_names, nulls)
+                yield HeldOutUsers(table, self._job, features.column_names, nulls, self._data.asks_for_next_items)
             self._session.heartbeat.beat()
 
     def _ndcg(self, lists: list[np.ndarray], cutoffs: tuple[int, ...], among: Callable[[HeldOutUsers], Any]) -> float:

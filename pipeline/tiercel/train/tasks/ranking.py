@@ -20,11 +20,13 @@ from tiercel.models.problems import RankingProblem
 from tiercel.models.settings import ranking_settings
 from tiercel.models.targets import Target
 from tiercel.ranking.reranker import Reranker
+from tiercel.store.processed import SPLITS
 from tiercel.tabular.columns import Rows
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
+from tiercel.train.tasks.catching_up import catch_up
 from tiercel.train.tasks.ranking_ensemble import EnsembleFitter, FittedEnsemble
 from tiercel.train.tasks.ranking_evaluation import RankingEvaluator
 
@@ -62,9 +64,9 @@ class LabelModel:
         return {"stack": self._fitted.choices()}
 
     def refit(self, data: TrainingData) -> None:
-        """Follow the network, once that has been trained afresh on `data`. Validation's choices stay."""
+        """Follow the network, once that has learnt from all splits of `data`. Validation's choices stay."""
         self._data = data
-        self._fitted = fit_ensemble(self._session, data, self.learner, True, self._fitted.choices())
+        self._fitted = fit_ensemble(self._session, data, self.learner, True, self._fitted.choices(), SPLITS)
 
     def predict(self, features: Batch) -> Batch:
         """Each label's probability or value, [rows], as reranking gets it from the bundle.
@@ -102,24 +104,33 @@ class LabelModel:
 
 
 def fit_ensemble(
-    session: Session, data: TrainingData, learner: Learner, calibrate: bool, earlier: Mapping[str, Any]
+    session: Session,
+    data: TrainingData,
+    learner: Learner,
+    calibrate: bool,
+    earlier: Mapping[str, Any],
+    splits: Sequence[str] = SPLITS[:1],
 ) -> FittedEnsemble:
     """One worker with one thread fits for all, so that the result does not depend on how many there are."""
-    ranges, fitted = _label_ranges(session, data, learner.problem.targets), None
+    splits, fitted = [split for split in splits if data.rows(split)], None
+    ranges = _label_ranges(session, data, learner.problem.targets, splits)
     session.heartbeat.enter("ranking, fitting the baseline and the ensemble", patient=True)
     if session.workers.leads:
         with threadpool_limits(1, "blas"):
             network = partial(run_in_pieces, session, learner, "ranker")
-            fitted = EnsembleFitter(session, data, learner.problem, network).fit(calibrate, earlier, ranges)
+            fitted = EnsembleFitter(session, data, learner.problem, network, splits).fit(calibrate, earlier, ranges)
     return session.workers.broadcast(fitted)
 
 
-def _label_ranges(session: Session, data: TrainingData, targets: Sequence[Target]) -> dict[str, tuple[float, float]]:
+def _label_ranges(
+    session: Session, data: TrainingData, targets: Sequence[Target], splits: Sequence[str]
+) -> dict[str, tuple[float, float]]:
     """The least and the greatest training value of each regression label."""
     names = [target.name for target in targets if target.kind != "binary"]
     if not names:
         return {}
-    own = [[(batch[name].min(), batch[name].max()) for name in names] for batch in data.scan("train", names)]
+    batches = (batch for split in splits for batch in data.scan(split, names))
+    own = [[(batch[name].min(), batch[name].max()) for name in names] for batch in batches]
     ends = np.array([each for part in session.workers.gather(own) for each in part])  # [batches, labels, 2]
     return {name: (float(ends[:, n].min()), float(ends[:, n].max())) for n, name in enumerate(names)}
 
@@ -131,7 +142,7 @@ def _earlier_results(session: Session) -> dict[str, Any]:
 
 
 class RankingTask:
-    """Call `train`, and perhaps `refit`. `learner` is the model as last trained."""
+    """Call `train`, and perhaps `catch_up` or `refit`. `learner` is the model as last trained."""
 
     learner: Learner
 
@@ -149,6 +160,10 @@ class RankingTask:
         results = self._fit("ranking", self._data)
         self._settings = replace(self._settings, epochs=results["best_epoch"])
         return results
+
+    def catch_up(self) -> None:
+        """Fine-tune on the held-out splits."""
+        catch_up(self._session, self._data, self.learner, "ranking-final", SPLITS[1:])
 
     def refit(self, data: TrainingData) -> None:
         """Train afresh on all events, for as many epochs as were best."""

@@ -1,6 +1,6 @@
 """Fitting what needs no framework around a trained network: the regression baseline, and the ensemble that ships."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from merlin.schema import Schema, Tags
 from tiercel.job.features import STREAK_TAG
 from tiercel.job.model_specs import spec_of
 from tiercel.loader.arrays import Batch
+from tiercel.loader.blocks import parquet_files
 from tiercel.models.columns import is_history, numeric_columns, row_shape, vocabulary_of, vocabulary_sizes
 from tiercel.models.problems import Problem
 from tiercel.ranking.reranker import CHOSEN
@@ -90,9 +91,11 @@ class FittedEnsemble:
 
 
 class EnsembleFitter:
-    """For one worker alone. `network` was trained on `data` to solve `problem`."""
+    """For one worker alone. `network` has learnt from `splits` of `data` to solve `problem`."""
 
-    def __init__(self, session: Session, data: TrainingData, problem: Problem, network: Predict) -> None:
+    def __init__(
+        self, session: Session, data: TrainingData, problem: Problem, network: Predict, splits: Sequence[str]
+    ) -> None:
         self._data, self._problem, self._network = data, problem, network
         self._seed, self._beat = session.seed, session.heartbeat.beat
         self._columns, self._groups = _columns_of(problem.features), _groups_of(problem.features, data)
@@ -101,8 +104,9 @@ class EnsembleFitter:
         self._is_stacked = spec_of(problem.settings.model).is_stacked
         width = sum(int(np.prod(row_shape(column))) for column in problem.features)
         most_rows = max(1, min(SAMPLE_ROWS, SAMPLE_VALUES // width))
-        self._train = self._sample("train", most_rows)
-        self._valid = self._sample("valid", max(1, most_rows // 2)) if data.has("valid") else None
+        self._train = self._sample(splits, most_rows)
+        is_held_out = data.has("valid") and "valid" not in splits
+        self._valid = self._sample(["valid"], max(1, most_rows // 2)) if is_held_out else None
 
     def fit(
         self, calibrate: bool, earlier: Mapping[str, Any], ranges: dict[str, tuple[float, float]]
@@ -129,8 +133,9 @@ class EnsembleFitter:
         ensemble = Ensemble(self._columns, self._groups, labels, ranges)
         return FittedEnsemble(ensemble, baselines, self._contexts(ensemble), fold_weights)
 
-    def _sample(self, split: str, most: int) -> Batch:
-        return read_sample(self._data.view.split(split), self._problem.inputs, most, self._seed, self._beat)
+    def _sample(self, splits: Sequence[str], most: int) -> Batch:
+        files = [file for split in splits for file in parquet_files(self._data.view.split(split))]
+        return read_sample(files, self._problem.inputs, most, self._seed, self._beat)
 
     def _suits(self, choices: Mapping[str, Any] | None, loss: Loss) -> bool:
         """Whether the choices were made for the same kind of label, and the same models."""

@@ -23,12 +23,14 @@ STRETCHES = 16
 
 def read_rows(folder: Path, columns: Schema, wanted: range) -> Iterator[Batch]:
     """The `wanted` rows of the parts in `folder`, in pieces of bounded size, with CASE."""
-    return _read(_parts(folder, columns), wanted.start, wanted.stop, lambda start, stop: np.arange(start, stop))
+    return _read(
+        _parts(parquet_files(folder), columns), wanted.start, wanted.stop, lambda start, stop: np.arange(start, stop)
+    )
 
 
-def read_sample(folder: Path, columns: Schema, most: int, seed: int, beat: Callable[[], None]) -> Batch:
-    """At most `most` rows of the parts in `folder`, in their order there, with CASE."""
-    parts, pieces = _parts(folder, columns), []
+def read_sample(files: list[Path], columns: Schema, most: int, seed: int, beat: Callable[[], None]) -> Batch:
+    """At most `most` rows of these parts, in their order there, with CASE."""
+    parts, pieces = _parts(files, columns), []
     rows = sum(block.rows for block in parts.blocks)
     positions = _positions(rows, most, np.random.default_rng(seed))
     for piece in _read(parts, 0, rows, lambda *ends: positions[slice(*positions.searchsorted(ends))]):
@@ -37,8 +39,8 @@ def read_sample(folder: Path, columns: Schema, most: int, seed: int, beat: Calla
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _parts(folder: Path, columns: Schema) -> Parts:
-    files, widths = parquet_files(folder), {column.name: next(iter(row_shape(column)), None) for column in columns}
+def _parts(files: list[Path], columns: Schema) -> Parts:
+    widths = {column.name: next(iter(row_shape(column)), None) for column in columns}
     return Parts(files, widths | ({USER_NUM: None} if USER_NUM in pq.read_schema(files[0]).names else {}))
 
 

@@ -26,18 +26,20 @@ from tiercel.signals.interface import Networks, Search, Shape, Users
 from tiercel.signals.registry import signals_for
 from tiercel.signals.sequence import Transformer
 from tiercel.signals.towers import Towers
+from tiercel.store.event_log import Pace
 from tiercel.store.processed import SPLITS
 from tiercel.train.data import TrainingData
 from tiercel.train.session import Session
 from tiercel.train.tasks.baskets import Baskets
 from tiercel.train.tasks.candidate_rows import CandidateLists
-from tiercel.train.tasks.list_choices import fit_ordering, learnt_weights, standing_ordering
+from tiercel.train.tasks.list_choices import Tables, fit_ordering, standing_ordering, with_learnt_weights
 from tiercel.train.tasks.list_evaluation import ListEvaluator
 from tiercel.train.tasks.sequence import SequenceTask
 from tiercel.train.tasks.signal_fitting import SignalFitter
 from tiercel.train.tasks.towers import TowerTask
 
 Measure = Callable[[Networks], float]
+_EVENTS_FOR_A_PACE = 200_000
 
 
 class NetworkTask(Protocol):
@@ -50,7 +52,7 @@ class NetworkTask(Protocol):
         """With the weights as they are now."""
 
     def catch_up(self, splits: int) -> bool:
-        """Fine-tune on the last of so many splits. Returns whether it could."""
+        """Fine-tune on those of the first so many splits that are new to it. Returns whether it did."""
 
     def refit(self, data: TrainingData) -> None:
         """Learn from all events, which `data` has as its training split."""
@@ -72,7 +74,7 @@ class Retriever:
     tasks: Mapping[str, NetworkTask]
     networks: Mapping[str, Networks]
     ordering: Ordering
-    learnt_from: Choices | None = None  # the leader's table behind the ordering
+    learnt_from: Tables | None = None  # the leader's tables behind the ordering
     learnt_splits: int = 1  # how many the networks have learnt from
 
     def having_learnt(self, splits: int) -> "Retriever":
@@ -161,21 +163,25 @@ class RetrievalSteps:
         return self._baskets.evaluate(self._towers(retriever, SPLITS.index(split)), weights, split)
 
     def catch_up(self, retriever: Retriever, split: str) -> Retriever:
-        """Let the networks learn from a held-out split."""
+        """Let the networks learn from the held-out splits up to this one."""
         splits = SPLITS.index(split) + 1
-        if not (self._section.catch_up and self._data.rows(split)):
+        if not self._section.catch_up:
             return retriever
         have_learnt = [task.catch_up(splits) for task in retriever.tasks.values()]
         return retriever.having_learnt(splits) if any(have_learnt) else retriever
 
     def with_test_choices(self, retriever: Retriever) -> Retriever:
         """Once the test has been judged, the weights learn from its choices too. One period says little of trends."""
-        earlier, session = retriever.learnt_from, self._session
-        if not (self._data.has("test") and session.workers.broadcast(earlier is not None)):
+        earlier = retriever.learnt_from
+        if earlier is None or not self._data.has("test"):
             return retriever
-        later = self._evaluator("test").choices(self._blend(retriever, 2))
-        weights = learnt_weights(session, Choices.joined([earlier, later]) if earlier and later else earlier)
-        return replace(retriever, ordering=replace(retriever.ordering, weights=weights), learnt_from=None)
+        later = self._evaluator("test").choices(self._blend(retriever, 2), list(earlier))
+        tables = {
+            kind: Choices.joined([own, new]) if own and (new := later[kind]) else own for kind, own in earlier.items()
+        }
+        return replace(
+            retriever, ordering=with_learnt_weights(self._session, retriever.ordering, tables), learnt_from=None
+        )
 
     def refit(self, retriever: Retriever, data: TrainingData) -> Retriever:
         """Learn from all events, which `data` has as its training split."""
@@ -191,6 +197,7 @@ class RetrievalSteps:
             self._baskets.blend(blend.towers, splits, weights).signals[1:] if self._baskets and weights else ()
         )
         popular = popular_lists(self._fitter.counts(splits), ordering, blend.towers)
+        pace = Pace.of(self._data.timelines(splits, _EVENTS_FOR_A_PACE))
         self._session.heartbeat.enter("retrieval, encoding the users", patient=True)
         return RetrievalModel(
             ordering,
@@ -198,6 +205,7 @@ class RetrievalSteps:
             _vectors_of(blend, users) if self._session.workers.leads else {},
             **popular,
             basket_signals=for_baskets,
+            pace=pace,
             weight_scale=manifest.get("weight_scale", 1.0),
             trained_until=(manifest.get("times") or [None])[-1],
         )
@@ -212,7 +220,9 @@ class RetrievalSteps:
         return self._fitter.blend(splits, {Towers.name: ()}, retriever.ordering.options, retriever.networks).towers
 
     def _blend(self, retriever: Retriever, splits: int) -> Blend:
-        return self._fitter.blend(splits, retriever.ordering.weights, retriever.ordering.options, retriever.networks)
+        ordering = retriever.ordering
+        blend = self._fitter.blend(splits, ordering.weights, ordering.options, retriever.networks)
+        return replace(blend, by_novelty=ordering.by_novelty)
 
     def _maker(self, retriever: Retriever, splits: int, reranker: Reranker | None) -> ListMaker:
         blend = self._blend(retriever, splits)

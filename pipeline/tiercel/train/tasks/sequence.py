@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tiercel.bundle import layout
-from tiercel.bundle.sequence import write_settings
 from tiercel.errors import InputError
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import Job
@@ -26,10 +25,10 @@ from tiercel.store.manifest import make_key
 from tiercel.store.processed import SPLITS, TRUTH
 from tiercel.store.timelines import Timelines
 from tiercel.train.data import TrainingData
+from tiercel.train.loop.learnt_weights import LearntWeights, save_weights
 from tiercel.train.loop.preparation import run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, State, Trainer, learning_results
 from tiercel.train.session import Session
-from tiercel.train.tasks.sequence_carry import carry_weights
 
 NAME = "sequence"
 _SECTION = "retrieval.sequence"
@@ -46,9 +45,11 @@ class SequenceTask:
         assert job.retrieval is not None
         self._session, self._data, self._include_seen = session, data, job.retrieval.include_seen
         self._key = session.data_key  # stands for all that has shaped the present weights
-        self._trained_epochs = 0
+        self._trained_epochs, self._learnt_splits = 0, 1
         timelines, on_gpu = self._timelines(data, splits=1), session.framework.gpu is not None
-        section, judged_events = job.retrieval.sequence, _judged_events(data) if measure else None
+        self._gap = timelines.usual_gap
+        section = job.retrieval.sequence
+        judged_events = None if not measure else 1.0 if data.asks_for_next_items else _judged_events(data)
         section = section if measure else session.with_inherited_epochs(section, "retrieval", NAME)
         self.settings = sequence_settings(section, timelines, judged_events, session.workers.size, on_gpu)
         monitor = Monitor("valid ndcg", lambda: measure(self.networks()), higher_is_better=True) if measure else None
@@ -66,10 +67,14 @@ class SequenceTask:
             return self.learner.run("sequence", dict(events))["vector"]
 
         items = cache(lambda: run_in_pieces(self._session, self.learner, "item", self._problem.catalogue)["vector"])
-        return Networks(users, items, self._session.framework.search, {"length": np.array([self.settings.length])})
+        arrays = {"length": np.array([self.settings.length]), "gap": np.array([self._gap])}
+        return Networks(users, items, self._session.framework.search, arrays)
 
     def catch_up(self, splits: int) -> bool:
         """Train briefly on the first so many splits, from the present weights."""
+        if self._data.last_filled(splits) <= self._learnt_splits:
+            return False
+        self._learnt_splits = splits
         self._continue(self._data, splits, f"{NAME}-catch-up" if splits < len(SPLITS) else f"{NAME}-final")
         return True
 
@@ -78,12 +83,11 @@ class SequenceTask:
         self._continue(data, len(SPLITS), f"{NAME}-refit")
 
     def export(self, bundle: Path) -> None:
-        """Save the transformer and the network for items."""
-        folder = bundle / layout.NETWORK.format(Transformer.user_network)
-        self.learner.export("sequence", folder)
-        write_settings(folder, self.settings.length)
+        """Save the transformer, the network for items, and the weights for a warm start."""
+        self.learner.export("sequence", bundle / layout.NETWORK.format(Transformer.user_network))
         self._session.heartbeat.beat()
         self.learner.export("item", bundle / layout.NETWORK.format(Transformer.item_network))
+        save_weights(bundle, NAME, self.learner)
 
     def _continue(self, data: TrainingData, splits: int, name: str) -> None:
         settings = self.settings.for_catching_up(self._trained_epochs)
@@ -100,7 +104,7 @@ class SequenceTask:
         """Builds a learner for these timelines, which takes over the weights of an earlier one, and trains it."""
         session, include_seen = self._session, self._include_seen
         rows = sequence_rows(
-            timelines, settings.length, settings.horizon, include_seen, settings.batch_size, session.seed
+            timelines, settings.length, settings.horizon, include_seen, settings.batch_size, session.seed, self._gap
         )
         counts = np.bincount(timelines.item_nums, minlength=len(next(iter(data.catalogue.values()))))
         problem = SequenceProblem(data.schema, settings, data.catalogue, counts, rows, include_seen, session.seed)
@@ -111,7 +115,11 @@ class SequenceTask:
         ):
             learner = session.framework.learner(problem)
             if self._trained_epochs:
-                carry_weights(self.learner, self._data.encoder, learner, data.encoder)
+                learnt = LearntWeights.of(self.learner)
+                learnt.carry_embeddings(self._data.encoder, learner, data.encoder)
+                learnt.carry_layers(learner)
+            elif session.earlier:
+                session.earlier.load_into_transformer(learner, NAME, data.encoder, data.view.items)
             self.learner, self._problem, self._data = learner, problem, data
             state = Trainer(session, name, self._key, learner, self._loader(rows, Path(folder))).fit(monitor)
         return state, rows

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tiercel.bundle import layout
 from tiercel.frameworks.interface import Learner
@@ -18,9 +19,9 @@ from tiercel.signals.interface import Arrays, Networks
 from tiercel.signals.towers import TYPICAL_USERS, Towers
 from tiercel.store.processed import LIKED, PAIR_WEIGHT, REPEAT, SPLITS, WEIGHT
 from tiercel.train.data import TrainingData
+from tiercel.train.loop.learnt_weights import save_weights
 from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, learning_results
-from tiercel.train.loop.warm_start import save_weights
 from tiercel.train.session import Session
 from tiercel.train.tasks.catching_up import catch_up
 
@@ -36,6 +37,7 @@ class TowerTask:
         assert job.retrieval is not None
         self._session, self._job, self._section = session, job, job.retrieval
         self._predicts_labels = spec_of(job.retrieval.model).predicts_labels
+        self._learnt_splits = 1
         counts = data.counts(1, job.retrieval.include_seen).choices
         rows = data.rows("train") if self._predicts_labels else int(counts.sum())
         section = job.retrieval if measure else session.with_inherited_epochs(job.retrieval, "retrieval")
@@ -54,10 +56,23 @@ class TowerTask:
         return Networks(self._user_vectors, items, self._session.framework.search, arrays)
 
     def catch_up(self, splits: int) -> bool:
-        """A joint model's label head has been judged, and calibrated on held-out rows, so its weights have to stay."""
-        if not self._predicts_labels:
-            catch_up(self._session, self._data, self.learner, self._rows_learnt_from(), self._settings.epochs, splits)
-        return not self._predicts_labels
+        """A joint model's label head was calibrated on held-out rows, so its weights stay until it has been judged."""
+        is_final = splits == len(SPLITS)
+        if (self._predicts_labels and not is_final) or self._data.last_filled(splits) <= self._learnt_splits:
+            return False
+        problem, where = self.learner.problem, self._rows_learnt_from()
+        assert isinstance(problem, RetrievalProblem)
+        trained_codes = problem.catalogue[problem.item_id][problem.trained_items]
+
+        def wanted(rows: pa.RecordBatch) -> np.ndarray:
+            """An item that training never met has no embedding to keep it apart from others."""
+            tests = [rows[name].to_numpy(zero_copy_only=False) == value for name, value in where.items()]
+            return np.all([np.isin(rows[problem.item_id].to_numpy(), trained_codes), *tests], axis=0)
+
+        name, new = "retrieval-final" if is_final else "retrieval-catch-up", SPLITS[self._learnt_splits : splits]
+        catch_up(self._session, self._data, self.learner, name, new, wanted)
+        self._learnt_splits = splits
+        return True
 
     def refit(self, data: TrainingData) -> None:
         """Train afresh on all events, for as many epochs as were best."""

@@ -1,5 +1,6 @@
 """Causal self-attention over rows that may each hold several users."""
 
+import numpy as np
 import tensorflow as tf
 
 from tiercel.frameworks.tensorflow.randomness import RandomSource
@@ -13,7 +14,7 @@ def visible(segments: tf.Tensor) -> tf.Tensor:
 
 
 class Transformer(tf.keras.layers.Layer):
-    """Item vectors [rows, length, dim] and `visible` [rows, length, length] to a vector at each position.
+    """Item vectors and marks, [rows, length, any], and `visible` [rows, length, length] to a vector at each position.
 
     Order enters only as a penalty on attention that grows with distance, so a user's place in a row does not matter.
     """
@@ -24,9 +25,12 @@ class Transformer(tf.keras.layers.Layer):
         self._dim, self._heads, self._dropout = settings.embedding_dim, settings.heads, settings.dropout
         self.gain = tf.Variable(tf.ones(self._dim), name="gain")
         self.bias = tf.Variable(tf.zeros(self._dim), name="bias")
-        self.blocks = [_Block(problem, number) for number in range(settings.layers)]
+        self.blocks = [_Weights(problem.first_layer(number)) for number in range(settings.layers)]
+        self.marks = _Weights(problem.first_marks())
 
-    def call(self, items: tf.Tensor, visible: tf.Tensor, random: RandomSource | None = None) -> tf.Tensor:
+    def call(
+        self, items: tf.Tensor, marks: tf.Tensor, visible: tf.Tensor, random: RandomSource | None = None
+    ) -> tf.Tensor:
         rows, length, dim = tf.shape(items)[0], items.shape[1] or tf.shape(items)[1], self._dim
 
         def dropped(values: tf.Tensor) -> tf.Tensor:
@@ -37,7 +41,8 @@ class Transformer(tf.keras.layers.Layer):
         places = tf.cast(tf.range(length), tf.float32)
         distances = tf.math.log(tf.abs(places[:, None] - places) + 1)
         hidden = BLOCKED * (1 - tf.cast(visible[:, None], tf.float32))
-        states = dropped(_normalised(tf.reshape(items, [-1, dim])))
+        marked = tf.reshape(marks, [-1, marks.shape[2]]) @ self.marks.table
+        states = dropped(_normalised(tf.reshape(items, [-1, dim])) + marked)
         for block in self.blocks:
             penalties = hidden - tf.reshape(block.slopes, [-1, 1, 1]) * distances
             states += dropped(self._attention(_normalised(states) @ block.attend, penalties, length) @ block.merge)
@@ -54,12 +59,12 @@ class Transformer(tf.keras.layers.Layer):
         return tf.reshape(tf.transpose(weights @ values, [0, 2, 1, 3]), [-1, self._dim])
 
 
-class _Block(tf.keras.layers.Layer):
-    """One layer's weights, as attributes."""
+class _Weights(tf.keras.layers.Layer):
+    """Some weights, as attributes."""
 
-    def __init__(self, problem: SequenceProblem, number: int) -> None:
+    def __init__(self, first: dict[str, np.ndarray]) -> None:
         super().__init__()
-        for name, values in problem.first_layer(number).items():
+        for name, values in first.items():
             setattr(self, name, tf.Variable(values, name=name))
 
 

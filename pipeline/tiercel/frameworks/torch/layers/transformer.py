@@ -1,5 +1,6 @@
 """Causal self-attention over rows that may each hold several users."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -14,7 +15,7 @@ def visible(segments: torch.Tensor) -> torch.Tensor:
 
 
 class Transformer(nn.Module):
-    """Item vectors [rows, length, dim] and `visible` [rows, length, length] to a vector at each position.
+    """Item vectors and marks, [rows, length, any], and `visible` [rows, length, length] to a vector at each position.
 
     Order enters only as a penalty on attention that grows with distance, so a user's place in a row does not matter.
     """
@@ -24,19 +25,19 @@ class Transformer(nn.Module):
         settings = problem.settings
         self._dim, self._heads, self._dropout = settings.embedding_dim, settings.heads, settings.dropout
         self.gain, self.bias = nn.Parameter(torch.ones(self._dim)), nn.Parameter(torch.zeros(self._dim))
-        self.blocks = nn.ModuleList(
-            nn.ParameterDict([(name, torch.from_numpy(values)) for name, values in problem.first_layer(n).items()])
-            for n in range(settings.layers)
-        )
+        self.blocks = nn.ModuleList(_weights(problem.first_layer(number)) for number in range(settings.layers))
+        self.marks = _weights(problem.first_marks())
 
-    def forward(self, items: torch.Tensor, visible: torch.Tensor, random: RandomSource | None = None) -> torch.Tensor:
+    def forward(
+        self, items: torch.Tensor, marks: torch.Tensor, visible: torch.Tensor, random: RandomSource | None = None
+    ) -> torch.Tensor:
         def dropped(values: torch.Tensor) -> torch.Tensor:
             return values if random is None else random.dropout(values.flatten(1), self._dropout).view_as(values)
 
         places = torch.arange(items.shape[1], device=items.device, dtype=torch.float32)
         distances = ((places[:, None] - places).abs() + 1).log()
         hidden = BLOCKED * (1 - visible[:, None].float())
-        states = dropped(_normalised(items.float()))
+        states = dropped(_normalised(items.float()) + marks @ self.marks["table"])
         for block in self.blocks:
             penalties = hidden - block["slopes"][:, None, None] * distances
             states = states + dropped(
@@ -52,6 +53,10 @@ class Transformer(nn.Module):
         queries, keys, values = projected.unflatten(2, (3, self._heads, width)).permute(2, 0, 3, 1, 4).unbind()
         weights = (queries @ keys.transpose(2, 3) * width**-0.5 + penalties).softmax(-1)
         return (weights @ values).transpose(1, 2).flatten(2)
+
+
+def _weights(first: dict[str, np.ndarray]) -> nn.ParameterDict:
+    return nn.ParameterDict([(name, torch.from_numpy(values)) for name, values in first.items()])
 
 
 def _normalised(values: torch.Tensor) -> torch.Tensor:
