@@ -15,6 +15,7 @@ import pytest
 import yaml
 from pydantic import BaseModel
 
+from tiercel.bundle.contents import Bundle
 from tiercel.bundle.files import BundleFiles
 from tiercel.cli.main import build_app
 from tiercel.job import schema
@@ -92,34 +93,53 @@ def test_the_nightly_cycle_runs_as_written_and_loses_no_request(tmp_path, servin
     )
     job |= {"events": job["events"] | page["events"], "split": page["split"], "ranking": {"epochs": 1}}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"retrieval": {"epochs": 2}}))
-    visits = pd.read_csv(tmp_path / "visits.csv")
-    (tmp_path / "events").mkdir()
-    once, *steps = blocks("docs/nightly.md", "sh")
-    visits[:-300].to_csv(tmp_path / "events/1.csv", index=False)
-    shell(once, tmp_path)
-    visits[-300:-100].to_csv(tmp_path / "events/2.csv", index=False)
-    visits[-100:].to_csv(tmp_path / "latest.csv", index=False)
-    done, served = threading.Event(), []
+    (tmp_path / "cycle.sh").write_text(blocks("docs/nightly.md", "bash")[0])
+    for folder in ("events", "inbox"):
+        (tmp_path / folder).mkdir()
+    visits, live = pd.read_csv(tmp_path / "visits.csv"), tmp_path / "live"
+    visits[:-900].to_csv(tmp_path / "events/1.csv", index=False)
+    shell(blocks("docs/nightly.md", "sh")[0], tmp_path)
+    (tmp_path / "cycles/stale").mkdir()
+    done, served = threading.Event(), {live.resolve(): BundleFiles(live).fingerprint}
 
     def ask(body):
         answers = Counter()
-        while not done.wait(0.02):
+        while not done.wait(0.1):
             response = client.post("/recommend", json=body)
             answers[response.status_code, len(response.json().get("items", ()))] += 1
         return answers
 
-    with serving(tmp_path / "live") as client, ThreadPoolExecutor() as pool:
+    def cycle(mode, events=None, status=0):
+        if events is not None:
+            events.to_csv(tmp_path / "inbox/export.csv", index=False)
+        shell(f"status=0; ./cycle.sh {mode} || status=$?; test $status = {status}", tmp_path)
+        fingerprint, deadline = BundleFiles(live).fingerprint, time.monotonic() + 90
+        assert served.setdefault(live.resolve(), fingerprint) == fingerprint
+        while client.get("/health").json()["bundle"] != fingerprint:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        return live.resolve()
+
+    with serving(live) as client, ThreadPoolExecutor() as pool:
         loads = [pool.submit(ask, body) for body in ({"user_id": "user-0001"}, {"recent_items": ["item-0001"]})]
         try:
-            for step in ("", *steps):
-                shell(step, tmp_path)
-                served.append(BundleFiles(tmp_path / "live").fingerprint)
-                deadline = time.monotonic() + 90
-                while client.get("/health").json()["bundle"] != served[-1]:
-                    assert time.monotonic() < deadline
-                    time.sleep(0.2)
+            (tmp_path / "inbox/a-quiet-hour.csv").touch()
+            visits[:0].to_csv(tmp_path / "inbox/another.csv", index=False)
+            by_day = cycle("update", visits[-900:-300])
+            for old in (tmp_path / "cycles/stale", by_day.parent):
+                os.utime(old, (0, 0))
+            by_night = cycle("train", visits[-300:])
+            assert by_night != by_day and (by_night.parent / "comparison.json").exists()
+            assert cycle("train", status=2) == by_night
+            swapped = visits[-300:].rename(columns={"user_id": "item_id", "item_id": "user_id"})
+            visits[:-900].to_csv(tmp_path / "inbox/a-larger-good-file.csv", index=False)
+            assert cycle("update", swapped, status=2) == by_night
+            assert cycle("back") == by_day
         finally:
             done.set()
         for load in loads:
-            assert list(load.result()) == [(200, 10)] and load.result().total() > 100
-    assert len(set(served)) == 3 and served[0] == served[-1]
+            assert list(load.result()) == [(200, 10)] and load.result().total() > 20
+    assert len(set(served.values())) == 3 and not (tmp_path / "cycles/stale").exists()
+    assert sum(len(pd.read_csv(file)) for file in tmp_path.glob("events/**/*.csv")) == len(visits)
+    assert len(Bundle(by_night).entities["users"].log.item_nums) == len(visits)
+    assert len(list(tmp_path.glob("held/*"))) == 2
