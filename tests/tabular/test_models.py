@@ -9,7 +9,6 @@ from tiercel.tabular import fitting
 from tiercel.tabular.calibration import calibrated, fit_calibration
 from tiercel.tabular.columns import Columns
 from tiercel.tabular.contexts import MOST_QUICK, Contexts
-from tiercel.tabular.ensemble import TabularModels
 from tiercel.tabular.losses import Loss
 
 
@@ -24,6 +23,18 @@ def test_the_regression_of_a_value_is_ridge(rng):
     design = np.c_[np.eye(9)[rows["id"]], np.eye(5)[rows["tags"][:, :2]].sum(axis=1) / 2**0.5, rows["x"]]
     model = fitting.RegressionFitter(Columns({"id": 9, "tags": 5}, ["x"]), rows, Loss("regression"), goals).fit(3.0)
     np.testing.assert_allclose(model(rows), Ridge(3.0).fit(design, goals).predict(design), atol=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_logistic_regression_is_near_the_exact_one_where_a_code_is_very_common(rng):
+    ids = rng.zipf(1.5, 30_000) % 200
+    goals = (rng.normal(size=200)[ids] + rng.logistic(size=30_000) > 0).astype(float)
+    fitter = fitting.RegressionFitter(Columns({"id": 200}, []), {"id": ids}, Loss("binary", 0.5), goals)
+    for penalty in (10.0, 1.0):
+        model = fitter.fit(penalty)
+        weights = model({"id": np.arange(200)}) - model.weights[-1]
+        slopes = np.bincount(ids, expit(model({"id": ids})) - goals, 200) + penalty * weights
+        assert np.abs(slopes / (np.bincount(ids, minlength=200) / 4 + penalty)).max() < 0.05
 
 
 def test_encodings_are_shrunk_means_and_counts(rng):
@@ -55,15 +66,6 @@ def test_the_arrays_give_lightgbms_own_predictions_in_any_batch(rng, rows):
     found = (trees := fitting.trees_of(booster))(values)
     np.testing.assert_allclose(found, booster.predict(values), atol=1e-12)
     assert trees(values[3007:3008])[0] == found[3007]
-
-
-def test_stored_oblivious_trees_take_one_bit_of_the_leaf_from_each_level(rng):
-    arrays = {"features": rng.integers(0, 3, (5, 6)), "thresholds": rng.normal(size=(5, 6)).round(1)}
-    arrays |= {"leaves": rng.normal(size=(5, 64)), "slots": None, "weights": None, "statistics": None}
-    arrays["thresholds"][0, 2], values = np.inf, rng.normal(size=(500, 3)).round(1)
-    reached = (values[:, arrays["features"]] > arrays["thresholds"]) @ 2 ** np.arange(5, -1, -1)
-    expected = arrays["leaves"][np.arange(5), reached].sum(axis=1)
-    np.testing.assert_allclose(TabularModels.of(Columns({}, []), arrays).trees(values), expected, atol=1e-12)
 
 
 def test_a_few_contexts_give_the_average_over_all_of_those_that_rows_lack(rng):

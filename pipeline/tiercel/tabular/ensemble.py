@@ -36,18 +36,11 @@ class TabularModels:
     @classmethod
     def of(cls, columns: Columns, arrays: Mapping[str, np.ndarray]) -> "TabularModels":
         """The inverse of `arrays`."""
-        masks = arrays["masks"] if "masks" in arrays else _oblivious_masks(*arrays["features"].shape)
         return cls(
             Regression(columns, arrays["slots"], arrays["weights"]),
             TargetEncoding(columns, arrays["statistics"]),
-            Trees(arrays["features"], arrays["thresholds"], masks, arrays["leaves"]),
+            Trees(arrays["features"], arrays["thresholds"], arrays["masks"], arrays["leaves"]),
         )
-
-
-def _oblivious_masks(trees: int, depth: int) -> np.ndarray:
-    """Trees without masks ask one question at each level, whose answer is one bit of the leaf's number."""
-    masks = [sum(1 << leaf for leaf in range(2**depth) if leaf >> bit & 1) for bit in reversed(range(depth))]
-    return np.tile(np.array(masks, np.uint64), (trees, 1))
 
 
 def model_outputs(loss: Loss, models: TabularModels | None, rows: Rows, predictions: np.ndarray) -> np.ndarray:
@@ -110,4 +103,4 @@ class Ensemble:
             arrays = {key: np.load(folder / file, allow_pickle=False) for key, file in label["arrays"].items()}
             models = TabularModels.of(columns, arrays) if arrays else None
             labels[name] = LabelEnsemble(Loss(**label["loss"]), models, np.array(label["weights"]))
-        return cls(columns, UserGroups(**record["groups"]), labels, record.get("ranges", {}))
+        return cls(columns, UserGroups(**record["groups"]), labels, record["ranges"])

@@ -23,6 +23,7 @@ from tiercel.tabular.trees import Trees
 # Each multiplies half the squared weights, beside the loss summed over rows: it is scikit-learn's 1 / C.
 PENALTIES = (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
 USUAL_PENALTY = 10.0
+_MOST_INFORMATION = 1_000.0
 
 FOLDS = 10
 SMOOTHING = 10.0  # A code's mean label is shrunk towards the overall one, as if it had this many more rows.
@@ -40,8 +41,14 @@ class RegressionFitter:
     def __init__(self, columns: Columns, rows: Rows, loss: Loss, goals: np.ndarray) -> None:
         self._columns, self._loss, self._goals = columns, loss, goals
         self._slots, self._matrix = design_matrix(columns, rows)
+        # These solvers have no preconditioner, and crawl where some columns are far more common than others. Scaling
+        # those down holds their weights a little more tightly, by about the penalty over _MOST_INFORMATION.
+        information = np.bincount(self._matrix.indices, self._matrix.data**2, self._matrix.shape[1]) * goals.var()
+        self._scales = np.sqrt(_MOST_INFORMATION / np.maximum(information, _MOST_INFORMATION), dtype=np.float32)
+        self._matrix.data *= self._scales[self._matrix.indices]
         # Each penalty starts from the last one's weights, which saves most of the steps.
-        self._logistic = LogisticRegression(solver="newton-cg", tol=2e-4 * goals.var() ** 0.5, warm_start=True)
+        tolerance = min(2e-4, 6 / len(goals)) * goals.std()
+        self._logistic = LogisticRegression(solver="newton-cg", tol=tolerance, warm_start=True)
 
     def fit(self, penalty: float) -> Regression:
         """The weights that minimise the penalised loss."""
@@ -54,8 +61,10 @@ class RegressionFitter:
             # In float32, the line search gives up once it is as near as rounding allows.
             warnings.filterwarnings("ignore", ".*[Ll]ine [Ss]earch")
             warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.simplefilter("ignore", FutureWarning)  # Before version 1.10, the penalty has no name but `C`.
             model.fit(self._matrix, self._goals)
-        return Regression(self._columns, self._slots, np.append(model.coef_, model.intercept_).astype(np.float64))
+        weights = np.append(model.coef_ * self._scales, model.intercept_)
+        return Regression(self._columns, self._slots, weights.astype(np.float64))
 
     def tune(self, valid: Rows, valid_goals: np.ndarray, beat: Beat) -> tuple[Regression, float]:
         """The model with the least validation loss, and its penalty. The search walks downhill from the usual one."""
@@ -121,7 +130,9 @@ def fit_trees(
         "max_depth": 6,
         "path_smooth": 50,
         "lambda_l2": 20,
-        "feature_fraction_bynode": 0.3,
+        # A split chooses among 30% of the features. Time goes by those that its tree may use, which are about 24.
+        "feature_fraction": (of_a_tree := float(np.clip(24 / values.shape[1], 0.3, 1))),
+        "feature_fraction_bynode": 0.3 / of_a_tree,
         "max_bin": 63,
         "use_missing": False,
         "seed": seed,
