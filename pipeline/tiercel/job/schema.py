@@ -329,7 +329,6 @@ class Signals(Section):
     sequence: bool = True
     next_item: bool = True
     item_to_item: bool = True
-    graph_filter: bool = True
     repeats: bool = True
     popularity: bool = True
     trend: bool = True

@@ -72,12 +72,8 @@ class Blend:
         for rows, some, own_barred in users.in_parts(limits.barred):
             evidence = self._evidence(some)
             if listed is None:
-                found = [
-                    evidence[signal.name].candidates(
-                        min(signal.most_candidates, self.items), own_barred, limits.allowed
-                    )
-                    for signal in self.signals
-                ]
+                counts = {signal.name: min(signal.most_candidates, self.items) for signal in self.signals}
+                found = [own.candidates(counts[name], own_barred, limits.allowed) for name, own in evidence.items()]
             else:
                 found = [as_table(listed.take(np.arange(rows.start, rows.stop)))]
             yield rows, _table(evidence, _distinct(np.hstack(found)))

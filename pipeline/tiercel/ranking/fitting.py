@@ -1,6 +1,6 @@
 """Fitting an order to what validation users chose, and the one rule by which a part of it is accepted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import scipy.optimize
@@ -10,7 +10,9 @@ from tiercel.evaluate.retrieval_metrics import LEAST_USERS
 from tiercel.ranking.candidates import Choices
 
 MOST_CHOICES = 12_000
-_PRECISION = 10.0  # of the prior on each weight, for features of unit deviation
+_USERS_FOR_A_CURVATURE = 1_000
+# Of the prior on each weight, for features of unit deviation. It shrinks signals that agree towards an even mix.
+_PRECISION = 10.0
 _CHANCE = 0.05  # that a part which is only noise is accepted
 _SHARPNESS = 4.0  # of the soft comparison of two scores, by which a rank becomes differentiable
 _FADING_RANK = 15.0
@@ -21,14 +23,14 @@ def are_enough(choices: Choices | None) -> bool:
     return choices is not None and choices.choosers >= LEAST_USERS
 
 
-def accepted_parts(choices: Choices) -> list[str]:
-    """The table's first part, and each other one that makes the choices likelier by more than chance would.
+def accepted_parts(choices: Choices, standing: Collection[str] = ()) -> list[str]:
+    """The table's first part, the `standing` ones, and each other that makes the choices likelier than chance would.
 
     They are tried in turn, so of two that say the same, the later stays.
     """
     model, kept = _ChoiceModel(choices), list(choices.candidates.features)
     weights = model.likeliest(kept, np.zeros(model.width))
-    for name in kept[1:]:
+    for name in [name for name in kept[1:] if name not in standing]:
         others = [other for other in kept if other != name]
         without = model.likeliest(others, weights)
         gains = model.log_likelihoods(weights) - model.log_likelihoods(without)
@@ -84,17 +86,33 @@ class _ChoiceModel:
 
     def likeliest(self, names: Sequence[str], start: np.ndarray) -> np.ndarray:
         """The weights of greatest posterior, where only the features of `names` may have any."""
-        free = np.isin(np.arange(self.width), np.concatenate([self.columns[name] for name in names]))
+        free = np.concatenate([self.columns[name] for name in names])
         totals = self._gains.sum(axis=1, keepdims=True)
 
-        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = self._log_chances(weights)
-            value = _PRECISION * weights @ weights / 2 - (self._gains * logs).sum(dtype=np.float64)
-            gradient = (np.exp(logs) * totals - self._gains).ravel() @ self._features + _PRECISION * weights
-            return value, gradient * free
+        def widened(own: np.ndarray) -> np.ndarray:
+            return np.bincount(free, own, self.width)
 
-        options = {"maxfun": 80, "ftol": 1e-6}
-        return scipy.optimize.minimize(loss, start * free, jac=True, method="L-BFGS-B", options=options).x
+        def loss(own: np.ndarray) -> tuple[float, np.ndarray]:
+            logs, pull = self._log_chances(weights := widened(own)), _PRECISION * weights
+            value = pull @ weights / 2 - (self._gains * logs).sum(dtype=np.float64)
+            return value, ((np.exp(logs) * totals - self._gains).ravel() @ self._features + pull)[free]
+
+        def curvature(own: np.ndarray) -> np.ndarray:
+            """From a sample of the users, which slows the search a little and does not move its end."""
+            some = slice(None, None, -(-len(totals) // _USERS_FOR_A_CURVATURE))
+            features = self._features.reshape(len(totals), -1, self.width)[some]
+            scores = np.where(self._present[some], features @ widened(own).astype(np.float32), np.float32(-1e4))
+            chances = scipy.special.softmax(scores, axis=1)
+            spread = (features - chances[:, None] @ features) * np.sqrt(chances * totals[some])[:, :, None]
+            spread = spread.reshape(-1, self.width)
+            of_choices = (spread.T @ spread)[np.ix_(free, free)] * (len(totals) / len(chances))
+            return of_choices + _PRECISION * np.eye(len(free))
+
+        options = {"maxiter": 30, "gtol": 1e-3 * len(totals)}
+        found = scipy.optimize.minimize(
+            loss, start[free], jac=True, hess=curvature, method="trust-exact", options=options
+        )
+        return widened(found.x)
 
     def smooth_ndcg(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """The sum over users, with soft ranks and a soft cut-off, and its gradient."""

@@ -7,34 +7,36 @@ and a smooth part, the projection on N's leading singular vectors. The second li
 import numpy as np
 import scipy.sparse
 
-from tiercel.search.exact import Pairs, products_of
+from tiercel.search.exact import products_of
 from tiercel.signals.interface import Evidence, Options, Shape, Source, Users
-from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearSignal
+from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearEvidence, LinearSignal
 from tiercel.signals.ridge import Matrix
 from tiercel.signals.sparse import events_matrix, strongest_links
 from tiercel.store.timelines import Timelines
 
 POWER = 0.3  # of an item's count, by which its score is raised and its say as an input is lowered
+SMOOTH_WEIGHT = np.float32(0.25)
+LINKS_PER_ITEM, MOST_LINKS = 300, 12_000_000
 MOST_VECTORS, MOST_VECTOR_VALUES = 384, 16_000_000
 
 
 class GraphFilter(LinearSignal):
-    """The local part brings the candidates, and both parts describe them."""
+    """The local part brings the candidates, and the sum of both scores them."""
 
     name = "graph_filter"
     default_weights = ()
 
     @classmethod
     def applies(cls, shape: Shape) -> bool:
-        return not shape.of_baskets
+        return shape.section.signals.item_to_item and not shape.of_baskets
 
     @classmethod
     def fit(cls, source: Source, options: Options) -> "GraphFilter":
         met = events_matrix(source.timelines().last(MOST_ITEMS_OF_A_USER), source.items)
         by_user, by_item = (np.maximum(met.getnnz(axis=axis), 1).astype(np.float32) for axis in (1, 0))
         scaled = (scipy.sparse.diags(by_user**-0.5) @ met @ scipy.sparse.diags(by_item**-0.5)).tocsr()
-        powers = by_item**POWER
-        links = scipy.sparse.diags(1 / powers) @ strongest_links(scaled, scaled @ scipy.sparse.diags(powers))
+        powers, most = by_item**POWER, min(LINKS_PER_ITEM * source.items, MOST_LINKS)
+        links = scipy.sparse.diags(1 / powers) @ strongest_links(scaled, scaled @ scipy.sparse.diags(powers), most)
         return cls({**cls.arrays_of(links.tocsr()), "powers": powers, "vectors": _leading_vectors(scaled)})
 
     def advance(self, source: Source) -> "GraphFilter":
@@ -49,22 +51,19 @@ class GraphFilter(LinearSignal):
         return events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), self.items)
 
     def evidence(self, users: Users) -> Evidence:
-        inputs = self.inputs(users.timelines)
-        inputs.data /= self.arrays["powers"][inputs.indices]
-        return _FilterEvidence(self, super().evidence(users), inputs @ self.arrays["vectors"])
+        return _FilterEvidence(self, users.timelines)
 
 
-class _FilterEvidence(Evidence):
-    def __init__(self, signal: GraphFilter, local: Evidence, vectors: np.ndarray) -> None:
-        self._arrays, self._local = signal.arrays, local
-        self._vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-6))
+class _FilterEvidence(LinearEvidence):
+    def __init__(self, signal: GraphFilter, timelines: Timelines) -> None:
+        super().__init__(signal.scores(timelines), timelines)
+        self._powers, self._items, inputs = signal.arrays["powers"], signal.arrays["vectors"], signal.inputs(timelines)
+        inputs.data /= self._powers[inputs.indices]
+        self._users = inputs @ self._items
 
-    def candidates(self, count: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
-        return self._local.candidates(count, barred, allowed)
-
-    def features(self, item_nums: np.ndarray) -> np.ndarray:
-        smooth = products_of(self._vectors, self._arrays["vectors"], item_nums) * self._arrays["powers"][item_nums]
-        return np.dstack([self._local.features(item_nums), np.arcsinh(3 * smooth), np.arcsinh(30 * smooth)])
+    def scores_of(self, item_nums: np.ndarray) -> np.ndarray:
+        smooth = products_of(self._users, self._items, item_nums) * self._powers[item_nums]
+        return super().scores_of(item_nums) + SMOOTH_WEIGHT * smooth * (item_nums >= 0)
 
 
 def _leading_vectors(matrix: Matrix) -> np.ndarray:
@@ -72,4 +71,4 @@ def _leading_vectors(matrix: Matrix) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd  # A server does not fit, and has no scikit-learn.
 
     count = int(np.clip(min(min(matrix.shape) // 20, MOST_VECTOR_VALUES // matrix.shape[1]), 1, MOST_VECTORS))
-    return np.ascontiguousarray(randomized_svd(matrix, count, n_iter=4, random_state=0)[2].T, np.float32)
+    return np.ascontiguousarray(randomized_svd(matrix, count, n_iter=3, random_state=0)[2].T, np.float32)

@@ -13,7 +13,7 @@ from tiercel.store.timelines import Timelines
 
 PENALTIES = (200.0, 700.0, 60.0)
 # Past so many items a fit takes too long to try several penalties.
-MOST_ITEMS_FOR_A_CHOICE = 60_000
+MOST_ITEMS_FOR_A_CHOICE = 30_000
 
 
 class ItemToItem(LinearSignal):

@@ -53,7 +53,7 @@ class LinearSignal(Signal):
         return SparseScores(product.indptr, product.indices, product.data, self.items)
 
     def evidence(self, users: Users) -> Evidence:
-        return _LinearEvidence(self.scores(users.timelines), users.timelines)
+        return LinearEvidence(self.scores(users.timelines), users.timelines)
 
     def causes(self, timeline: Timelines, item_nums: np.ndarray) -> np.ndarray:
         own = self.inputs(timeline)
@@ -65,7 +65,7 @@ class LinearSignal(Signal):
         return Matrix((arrays["weights"], arrays["item_nums"], arrays["bounds"]), (self.items, self.items))
 
 
-class _LinearEvidence(Evidence):
+class LinearEvidence(Evidence):
     """Scores are measured against the user's leading ones, since their scale goes with the length of the history."""
 
     def __init__(self, scores: SparseScores, timelines: Timelines) -> None:
@@ -74,8 +74,12 @@ class _LinearEvidence(Evidence):
     def candidates(self, count: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
         return self._scores.best(count, barred, allowed)
 
+    def scores_of(self, item_nums: np.ndarray) -> np.ndarray:
+        """[users, candidates]"""
+        return self._scores.scores_of(item_nums)
+
     def features(self, item_nums: np.ndarray) -> np.ndarray:
-        leaders = self._scores.scores_of(self._scores.best(_LEADERS, self._own))
-        scores = self._scores.scores_of(item_nums)
+        both = self.scores_of(np.hstack([self._scores.best(_LEADERS, self._own), item_nums]))
+        leaders, scores = both[:, :_LEADERS], both[:, _LEADERS:]
         relative = scores / np.maximum(leaders.mean(axis=1, keepdims=True), np.float32(1e-6))
         return np.arcsinh(np.stack([relative, 8 * relative, 100 * scores], axis=2))

@@ -61,6 +61,7 @@ class Repeats(Signal):
         columns += [overdue, overdue * (counts > 1), rates[pairs.item_nums]]
         if timelines.weights is not None:
             columns.append(np.log(pairs.mean(timelines.weights)))
+        columns += [baskets.later[pairs.last] == age for age in range(3)]
         scores = SparseScores(pairs.bounds, pairs.item_nums, shares[len(HALF_LIVES) - 1], len(rates))
         return _RepeatEvidence(scores, np.stack(columns, axis=1).astype(np.float32))
 

@@ -6,9 +6,10 @@ import numpy as np
 import scipy.sparse
 
 from tiercel.search.exact import Pairs
+from tiercel.signals.ridge import Matrix
 from tiercel.store.timelines import Timelines
 
-_MOST_LINKS, _ITEMS_AT_ONCE = 6_000_000, 500
+_ITEMS_AT_ONCE = 500
 
 
 def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None = None) -> scipy.sparse.csr_matrix:
@@ -22,16 +23,20 @@ def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None =
     return matrix
 
 
-def strongest_links(left: scipy.sparse.csr_matrix, right: scipy.sparse.csr_matrix) -> scipy.sparse.csr_matrix:
-    """[items, items]: `left.T @ right` without its diagonal, and with only the largest entries of a long row."""
+def strongest_links(left: Matrix, right: Matrix, most: int) -> Matrix:
+    """[items, items]: about the `most` largest entries of `left.T @ right`, off its diagonal.
+
+    A common item keeps more of its row, since more users have it.
+    """
     by_item, parts = left.T.tocsr(), []
-    kept = max(_MOST_LINKS // max(np.count_nonzero(by_item.getnnz(axis=1)), 1), 10)
+    shares = by_item.getnnz(axis=1) ** 0.7
+    limits = np.maximum(most * shares // max(shares.sum(), 1), 10).astype(int)
     for start in range(0, by_item.shape[0], _ITEMS_AT_ONCE):
         links = by_item[start : start + _ITEMS_AT_ONCE] @ right
         lengths = links.getnnz(axis=1)
         links.data[links.indices == np.arange(start, start + len(lengths)).repeat(lengths)] = 0
-        for row in np.flatnonzero(lengths > kept):
-            own = links.data[links.indptr[row] : links.indptr[row + 1]]
+        for row in np.flatnonzero(lengths > limits[start : start + len(lengths)]):
+            own, kept = links.data[links.indptr[row] : links.indptr[row + 1]], limits[start + row]
             own[np.argpartition(own, -kept)[:-kept]] = 0
         links.eliminate_zeros()
         parts.append(links)
