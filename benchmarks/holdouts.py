@@ -29,7 +29,7 @@ class Holdout:
             self.genres.to_csv(folder / "items.csv", index=False)
             items = ', path: items.csv, multi_hot: {genres: {separator: "|"}}'
         lines = [f"events: {{path: events.csv{time}}}", "users: {id: user_id}", f"items: {{id: item_id{items}}}"]
-        lines += [f"split: {{by: {self.split_by}}}", f"retrieval: {{include_seen: {self.include_seen}}}", "refit: true"]
+        lines += [f"split: {{by: {self.split_by}}}", f"retrieval: {{include_seen: {self.include_seen}}}"]
         (folder / "job.yaml").write_text("\n".join(["version: 1", *lines, ""]))
         return folder / "job.yaml"
 

@@ -51,6 +51,7 @@ _SECTIONS = {
             "batch_size": BATCH_SIZES["clicks"],
             "epochs": 1,
             "calibrate": False,
+            "catch_up": False,
         },
     },
     "lists": {

@@ -60,3 +60,10 @@ def test_random_scores_get_chance_at_a_small_batch_and_no_verdict():
     low, high = result["intervals"]["recall@10"]
     assert low < 10 / ITEMS < high < 0.05
     assert result["baselines"]["popularity"]["verdict"] == "unclear"
+
+
+def test_of_items_chosen_in_order_each_gains_half_as_much_as_the_one_before():
+    truth = Truth(pa.array([[7, 2, 5], [3]]), pa.array([[2], []]), include_seen=True, in_order=True)
+    listed = np.array([[2, 5, 7, 9], [7, 3, -1, -1]])
+    assert truth.gains(listed, slice(0, 2)).tolist() == [[0.5, 0.25, 1, 0], [0, 1, 0, 0]]
+    assert truth.by_novelty["new"].gains(listed, slice(0, 2)).tolist() == [[0, 0.5, 1, 0], [0, 1, 0, 0]]

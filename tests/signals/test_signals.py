@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from tiercel.features.seen import NO_PAIRS
+from tiercel.features.seen import NO_PAIRS, seen_items
+from tiercel.search.limits import Limits
 from tiercel.signals.baselines import Baselines
 from tiercel.signals.interface import Users
 from tiercel.signals.registry import SIGNALS
@@ -47,5 +48,36 @@ def test_an_untrained_item_is_expected_as_often_as_a_trained_one_that_scores_ali
 
 def test_own_favourites_go_by_count_then_by_popularity_and_are_filled_up_with_popular_items(timelines_of):
     baselines = Baselines({"popularity": np.array([1.0, 2, 3, 4, 5])}, [], include_seen=True)
-    lists = baselines.lists(timelines_of([[1, 0, 0, 2], []]), 5, NO_PAIRS, None)
+    lists = baselines.lists(timelines_of([[1, 0, 0, 2], []]), 5, Limits(NO_PAIRS))
     assert lists["own_favourites"].tolist() == [[0, 2, 1, 4, 3], [4, 3, 2, 1, 0]]
+
+
+def test_recent_favourites_forget_and_a_list_of_repeats_holds_only_what_passes_every_limit(timelines_of):
+    log = timelines_of([[0, 0, 0, 2, 3, *[4] * 10, 1, 1], []], [range(17), []])
+    baselines = Baselines({"popularity": np.array([1.0, 2, 3, 4, 5, 6])}, [], include_seen=True)
+    lists = baselines.lists(log, 3, Limits((np.array([0]), np.array([4])), np.array([0, 1, 2, 4, 5]), seen_items(log)))
+    assert {name: own.tolist() for name, own in lists.items()} == {
+        "popularity": [[2, 1, 0], [-1] * 3],
+        "own_favourites": [[0, 1, 2], [-1] * 3],
+        "recent_favourites": [[1, 0, 2], [-1] * 3],
+    }
+
+
+def test_the_graph_filter_scores_as_its_formula_does(timelines_of, source_of):
+    rng = np.random.default_rng(0)
+    met = rng.random((200, 60)) < np.where(np.arange(200)[:, None] % 3 == np.arange(60) % 3, 0.5, 0.02)
+    log = timelines_of([row.nonzero()[0] for row in met])
+    scaled, powers = met / np.sqrt(np.outer(met.sum(axis=1), met.sum(axis=0))), met.sum(axis=0) ** 0.3
+    leading = np.linalg.svd(scaled)[2][:3]
+    expected = (met / powers) @ (scaled.T @ scaled + 0.25 * leading.T @ leading) * powers
+    evidence = SIGNALS["graph_filter"].fit(source_of(log, 60), {}).evidence(Users(log))
+    np.testing.assert_allclose(evidence.scores_of(np.tile(np.arange(60), (200, 1)))[~met], expected[~met], atol=1e-3)
+
+
+def test_mainstream_raises_a_hit_for_those_who_choose_hits_and_lowers_it_for_others(timelines_of, source_of):
+    log = timelines_of([[user % 3, 3 + user] for user in range(60)], [[user, user] for user in range(60)])
+    asked = timelines_of([[0, 1], [10, 11]], [[0, 1], [0, 1]])
+    features = (
+        SIGNALS["mainstream"].fit(source_of(log, 63), {}).evidence(Users(asked)).features(np.array([[2, 20]] * 2))
+    )
+    assert np.sign(features[:, 0, 0] - features[:, 1, 0]).tolist() == [1, -1]

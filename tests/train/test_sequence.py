@@ -1,3 +1,4 @@
+import shutil
 from itertools import count
 
 import numpy as np
@@ -10,10 +11,12 @@ from tiercel.job.schema import SequenceEncoder
 from tiercel.models.sequence_rows import sequence_rows
 from tiercel.models.sequence_settings import sequence_settings
 from tiercel.signals.sequence import encode_timelines
+from tiercel.store.event_log import EventLog, Pace
 from tiercel.store.processed import Processed
 from tiercel.store.timelines import Timelines
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.interruption import stop_requested
+from tiercel.train.loop.warm_start import EarlierModel
 from tiercel.train.session import Session
 from tiercel.train.tasks.sequence import SequenceTask
 
@@ -75,10 +78,14 @@ def run(run_of, small_job):
 def trained_in(request, run):
     pytest.importorskip(request.param)
 
-    def trained_in(folder, epochs, measure):
-        session = Session(framework_class(request.param)(), folder)
+    def trained_in(folder, epochs, measure, *overrides, earlier=None):
+        session = Session(framework_class(request.param)(), folder, earlier=earlier)
         data = TrainingData(session, Processed(run.folder.processed), [])
-        return SequenceTask(session, data, run.but(f"retrieval.sequence.epochs={epochs}").job, measure), data, session
+        return (
+            SequenceTask(session, data, run.but(f"retrieval.sequence.epochs={epochs}", *overrides).job, measure),
+            data,
+            session,
+        )
 
     return trained_in
 
@@ -106,6 +113,28 @@ def test_it_learns_keeps_its_vectors_through_other_vocabularies_and_exports_them
         for network in (networks.users, lambda events: saved(events)["vector"])
     ]
     np.testing.assert_allclose(*vectors, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_warm_start_carries_the_whole_transformer(trained_in, trained, tmp_path):
+    first = trained_in(tmp_path / "first", 1, lambda _: 1)[0]
+    first.export(tmp_path / "bundle")
+    shutil.copytree(trained.bundle, tmp_path / "bundle", dirs_exist_ok=True)
+    earlier = EarlierModel(tmp_path / "bundle")
+    second, data, _ = trained_in(
+        tmp_path / "second", 1, lambda _: 1, "retrieval.sequence.learning_rate=1e-9", earlier=earlier
+    )
+    timelines = data.timelines(1, 10**6)
+    vectors = [
+        encode_timelines(own.users, timelines, own.items(), 8, 1) for own in (first.networks(), second.networks())
+    ]
+    np.testing.assert_allclose(*vectors, atol=1e-4)
+
+
+@pytest.mark.parametrize(("times", "later"), [([0, 0, 0, 10, 10, 10], [20, 20]), ([0, 10, 20, 30, 40, 50], [60, 70])])
+def test_recent_items_are_one_basket_or_follow_each_other_as_the_logs_events_do(times, later):
+    log = EventLog(np.array([0, 6]), np.arange(6), np.array(times))
+    assert log.continued(np.zeros(2, int), np.array([7, 8]), Pace.of(log)).times.tolist() == times + later
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(trained_in, tmp_path):

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from tiercel import Recommender
+from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError, TiercelError
+from tiercel.recommend.files.assessment import assess
 from tiercel.train.launch.worker_process import begin
 
 GROUPS, PER_GROUP = 6, 20
@@ -81,18 +83,63 @@ def test_without_times_the_item_to_item_signal_is_fitted_and_shipped(run_on):
     assert (found["item_id"].astype(int) // PER_GROUP).tolist() == [3] * 10
 
 
-def test_repeat_purchases_count_in_evaluation_and_in_recommendations(run_on):
-    first = tastes(users=120, each=2)
-    events = pd.concat([first.assign(time=first["time"] + 1000 * week) for week in range(8)])
+def test_repeats_and_new_items_are_two_lists_each_judged_as_it_is_served(run_on, tiercel, serving, tmp_path):
+    """Each week a user buys their two staples, and tries one more item of their group."""
+    chosen = tastes(users=120, each=11).assign(turn=np.tile(np.arange(11), 120))
+    weeks = [chosen[chosen["turn"].isin([0, 1, 2 + week])] for week in range(9)]
+    *past, future = (own.assign(time=own["time"] + 10_000 * week) for week, own in enumerate(weeks))
     job = """
         events: {path: events.parquet, time: time}
         users: {id: user}
         items: {id: item}
+        split: {valid: 0.125, test: 0.125}
         retrieval: {include_seen: true, epochs: 4}"""
-    run = run_on(job, events=events)
-    assert run.metrics["retrieval"]["test"]["recall@10"] > 0.95
-    found = Recommender.load(run.folder.bundle).recommend([5], k=4)
-    assert set(first.query("user == 5")["item"]) <= set(found["item_id"].astype(int))
+    run = run_on(job, events=pd.concat(past))
+    test, recommender = run.metrics["retrieval"]["test"], Recommender.load(run.folder.bundle)
+    assert test["by_novelty"]["repeats"]["ndcg@10"] > 0.99
+    assert (
+        test["by_novelty"]["new"]["recall@10"] > 0.7 > test["baselines"]["popularity"]["by_novelty"]["new"]["recall@10"]
+    )
+
+    own = chosen.query("user == 5")["item"].astype(str).tolist()
+    assert set(recommender.recommend(5, k=2)["item_id"]) == set(own[:2])
+    again = recommender.recommend([5, "nobody"], k=50, only_seen=True, exclude=[own[2]], explain=True)[
+        "item_id"
+    ].tolist()
+    assert set(again[:2]) == set(own[:2]) and sorted(again) == sorted(own[:2] + own[3:10])
+    with pytest.raises(InputError, match="Ask for one of the two"):
+        recommender.recommend(5, only_seen=True, include_seen=False)
+
+    future.to_parquet(tmp_path / "future.parquet")
+    judged = assess(Bundle(run.folder.bundle), str(tmp_path / "future.parquet"), tmp_path)["retrieval"]["by_novelty"]
+    for name, flag, wanted in (("repeats", "--only-seen", "turn < 2"), ("new", "--exclude-seen", "turn >= 2")):
+        tiercel("recommend", run.folder.bundle, flag, "--output", tmp_path / "lists.csv")
+        hits = future.query(wanted).merge(
+            pd.read_csv(tmp_path / "lists.csv"), left_on=["user", "item"], right_on=["user_id", "item_id"]
+        )
+        assert judged[name]["mrr@10"] == pytest.approx((1 / hits.groupby("user")["rank"].min()).sum() / 120)
+    with serving(run.folder.bundle) as client:
+        answer = client.post("/recommend", json={"user_id": 5, "only_seen": True, "k": 50, "exclude": [own[2]]}).json()
+        assert [item["item_id"] for item in answer["items"]] == again
+        assert client.post("/recommend", json={"user_id": "nobody", "only_seen": True}).json()["items"] == []
+
+
+@pytest.mark.parametrize(
+    "section", ["ranking: {epochs: 3", "retrieval: {model: joint, epochs: 3"], ids=["dlrm", "joint"]
+)
+def test_the_shipped_ranker_has_learnt_from_the_held_out_events_and_its_figures_have_not(run_on, section):
+    """Item 0 is liked until the test begins, and then floods the log and is not."""
+    rng = np.random.default_rng(0)
+    events = pd.DataFrame({"user": rng.integers(0, 200, 4000), "item": rng.integers(0, 40, 4000), "time": range(4000)})
+    events["y"] = (events["item"] % 2 == 0).astype(int)
+    events.loc[3600::2, ["item", "y"]] = 0
+    job = "events: {path: events.parquet, time: time, label: y}\nusers: {id: user}\nitems: {id: item}\n" + section
+    rows, scores, figures = pd.DataFrame({"user": range(50), "item": 0}), [], []
+    for ending in ("}", ", catch_up: false}"):
+        run = run_on(job + ending, events=events)
+        scores.append(Recommender.load(run.folder.bundle).score(rows)["score"].mean())
+        figures.append(run.metrics["ranking"]["test"]["log_loss"])
+    assert scores[0] < 0.7 < 0.9 < scores[1] and figures[0] == figures[1]
 
 
 def test_random_events_and_labels_score_at_chance_and_the_run_says_so(run_on):

@@ -15,7 +15,6 @@ users: {id: user}
 items: {id: item}
 split: {by: random, valid: 0.2, test: 0.2}
 retrieval: {epochs: 3, batch_size: 256}
-refit: true
 """
 
 
@@ -38,7 +37,7 @@ def job_on(run_of, noise, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def monday(job_on):
-    """It has learnt its 6,000 events by heart."""
+    """By default, it has learnt all of its 6,000 events."""
     return job_on(6000).preprocessed().trained_here()
 
 
@@ -51,7 +50,8 @@ def held_out(run):
 
 
 def test_noise_stays_at_chance_and_a_grandchild_knows_what_its_grandparent_learnt(job_on, monday, noise):
-    tuesday = job_on(None, f"training.warm_start={monday.folder.bundle}", "refit=false").preprocessed().trained_here()
+    tuesday = job_on(None, f"training.warm_start={monday.folder.bundle}", "retrieval.catch_up=false")
+    tuesday = tuesday.preprocessed().trained_here()
     new = set(noise[6000:].itertuples(False))
     assert held_out(tuesday) == held_out(job_on(None).preprocessed()) & new
     test = tuesday.metrics["retrieval"]["test"]
@@ -76,7 +76,7 @@ def test_a_sample_of_a_large_log_still_proves_each_held_out_event_new(job_on, mo
 @pytest.mark.parametrize("knows", [True, False], ids=["preprocessed for it", "preprocessed without it"])
 def test_with_too_few_new_events_the_earlier_choices_stand_and_there_is_no_verdict(job_on, monday, knows):
     warm = f"training.warm_start={monday.folder.bundle}"
-    run = job_on(6050, "refit=false", "retrieval.epochs=null", *[warm] * knows).preprocessed().but(warm).trained_here()
+    run = job_on(6050, "retrieval.epochs=null", *[warm] * knows).preprocessed().but(warm).trained_here()
     results, earlier = run.metrics["retrieval"], monday.metrics["retrieval"]
     assert not {"valid", "test"} & results.keys()
     assert results["blend"]["weights"] == Bundle(monday.folder.bundle).retrieval.ordering.weights
@@ -88,7 +88,7 @@ def test_one_validation_user_drops_no_signal(job_on, noise, tmp_path):
     noise[:2000].to_csv(tmp_path / "train.csv", index=False)
     noise[2000:].query("user == 7").to_csv(tmp_path / "valid.csv", index=False)
     paths = f"events.path={{train: {tmp_path}/train.csv, valid: {tmp_path}/valid.csv}}"
-    results = job_on(1, paths, "split={}", "refit=false", "retrieval.epochs=1").preprocessed().trained_here().metrics
+    results = job_on(1, paths, "split={}", "retrieval.epochs=1").preprocessed().trained_here().metrics
     assert results["retrieval"]["blend"]["dropped"] == [] and "item_to_item" in results["retrieval"]["blend"]["weights"]
     assert {own["verdict"] for own in results["retrieval"]["valid"]["baselines"].values()} == {"unclear"}
 

@@ -40,7 +40,7 @@ def migrate(files: BundleFiles) -> None:
         for name, values in {"bounds": log.bounds, **log.columns}.items():
             files.put(layout.EVENTS.format(name), values)
     _digests(files, log, state.get("trained_until"))
-    if log is not None and state.get("trained_until") is not None:
+    if log is not None and log.times is not None and state.get("trained_until") is not None:
         files.put(
             layout.METRICS,
             files.json(layout.METRICS) | {"data": {"times": [int(log.times.min()), int(log.times.max())]}},
@@ -94,10 +94,14 @@ def _digests(files: BundleFiles, log: EventLog | None, newest: int | None) -> No
     samples = {}
     if log is not None:
         seen = Timelines(files.array("users/seen_offsets.npy"), files.array("users/seen_items.npy"))
-        ids = (whole(files.table(f"{owner}/ids.parquet")[ID].cast(pa.string())) for owner in ("users", "items"))
+        users, items = (
+            whole(files.table(f"{owner}/ids.parquet")[ID].cast(pa.string())) for owner in ("users", "items")
+        )
         # Which were held out is not known, so all count as trained on.
         splits = np.zeros(max(sum(files.json(layout.METRICS).get("rows", {}).values()), len(seen.item_nums)), np.int8)
-        samples = event_logs.samples_of_pairs(seen, *map(event_digests.hash_ids, ids), splits)
+        samples = event_logs.samples_of_pairs(
+            seen, event_digests.hash_ids(users), event_digests.hash_ids(items), splits
+        )
     event_digests.save_samples(content := io.BytesIO(), samples)
     files.put(event_digests.FILE_NAME, content.getvalue())
 

@@ -153,7 +153,7 @@ def _log_from_parts(view: Processed, job: Job, known: EventLog) -> EventLog:
             rows, item_nums = pairs_of(queries[TRUTH])
             users = pc.index_in(whole(queries[ID]), user_ids).to_numpy()[rows]
             events.append((users, item_nums, np.ones(len(rows), bool), np.full(len(rows), split)))
-    listed = np.concatenate([users.astype(np.int64) << 32 | item_nums for users, item_nums, *_ in events])
+    listed = np.concatenate([(users.astype(np.int64) << 32) + item_nums for users, item_nums, *_ in events])
     rest = known.where(~np.isin(known.pairs, listed))
     events.append((rest.rows, rest.item_nums, np.zeros(len(rest.rows), bool), np.full(len(rest.rows), 2)))
     users, item_nums, liked, splits = map(np.concatenate, zip(*events, strict=True))
@@ -172,6 +172,10 @@ def _migrate_digests(view: Processed, log: EventLog | None) -> None:
         return
     samples = {}
     if log is not None and log.splits is not None:
-        ids = (whole(pq.read_table(own, columns=[ID])[ID].cast(pa.string())) for own in (view.users, view.items))
-        samples = event_logs.samples_of_pairs(log, *map(event_digests.hash_ids, ids), log.splits)
+        users, items = (
+            whole(pq.read_table(own, columns=[ID])[ID].cast(pa.string())) for own in (view.users, view.items)
+        )
+        samples = event_logs.samples_of_pairs(
+            log, event_digests.hash_ids(users), event_digests.hash_ids(items), log.splits
+        )
     event_digests.save_samples(path, samples)

@@ -36,7 +36,7 @@ def write_processed(
     job: Job, output: Path, address: str | None, on_gpu: bool, earlier: Bundle | None = None
 ) -> dict[str, Any]:
     """Write all of `processed/` but its manifest, and return that one's details. `address` is a Dask scheduler's."""
-    fit: Fit = _fit_on_gpu if on_gpu and job.events.format != "merlin" else fit_features
+    fit: Fit = gpu.fit if on_gpu and job.events.format != "merlin" else fit_features
     # Inside the unpublished folder, scratch files go with it after a failure or a kill.
     scratch = output / "scratch"
     scratch.mkdir()
@@ -56,10 +56,6 @@ def write_processed(
             details["checksums"] = fast_checksums(output, partial(scheduler.map, "Taking checksums"))
     details["warnings"] = report.warnings + details["warnings"]
     return {**vars(report), **details, "notes": [redact(note) for note in report.notes]}
-
-
-def _fit_on_gpu(rows: EventRows) -> Fitted:
-    return gpu.fit(rows, rows.index.scheduler)
 
 
 def _write_view(rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scratch: Path) -> dict[str, Any]:

@@ -7,7 +7,6 @@ and a smooth part, the projection on N's leading singular vectors. The second li
 import numpy as np
 import scipy.sparse
 
-from tiercel.search.exact import products_of
 from tiercel.signals.interface import Evidence, Options, Shape, Source, Users
 from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearEvidence, LinearSignal
 from tiercel.signals.ridge import Matrix
@@ -62,8 +61,10 @@ class _FilterEvidence(LinearEvidence):
         self._users = inputs @ self._items
 
     def scores_of(self, item_nums: np.ndarray) -> np.ndarray:
-        smooth = products_of(self._users, self._items, item_nums) * self._powers[item_nums]
-        return super().scores_of(item_nums) + SMOOTH_WEIGHT * smooth * (item_nums >= 0)
+        smooth = np.zeros(item_nums.shape, np.float32)
+        for own, nums, user in zip(smooth, item_nums, self._users, strict=True):
+            own[:] = np.einsum("ij,j->i", self._items.take(nums, axis=0), user)
+        return super().scores_of(item_nums) + SMOOTH_WEIGHT * smooth * self._powers[item_nums] * (item_nums >= 0)
 
 
 def _leading_vectors(matrix: Matrix) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _LEADERS = 10
 class LinearSignal(Signal):
     """Its arrays hold the sparse weights [items, items], from a user's item to a recommended one."""
 
-    default_weights = (0.5, 0.3, 0.0)
+    default_weights: ClassVar[tuple[float, ...]] = (0.5, 0.3, 0.0)
 
     @staticmethod
     def arrays_of(weights: Matrix) -> dict[str, np.ndarray]:

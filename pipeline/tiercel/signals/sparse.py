@@ -59,9 +59,12 @@ class SparseScores:
         starts = barred[0].searchsorted(np.arange(len(self._bounds)))
         for row, entries in self._rows():
             own = barred[1][starts[row] : starts[row + 1]]
+            nums, scores, enough = self._item_nums[entries], self.scores[entries], count + len(own)
+            if allowed is None and len(scores) > 4 * enough:  # So many of the best will do, whichever are barred.
+                high = np.flatnonzero(scores >= np.partition(scores, -enough)[-enough])
+                nums, scores = nums[high], scores[high]
             before, closed[own] = closed[own], True
-            nums = self._item_nums[entries]
-            scores = np.where(closed[nums], 0, self.scores[entries])
+            scores = np.where(closed[nums], 0, scores)
             closed[own] = before
             least = np.partition(scores, -count)[-count] if len(scores) > count else 0
             top = np.flatnonzero(scores >= least if least > 0 else scores > 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tiercel.frameworks.interface import Framework
 from tiercel.frameworks.workers import Workers
@@ -49,7 +49,7 @@ class Session:
         results = self.earlier_metrics
         for key in keys:
             results = results.get(key, {})
-        return section.model_copy(update={"epochs": section.epochs or results.get("best_epoch")})
+        return cast(S, section.model_copy(update={"epochs": section.epochs or results.get("best_epoch")}))
 
     def warn(self, text: str) -> None:
         """Say it now, and keep it for the report."""

@@ -82,7 +82,7 @@ def _write_bundle(
     view = processed.refit if job.refit else processed
     for export in models.exports:
         export(bundle)
-    record_events(bundle, processed, range(models.learnt_splits), session.earlier and session.earlier.bundle)
+    record_events(bundle, processed, range(models.learnt_splits), session.earlier.bundle if session.earlier else None)
     shutil.copytree(view.encoding, bundle / layout.ENCODING)
     session.heartbeat.beat()
     tables = {layout.USERS: view.users, layout.ITEMS: view.items}

@@ -29,7 +29,10 @@ class Search:
         self.folder = run.tuning / make_key(job.model_dump(mode="json"), self._inputs_key, searched_keys)[:12]
         self._record, self._trial_run = self.folder / "trials.json", RunFolder(self.folder / "trial")
         # Refitting and catching up learn from held-out rows, and change no figure on validation.
-        unneeded = ["refit=false", *(["retrieval.catch_up=false"] if job.retrieval else [])]
+        unneeded = [
+            "refit=false",
+            *(f"{name}.catch_up=false" for name in ("retrieval", "ranking") if getattr(job, name)),
+        ]
         options = [f"--run-dir={self._trial_run.root}", f"--device={device}"]
         self._arguments = [str(job_file.absolute()), *options, *(f"--set={each}" for each in (*overrides, *unneeded))]
         self.trials = load_trials(self._record)

@@ -36,8 +36,9 @@ def differing_items(bundle: Bundle, items: Entities, attributes: pa.Table | None
     """[items]: which are new, or are described otherwise than in the bundle."""
     known, differs = bundle.retrieval, np.zeros(len(items), bool)
     differs[changed_rows(known.items, items)] = True
-    pairs = [(known.items.titles, items.titles)] if items.titles is not None else []
-    pairs += zip(known.attributes.table.columns, attributes.columns, strict=True) if attributes is not None else []
+    pairs: list[tuple[pa.Array, pa.Array]] = [(known.items.titles, items.titles)] if items.titles is not None else []
+    if attributes is not None and known.attributes.table is not None:
+        pairs += zip(known.attributes.table.columns, attributes.columns, strict=True)
     for before, after in pairs:  # As text, one NaN equals another.
         texts = (np.array(list(map(repr, column[: len(before)].to_pylist())), object) for column in (before, after))
         differs[: len(before)] |= np.not_equal(*texts).astype(bool) if not before.equals(after) else False

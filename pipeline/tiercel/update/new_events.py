@@ -86,7 +86,7 @@ def are_new(bundle: Bundle, events: NewEvents, trusted: bool, dropped: Counter[s
 def log_with(bundle: Bundle, events: NewEvents) -> EventLog:
     """The log that training on the bundle's events and then these would have."""
     log = bundle.entities["users"].log.merged(len(events.user_ids), events.user_nums, events.columns)
-    if bundle.job.events.window and len(events):
+    if bundle.job.events.window and len(events) and log.times is not None:
         log = log.where(log.times >= _window_start(bundle, events))
     if bundle.job.events.drop_repeats:  # A late event may be an earlier first.
         log = log.where(np.bincount(np.unique(log.pairs, return_index=True)[1], minlength=len(log.item_nums)) > 0)

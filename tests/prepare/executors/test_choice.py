@@ -95,5 +95,5 @@ def test_several_gpus_get_a_cluster_for_the_fit_alone(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask_cudf", SimpleNamespace())
     monkeypatch.setattr(gpu, "visible_gpus", lambda: [Gpu("0"), Gpu("1")])
     monkeypatch.setattr(gpu, "fit_stock", lambda rows, workers, *more: (workers, len(workers.client.nthreads())))
-    workers, count = gpu.fit(None, Threads())
+    workers, count = gpu.fit(SimpleNamespace(index=SimpleNamespace(scheduler=Threads())))
     assert (type(workers), count, workers.client.status) == (Cluster, 2, "closed")

@@ -98,7 +98,7 @@ class ByUser:
 
     def _block(self, number: int) -> tuple[UserBlock, np.ndarray]:
         """The block, sorted by user and time, and the place that each of its events was dealt to."""
-        records = {}
+        records: dict[str, np.ndarray] = {}
         for folder, names in self._dealt.items():
             runs = _runs(folder, names, self._counts[:, :number].sum(1), self._counts[:, number])
             records |= {name: runs[name] for name in names}

@@ -116,11 +116,16 @@ class EventRows:
         return columns
 
     def _derived_column(self, feature: DerivedFeature, events: Events, recorded: bool, items: pa.Table) -> pa.Array:
-        nobody = EventLog.empty(1), *np.zeros((2, len(events)), np.int64)
-        if feature.feature.kind == "vector":
-            return as_column(read_vectors(events, feature) if recorded else feature.before(*nobody))
-        windows = read_lists(self.index, events, feature) if recorded else feature.before(*nobody)
-        return as_lists(as_ids(windows.gathered(), items), windows.length)
+        zeros = np.zeros(len(events), np.int64)
+        if not recorded:
+            values = feature.before(EventLog.empty(1), zeros, zeros)
+        elif feature.feature.kind == "vector":
+            values = read_vectors(events, feature)
+        else:
+            values = read_lists(self.index, events, feature)
+        if isinstance(values, np.ndarray):
+            return as_column(values)
+        return as_lists(as_ids(values.gathered(), items), values.length)
 
 
 def as_ids(numbers: np.ndarray | pa.Array, id_table: pa.Table) -> pa.Array:

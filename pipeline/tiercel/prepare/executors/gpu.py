@@ -37,11 +37,11 @@ SHARE_OF_GPU = 1 / 32  # for one raw partition; Categorify's group-by needs seve
 MakeFrame = Callable[[pa.Table], Any]
 
 
-def fit(rows: EventRows, scheduler: Threads) -> Fitted:
+def fit(rows: EventRows) -> Fitted:
     """Fit on cuDF frames."""
     import dask_cudf  # noqa: F401  (teaches Dask about cuDF frames)
 
-    with _on_every_gpu(scheduler) as fitting:
+    with _on_every_gpu(rows.index.scheduler) as fitting:
         return fit_stock(rows, fitting, _cudf_frame, int(device_mem_size(kind="total") * SHARE_OF_GPU))
 
 

@@ -49,7 +49,7 @@ class Baskets:
                 _PHASE, lambda: choices and are_enough(choices) and accepted_parts(choices)
             ):
                 return learnt_weights(session, self._choices(self.blend(towers, 1, dict.fromkeys(kept, ()))))
-        return standing_weights(names, session.earlier_ordering and session.earlier_ordering.basket_weights)
+        return standing_weights(names, session.earlier_ordering.basket_weights if session.earlier_ordering else None)
 
     def blend(self, towers: Towers, splits: int, weights: Weights) -> Blend:
         """As it stands after the first so many splits."""

@@ -179,7 +179,7 @@ class CandidateRanker:
 def _events(session: Session, data: TrainingData, lists_before: ListsBefore, split: str) -> ListedEvents | None:
     session.heartbeat.enter(f"ranking, retrieving candidates on {split}")
     lists, context = lists_before(split, MOST_USERS), data.schema.select_by_tag(Tags.CONTEXT).column_names
-    return lists and ListedEvents.read(lists, data.view.split(split), context, session.seed)
+    return ListedEvents.read(lists, data.view.split(split), context, session.seed) if lists else None
 
 
 def _are_judges(events: ListedEvents) -> np.ndarray:

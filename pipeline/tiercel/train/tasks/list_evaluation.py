@@ -33,8 +33,8 @@ from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_rows import CandidateLists
 
-# Settings are chosen on this many validation users at most; reported figures cover all.
-SAMPLE_USERS = 4_096
+# Settings are chosen on so many validation users at most. Where a test follows, validation's figures are a sample's too.
+SAMPLE_USERS, REPORTED_USERS = 4_096, 8_192
 _MOST_REPEATS = 300  # of each, which bounds the table that their order is fitted on
 
 
@@ -142,7 +142,7 @@ class ListEvaluator:
     def evaluate(
         self, maker: ListMaker, rerank_weights: Sequence[float], baselines: Baselines, counts: Counts
     ) -> list[dict[str, Any]]:
-        """Every figure, over every user of the split, with each weight for the ranker."""
+        """Every figure, with each weight for the ranker."""
         title, workers, options = f"retrieval, evaluating on {self.split}", self._session.workers, self._options
         if (available := self._available()) is not None:
             allowed = np.flatnonzero(available)
@@ -157,8 +157,9 @@ class ListEvaluator:
 
         self._session.heartbeat.enter(title)
         states = [RetrievalMetrics(counts.events) for _ in rerank_weights]
-        with progress.step(title, len(workers.share(self._users)), "users") as advance:
-            for users in self._first_users(self._users, available):
+        count = min(self._users, REPORTED_USERS) if self.split == "valid" and self._data.has("test") else self._users
+        with progress.step(title, len(workers.share(count)), "users") as advance:
+            for users in self._first_users(count, available):
                 encoded = maker.blend.encoded(users.users)
                 cold = self._data.encoder.unknown(self._user_id, users.users.features[self._user_id])
                 for state, lists in zip(states, systems(users.queries(encoded), DEPTH), strict=True):

@@ -116,7 +116,8 @@ class RetrievalSteps:
 
     def order(self, retriever: Retriever) -> tuple[Retriever, dict[str, Any]]:
         """Fit the ordering on validation. Also returns the figures behind it."""
-        fitter, figures = self._fitter, {"dropped": []}
+        fitter = self._fitter
+        figures: dict[str, Any] = {"dropped": []}
         validation, names = self._validation, signals_for(fitter.shape)
         if validation and (fitted := fit_ordering(self._session, fitter, validation, names, retriever.networks)):
             retriever, figures = replace(retriever, ordering=fitted[0], learnt_from=fitted[1]), fitted[2]
@@ -136,7 +137,7 @@ class RetrievalSteps:
             self._section.rerank is True,
         )
         return self._session.on_the_leader(
-            "retrieval, weighing the ranker", lambda: choices and fitted_weight(choices, is_forced)
+            "retrieval, weighing the ranker", lambda: fitted_weight(choices, is_forced) if choices else None
         )
 
     def candidates(self, retriever: Retriever, split: str, most_users: int) -> CandidateLists | None:
