@@ -4,16 +4,20 @@ With N the events scaled by the inverse roots of their user's and their item's c
 and a smooth part, the projection on N's leading singular vectors. The second links items that share no user.
 """
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import scipy.sparse
 
 from tiercel.signals.interface import Evidence, Options, Shape, Source, Users
+from tiercel.signals.item_to_item import ItemToItem
 from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearEvidence, LinearSignal
 from tiercel.signals.ridge import Matrix
 from tiercel.signals.sparse import events_matrix, strongest_links
 from tiercel.store.timelines import Timelines
 
 POWER = 0.3  # of an item's count, by which its score is raised and its say as an input is lowered
+SHARE = 0.75
 SMOOTH_WEIGHT = np.float32(0.25)
 LINKS_PER_ITEM, MOST_LINKS = 300, 12_000_000
 MOST_VECTORS, MOST_VECTOR_VALUES = 384, 16_000_000
@@ -51,6 +55,18 @@ class GraphFilter(LinearSignal):
 
     def evidence(self, users: Users) -> Evidence:
         return _FilterEvidence(self, users.timelines)
+
+
+def shared_with_the_regression(weights: Mapping[str, Sequence[float]]) -> Mapping[str, Sequence[float]]:
+    """A blend's weights, with the sum of the filter's and item to item's shared out in fixed parts.
+
+    A random split hides events among their neighbours, and so rewards the regression's sharp links. Where a large
+    catalogue is sparsely filled, what users do next lies further off, and the filter holds up better.
+    """
+    if not {GraphFilter.name, ItemToItem.name} <= weights.keys():
+        return weights
+    total = np.add(weights[GraphFilter.name], weights[ItemToItem.name])
+    return {**weights, GraphFilter.name: (total * SHARE).tolist(), ItemToItem.name: (total * (1 - SHARE)).tolist()}
 
 
 class _FilterEvidence(LinearEvidence):

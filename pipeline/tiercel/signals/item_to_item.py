@@ -12,8 +12,7 @@ from tiercel.signals.sparse import events_matrix
 from tiercel.store.timelines import Timelines
 
 PENALTIES = (200.0, 700.0, 60.0)
-# Past so many items a fit takes too long to try several penalties.
-MOST_ITEMS_FOR_A_CHOICE = 30_000
+MANY_ITEMS = 30_000
 
 
 class ItemToItem(LinearSignal):
@@ -27,7 +26,8 @@ class ItemToItem(LinearSignal):
 
     @classmethod
     def options(cls, shape: Shape, counts: Counts) -> Sequence[Options]:
-        has_a_choice = not shape.of_baskets and np.count_nonzero(counts.choices) <= MOST_ITEMS_FOR_A_CHOICE
+        """With many items, a fit takes too long to try several."""
+        has_a_choice = not (shape.of_baskets or has_many_items(counts))
         return [{"penalty": penalty} for penalty in (PENALTIES if has_a_choice else PENALTIES[:1])]
 
     @classmethod
@@ -42,6 +42,11 @@ class ItemToItem(LinearSignal):
 
     def inputs(self, timelines: Timelines) -> Matrix:
         return _items_met(timelines, self.items)
+
+
+def has_many_items(counts: Counts) -> bool:
+    """Whether more than MANY_ITEMS were ever chosen."""
+    return np.count_nonzero(counts.choices) > MANY_ITEMS
 
 
 def _items_met(timelines: Timelines, items: int) -> Matrix:

@@ -12,7 +12,9 @@ from tiercel.ranking.candidates import Choices, Weights
 from tiercel.ranking.fitting import accepted_parts, are_enough, best_weights
 from tiercel.ranking.item_prior import fitted_prior, with_prior_of
 from tiercel.ranking.ordering import Ordering
+from tiercel.signals.graph_filter import shared_with_the_regression
 from tiercel.signals.interface import Networks, Options
+from tiercel.signals.item_to_item import has_many_items
 from tiercel.signals.registry import SIGNALS
 from tiercel.signals.towers import ItemPrior, Towers
 from tiercel.signals.trend import Trend
@@ -56,11 +58,14 @@ def learnt_weights(session: Session, choices: Choices | None) -> Weights:
     return session.on_the_leader(_PHASE, learn)
 
 
-def with_learnt_weights(session: Session, ordering: Ordering, tables: Tables) -> Ordering:
+def with_learnt_weights(session: Session, fitter: SignalFitter, ordering: Ordering, tables: Tables) -> Ordering:
     """A kind of list from which too few users chose goes by the usual list's weights."""
     kinds = session.workers.broadcast([kind for kind, own in tables.items() if kind and are_enough(own)])
     by_novelty = {kind: learnt_weights(session, tables[kind]) for kind in kinds}
-    return replace(ordering, weights=learnt_weights(session, tables[None]), by_novelty=by_novelty)
+    weights = learnt_weights(session, tables[None])
+    if not fitter.shape.has_times and has_many_items(fitter.counts(1)):
+        weights = shared_with_the_regression(weights)
+    return replace(ordering, weights=weights, by_novelty=by_novelty)
 
 
 def fit_ordering(
@@ -92,7 +97,7 @@ def fit_ordering(
     # The prior and the dropped signals change who the candidates are.
     kinds = (None, NEW, REPEATS) if fitter.shape.section.include_seen else (None,)
     tables = validation.choices(fitter.blend(1, dict.fromkeys(kept, ()), options, networks), kinds)
-    ordering = with_learnt_weights(session, Ordering(options=options), tables)
+    ordering = with_learnt_weights(session, fitter, Ordering(options=options), tables)
     choices, weights = tables[None], ordering.weights
     fallbacks = FALLBACKS if Trend.applies(fitter.shape) else FALLBACKS[:1]
     fallback = max(fallbacks, key=lambda name: validation.popular_figures(counts.fallback(name, prior.half_life)))

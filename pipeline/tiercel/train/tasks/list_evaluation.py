@@ -33,7 +33,7 @@ from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_rows import CandidateLists
 
-# Settings are chosen on so many validation users at most. Where a test follows, validation's figures are a sample's too.
+# Settings are chosen on so many validation users at most. Where a test follows, its figures are a sample's too.
 SAMPLE_USERS, REPORTED_USERS = 4_096, 8_192
 _MOST_REPEATS = 300  # of each, which bounds the table that their order is fitted on
 

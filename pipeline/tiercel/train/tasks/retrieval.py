@@ -181,7 +181,9 @@ class RetrievalSteps:
             kind: Choices.joined([own, new]) if own and (new := later[kind]) else own for kind, own in earlier.items()
         }
         return replace(
-            retriever, ordering=with_learnt_weights(self._session, retriever.ordering, tables), learnt_from=None
+            retriever,
+            ordering=with_learnt_weights(self._session, self._fitter, retriever.ordering, tables),
+            learnt_from=None,
         )
 
     def refit(self, retriever: Retriever, data: TrainingData) -> Retriever:
