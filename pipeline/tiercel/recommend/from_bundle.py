@@ -105,6 +105,8 @@ def store_ready_lists(bundle: Bundle) -> None:
     model = bundle.retrieval
     if model.has_index:  # An index's shorter list need not begin as its longer one does.
         return
+    if bundle.job.sessions_are_users:  # Nobody asks for the list of a session that is over.
+        return
     users, towers = len(model.users), model.blend.towers
     if users * towers.item_vectors.size > MAX_MULTIPLICATIONS * towers.search.relative_speed:  # type: ignore[union-attr]
         return

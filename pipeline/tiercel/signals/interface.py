@@ -100,6 +100,8 @@ class Signal(ABC):
     most_candidates: ClassVar[int] = 50
     # For its features, where validation says too little. Without any, the signal is then not used.
     default_weights: ClassVar[tuple[float, ...]] = ()
+    # Whether it is kept without proof from validation, which a small one cannot give. For a cheap and sound signal.
+    always_stays: ClassVar[bool] = False
     reason: ClassVar[str | None] = None  # what `explain` calls its part of a score, if that is not an item's doing
 
     def __init__(self, arrays: Arrays, networks: Networks | None = None) -> None:

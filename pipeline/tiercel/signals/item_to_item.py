@@ -19,6 +19,7 @@ class ItemToItem(LinearSignal):
     """Its option is the regression's `penalty`."""
 
     name = "item_to_item"
+    always_stays = True
 
     @classmethod
     def applies(cls, shape: Shape) -> bool:

@@ -18,6 +18,7 @@ class NextItem(LinearSignal):
     """An event counts less the further it is from the cut, and as the root of its weight."""
 
     name = "next_item"
+    always_stays = True
 
     @classmethod
     def applies(cls, shape: Shape) -> bool:

@@ -11,6 +11,7 @@ class Popularity(CrowdSignal):
     """It uses shares and not counts, so that its weights still fit when there are more events."""
 
     name = "popularity"
+    always_stays = True
 
     @classmethod
     def applies(cls, shape: Shape) -> bool:

@@ -13,6 +13,7 @@ class Trend(CrowdSignal):
     """It has a feature for each of several meanings of now."""
 
     name = "trend"
+    always_stays = True
     reason: ClassVar[str] = "trending"
 
     @classmethod

@@ -86,8 +86,7 @@ def fit_ordering(
             return None
         # The terms that a signal of the same name has go by its switch.
         prior = fitted_prior(choices, blend.towers, counts, ["untrained", *names])
-        # A small validation cannot prove a signal's worth, so those that are sound without one always stay.
-        standing = [name for name in names if SIGNALS[name].default_weights]
+        standing = [name for name in names if SIGNALS[name].always_stays]
         return prior, accepted_parts(with_prior_of(choices, blend.towers.with_prior(counts, prior)), standing)
 
     if not (selected := session.on_the_leader(_PHASE, select)):
