@@ -1,5 +1,6 @@
 """Fixtures that tests all over the tree share."""
 
+import fcntl
 import gc
 import os
 import random
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -84,16 +86,31 @@ def serving():
 
 
 @pytest.fixture(scope="session")
-def trained_job(tmp_path_factory):
-    return write_sample(tmp_path_factory.mktemp("trained"), users=400, items=150, events=8_000)
+def made_once(tmp_path_factory):
+    """Gives a folder that all of the session's processes share. The first to ask has `make` fill it."""
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def made_once(name, make):
+        with (root / f"{name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not lock.seek(0, os.SEEK_END):
+                make(root / name)
+                lock.write("made")
+        return root / name
+
+    return made_once
 
 
 @pytest.fixture(scope="session")
-def trained(tiercel, trained_job):
+def trained_job(made_once):
+    return made_once("sample", partial(write_sample, users=400, items=150, events=8_000)) / "sample.yaml"
+
+
+@pytest.fixture(scope="session")
+def trained(tiercel, trained_job, made_once):
     """The run folder of a small sample with both models. Tests that change it work on a copy."""
-    run = RunFolder(trained_job.parent / "run")
-    tiercel("run", trained_job, "--run-dir", run.root)
-    return run
+    return RunFolder(made_once("trained", partial(tiercel, "run", trained_job, "--run-dir")))
 
 
 @pytest.fixture

@@ -54,7 +54,6 @@ def test_a_run_that_dies_without_a_message_is_described():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_the_manuals_example_runs_and_keeps_the_callers_process_clean(trained_job, tmp_path):
     shutil.copytree(trained_job.parent, tmp_path / "demo", ignore=shutil.ignore_patterns("run"))
     manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text()

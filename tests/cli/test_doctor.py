@@ -22,6 +22,7 @@ def test_this_installation_is_healthy():
     assert status_of("merlin-models", result.stdout) == "ok"
 
 
+@pytest.mark.slow
 def test_it_still_reports_when_tensorflow_and_merlin_are_broken(tmp_path):
     for name in ("tensorflow", "merlin", "nvtabular", "horovod", "ray", "dask", "distributed"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('undefined symbol')")

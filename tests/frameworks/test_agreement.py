@@ -46,6 +46,7 @@ def test_losses_updates_and_outputs_agree(problem_for, take_steps, rows, case):
 
 
 @pytest.mark.parametrize("keys", [{"embedding_dim": 64}, {"names": ["item"], "include_seen": True, "negatives": 99}])
+@pytest.mark.slow
 def test_the_sequence_encoders_losses_and_updates_agree(problem_for, take_steps, keys):
     (_, keras), (_, torch) = pair = twins(problem_for("sequence", **keys))
     np.testing.assert_allclose(*(take_steps(*each) for each in pair), rtol=1e-4)
@@ -54,6 +55,7 @@ def test_the_sequence_encoders_losses_and_updates_agree(problem_for, take_steps,
     assert np.abs(keras.weights[0].read() - keras.problem.first_table()).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_the_exported_user_vectors_agree(problem_for, rows, tmp_path):
     vectors = []
     for framework, learner in twins(problem_for("two_tower", embedding_dim=8)):

@@ -59,6 +59,7 @@ def reference(learner, items, marks):
     return normalised(states[-1]) * gain + bias
 
 
+@pytest.mark.slow
 def test_user_vectors_equal_the_reference_before_and_after_export(framework, problem_for, tmp_path):
     learner = with_random_weights(framework.learner(problem_for("sequence", embedding_dim=64)))
     items = learner.run("item", learner.problem.catalogue)["vector"]

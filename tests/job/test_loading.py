@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.job.features import features_of
+from tiercel.features.registry import model_inputs
 from tiercel.job.loading import _sections_in, load_job
 from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
@@ -118,7 +118,7 @@ def test_a_job_past_the_limits_is_refused(load, text):
 
 def test_a_column_of_two_tables_gets_two_names(load):
     job = load("users.categorical=[country]", "items.categorical=[country]")
-    assert {"users_country", "items_country"} < {feature.name for feature in features_of(job)}
+    assert {"users_country", "items_country"} < {feature.name for feature in model_inputs(job)}
 
 
 def test_only_data_settings_decide_whether_processed_data_is_reused(load):
@@ -129,7 +129,7 @@ def test_only_data_settings_decide_whether_processed_data_is_reused(load):
 def test_the_stored_job_has_no_credentials_and_loads_again(load):
     stored = public_job(load("events.path=s3://KEY:se/cret@bucket/events?token=abc"))
     assert stored["events"]["path"] == "s3://bucket/events"
-    assert features_of(Job.model_validate(json.loads(json.dumps(stored)))) == features_of(load())
+    assert model_inputs(Job.model_validate(json.loads(json.dumps(stored)))) == model_inputs(load())
 
 
 def test_an_azure_container_is_no_credential(load):
@@ -140,7 +140,7 @@ def test_an_azure_container_is_no_credential(load):
 
 def test_a_job_without_a_time_may_set_the_length_of_its_history(load):
     job = load("events.time=null", "split={}", "users.history.last=20")
-    assert [feature.options.max_length for feature in features_of(job) if feature.role == "history"] == [20]
+    assert [feature.options.max_length for feature in model_inputs(job) if feature.role == "history"] == [20]
 
 
 def test_a_bound_dumps_as_a_float_or_as_a_date(load):

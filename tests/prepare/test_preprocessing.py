@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tiercel.errors import InputError
-from tiercel.job.features import features_of
+from tiercel.features.registry import model_inputs
 from tiercel.job.loading import load_job
 from tiercel.prepare import preprocessing, views
 
@@ -85,9 +85,9 @@ def test_damage_is_refused_for_training_and_mended_by_preprocessing(shop, run_jo
 
 
 def test_a_folder_of_an_earlier_revision_is_made_again(shop, run_job, monkeypatch):
-    revision = run_job(shop).manifest()["revision"]
-    monkeypatch.setattr(preprocessing, "REVISION", revision + 1)
-    assert run_job(shop).manifest()["revision"] == revision + 1
+    key = run_job(shop).manifest()["key"]
+    monkeypatch.setattr(preprocessing, "REVISION", preprocessing.REVISION + 1)
+    assert run_job(shop).manifest()["key"] != key
 
 
 @pytest.mark.parametrize("change", ["replaced", "cut short", "removed", "added"])
@@ -129,6 +129,7 @@ def test_a_failed_run_leaves_the_last_output_whole(shop, run_job):
     assert sorted(path.name for path in output.root.parent.iterdir()) == [".lock", "processed"]
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_the_last_output_whole_and_the_next_run_clears_up(shop, run_job):
     output = run_job(shop)
     before = files_of(output)
@@ -183,7 +184,7 @@ def test_no_name_of_a_column_collides_with_one_of_ours(write_job, run_job):
         "ranking": {},
     }
     path = write_job(job, events=events)
-    output, features = run_job(path), features_of(load_job(path))
+    output, features = run_job(path), model_inputs(load_job(path))
     train, encoder = output.table("train"), output.encoder
     assert len({feature.name for feature in features}) == len(names) + 5
     assert train["label_liked"].to_pylist() == list(events["_liked"][:48])

@@ -26,7 +26,7 @@ def test_parts_are_balanced_finite_and_open_in_stock_merlin(shop, run_job):
     dataset = nvt.Dataset(str(output.split("valid")), engine="parquet", cpu=True)
     schema, frame = dataset.schema, dataset.compute()
     assert len(frame) == 90
-    assert set(frame) - set(schema.column_names) == {"_repeat"}
+    assert set(frame) - set(schema.column_names) == {"_repeat", "_user_num"}
     for column in schema:
         values = np.stack(frame[column.name].to_numpy())
         assert np.isfinite(values).all()

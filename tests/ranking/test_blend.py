@@ -9,6 +9,7 @@ from tiercel.ranking.fitting import accepted_parts, best_weights
 from tiercel.ranking.item_prior import fitted_prior
 from tiercel.ranking.reranker import fitted_weight, head_table
 from tiercel.search.exact import ExactSearch
+from tiercel.search.limits import Limits
 from tiercel.signals.interface import Networks, Source, Users
 from tiercel.signals.popularity import Popularity
 from tiercel.signals.towers import Towers
@@ -72,10 +73,10 @@ def test_a_signal_brings_its_own_candidates_and_a_long_list_is_full_and_begins_a
     towers = Towers({"item_vectors": items}, Networks(None, None, ExactSearch))
     blend = Blend([towers, signal], {"towers": [1, 1], "popularity": [1]})
     users, barred = Users(EventLog.empty(3), vectors={"towers": vectors}), (np.array([1]), np.array([worst]))
-    short, scores = blend.search(users, 10, barred, None)
+    short, scores = blend.search(users, 10, Limits(barred))
     expected = vectors @ items.T + lift * [[1], [-1], [1]]
     assert np.array_equal(short, np.argsort(-expected)[:, :10])
     np.testing.assert_allclose(scores, -np.sort(-expected)[:, :10], rtol=1e-5)
-    long, scores = blend.search(users, 300, barred, None)
+    long, scores = blend.search(users, 300, Limits(barred))
     assert np.array_equal(long[:, :10], short) and [len(set(row) - {-1}) for row in long] == [300] * 3
     assert (np.diff(scores) <= 0).all()

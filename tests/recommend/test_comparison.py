@@ -23,7 +23,7 @@ def other(world, tmp_path_factory):
     (changed.root / "models").symlink_to(world.root / "models")
     changed.items, changed.prices, changed.seen = world.items[::-1], world.prices[::-1], ((70,), (), (), (), (3,))
     changed.item_vectors, changed.popularity = -world.item_vectors[::-1], 100 - world.popularity[::-1]
-    changed._write_view()
+    changed._encode()
     return changed.bundle(tmp_path_factory.mktemp("other-bundle")), changed
 
 

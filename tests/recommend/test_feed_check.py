@@ -9,13 +9,15 @@ import pytest
 
 from tiercel import InputError
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.writing import write_bundle
 from tiercel.cli.evaluate import evaluate
 from tiercel.job.loading import load_job
 from tiercel.prepare.preprocessing import preprocess
 from tiercel.recommend.files.judged_events import select_judged_events
 from tiercel.store.processed import Processed
 from tiercel.store.run_folder import RunFolder
+from tiercel.train.models import TrainedModels
+from tiercel.train.session import Session
+from tiercel.train.stage import _write_bundle
 
 JOB = """
 version: 1
@@ -47,7 +49,7 @@ def shop(log, tmp_path_factory):
         preprocess(job, run, device="cpu")
     seen = Processed(run.processed).manifest()
     (bundle := folder / "bundle").mkdir()  # Judging a feed needs no model.
-    write_bundle(bundle, job=job, view=run.processed, key="k", metrics={"data": seen}, retrieval=None)
+    _write_bundle(Session(None, folder), job, Processed(run.processed), TrainedModels(), {"data": seen}, "k", bundle)
     return bundle
 
 

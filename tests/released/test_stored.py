@@ -65,6 +65,7 @@ def test_a_bundle_takes_an_update_and_knows_its_own_events(shop, capsys):
     assert len(before.merge(after, on=["user_id", "item_id"])) > 0.95 * len(before)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_within_an_epoch_resumes_to_the_same_weights(shop, tiercel):
     """The ranker has no checkpoint, so this also holds training from the first step to the release's result."""
     shutil.copytree(shop / "finished/processed", shop / "stopped/processed")
@@ -78,6 +79,7 @@ def test_a_checkpoint_within_an_epoch_resumes_to_the_same_weights(shop, tiercel)
     assert now["retrieval"]["test"]["users"] == then["retrieval"]["test"]["users"]
 
 
+@pytest.mark.slow
 def test_a_bundle_gives_a_warm_start(shop, tiercel):
     shutil.copytree(shop / "finished/processed", shop / "warm/processed")
     keys = f"training.warm_start={shop}/finished/bundle", "retrieval.epochs=1", "ranking.epochs=1"

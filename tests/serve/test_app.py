@@ -45,7 +45,8 @@ def test_a_new_user_gets_exactly_what_a_batch_gives(client, recommender):
 def test_scores_are_exactly_those_of_a_batch_whatever_keys_the_rows_have(client, recommender):
     pairs = [{"user_id": f"user-{n:04}", "item_id": f"item-{n:04}"} for n in range(1, 40)]
     rows = [pair | ({"device": "phone", "discount": 0.1} if n % 3 else {}) for n, pair in enumerate(pairs)]
-    expected = recommender.score(pd.DataFrame(rows))["score"].tolist()
+    with_context, without = (recommender.score(pd.DataFrame(each))["score"].tolist() for each in (rows, pairs))
+    expected = [(with_context if n % 3 else without)[n] for n in range(len(rows))]
     assert post(client, "/score", rows=rows) == {"scores": expected, "other_scores": {}}
     assert post(client, "/score", rows=rows[7:8])["scores"] == expected[7:8]
     assert post(client, "/score", rows=[])["scores"] == []

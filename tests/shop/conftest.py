@@ -1,6 +1,7 @@
 """One run of the sample shop's job, which has kinds, weights, sessions, text, rules and a ranker without a label."""
 
 import json
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -11,16 +12,14 @@ from tiercel.store.run_folder import RunFolder
 
 
 @pytest.fixture(scope="session")
-def shop_folder(tmp_path_factory):
-    return write_sample(tmp_path_factory.mktemp("shop"), users=600, items=240, events=16_000).parent
+def shop_folder(made_once):
+    return made_once("shop", partial(write_sample, users=600, items=240, events=16_000))
 
 
 @pytest.fixture(scope="session")
-def shop(tiercel, shop_folder):
-    run = RunFolder(shop_folder / "run")
-    keys = "retrieval.epochs=2", "retrieval.sequence.epochs=1", "ranking.epochs=3"
-    tiercel("run", shop_folder / "shop.yaml", "--run-dir", run.root, *(f"--set={key}" for key in keys))
-    return run
+def shop(tiercel, shop_folder, made_once):
+    keys = (f"--set={key}" for key in ("retrieval.epochs=2", "retrieval.sequence.epochs=1", "ranking.epochs=3"))
+    return RunFolder(made_once("shop-run", partial(tiercel, "run", shop_folder / "shop.yaml", *keys, "--run-dir")))
 
 
 @pytest.fixture(scope="session")

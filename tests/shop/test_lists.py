@@ -119,6 +119,7 @@ def test_a_known_users_reasons_are_from_their_own_history_and_are_in_the_report(
     assert "because of " in shop.report.read_text() and "Completing baskets" in shop.report.read_text()
 
 
+@pytest.mark.slow
 def test_the_command_line_and_http_give_what_python_does(model, shop, tiercel, serving, tmp_path):
     options = {"k": 5, "where": WHERE, "at_most": {"category": 2}}
     expected = model.recommend("user-0002", explain=True, context={"hour": 7}, **options)

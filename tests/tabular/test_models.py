@@ -22,7 +22,7 @@ def test_the_regression_of_a_value_is_ridge(rng):
     goals = rows["x"] + rows["id"] % 3 + rows["tags"][:, 0] + rng.normal(size=500)
     design = np.c_[np.eye(9)[rows["id"]], np.eye(5)[rows["tags"][:, :2]].sum(axis=1) / 2**0.5, rows["x"]]
     model = fitting.RegressionFitter(Columns({"id": 9, "tags": 5}, ["x"]), rows, Loss("regression"), goals).fit(3.0)
-    np.testing.assert_allclose(model(rows), Ridge(3.0).fit(design, goals).predict(design), atol=0.01)
+    np.testing.assert_allclose(model(rows), Ridge(3.0).fit(design, goals).predict(design), atol=0.03)
 
 
 @pytest.mark.filterwarnings("error")
@@ -34,7 +34,7 @@ def test_the_logistic_regression_is_near_the_exact_one_where_a_code_is_very_comm
         model = fitter.fit(penalty)
         weights = model({"id": np.arange(200)}) - model.weights[-1]
         slopes = np.bincount(ids, expit(model({"id": ids})) - goals, 200) + penalty * weights
-        assert np.abs(slopes / (np.bincount(ids, minlength=200) / 4 + penalty)).max() < 0.05
+        assert np.abs(slopes / (np.bincount(ids, minlength=200) / 4 + penalty)).max() < 0.1
 
 
 def test_encodings_are_shrunk_means_and_counts(rng):

@@ -60,14 +60,28 @@ np.savez(sys.argv[2], **outputs)
 
 MARKS = {
     **dict.fromkeys(JOBS, pytest.mark.slow),
-    **dict.fromkeys(["two_tower and dlrm", "torch two_tower and dlrm"], ()),
     **dict.fromkeys(["torch joint", "torch dcn"], (pytest.mark.slow, pytest.mark.exhaustive)),
 }
 
 
 @pytest.fixture(scope="module", params=[pytest.param(name, marks=MARKS[name]) for name in JOBS])
 def run(request, run_of, small_job):
-    return run_of(small_job, *JOBS[request.param]).preprocessed().trained_here()
+    """Most ship the model that was judged, so that its figures can be worked out again."""
+    job = run_of(small_job, *JOBS[request.param]).job
+    catching_up = {"stock": ("retrieval", "ranking"), "own": ("ranking",), "torch own": ("ranking",)}.get(
+        request.param, ()
+    )
+    keys = [f"{name}.catch_up={name in catching_up}" for name in ("retrieval", "ranking") if getattr(job, name)]
+    return run_of(small_job, *JOBS[request.param], *keys).preprocessed().trained_here()
+
+
+def assert_gives(run, figures, labels, scores):
+    """A ranker that has since caught up with the test rows does better on them."""
+    if run.job.ranking and run.job.ranking.catch_up:
+        assert figures["auc"] < roc_auc_score(labels, scores) < figures["auc"] + 0.1
+    else:
+        assert figures["auc"] == pytest.approx(roc_auc_score(labels, scores), abs=1e-5)
+        assert figures["log_loss"] == pytest.approx(log_loss(labels, scores), abs=1e-5)
 
 
 def assert_learnt(metrics):
@@ -94,9 +108,7 @@ def test_the_bare_runtime_in_a_new_process_reproduces_the_reported_metrics(run, 
     start(sys.executable, "-c", BARE_RUNTIME, run.folder.root, tmp_path / "outputs.npz").succeeds()
     outputs, metrics = np.load(tmp_path / "outputs.npz"), run.metrics
     labels = pd.read_parquet(run.folder.processed / "test" / "part-00000.parquet")["rating"]
-    network = metrics["ranking"]["test"]["network"]
-    assert network["auc"] == pytest.approx(roc_auc_score(labels, outputs["ranker"]), abs=1e-5)
-    assert network["log_loss"] == pytest.approx(log_loss(labels, outputs["ranker"]), abs=1e-5)
+    assert_gives(run, metrics["ranking"]["test"]["network"], labels, outputs["ranker"])
     if run.job.retrieval and list(metrics["retrieval"]["blend"]["weights"]) == ["towers"]:
         expected = reference_ndcg(run, outputs["query"])
         assert metrics["retrieval"]["rerank"]["test_without"] == pytest.approx(expected, abs=1e-4)
@@ -105,8 +117,7 @@ def test_the_bare_runtime_in_a_new_process_reproduces_the_reported_metrics(run, 
 def test_the_bundles_ranker_gives_what_was_judged(run):
     rows = to_batch(pq.read_table(run.folder.processed / "test" / "part-00000.parquet"))
     scores, judged = Bundle(run.folder.bundle).ranker(rows)["rating"], run.metrics["ranking"]["test"]
-    assert judged["auc"] == pytest.approx(roc_auc_score(rows["rating"], scores), abs=1e-5)
-    assert judged["log_loss"] == pytest.approx(log_loss(rows["rating"], scores), abs=1e-5)
+    assert_gives(run, judged, rows["rating"], scores)
 
 
 def reference_ndcg(run, queries):

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
 from tiercel import Recommender
+from tiercel.loader.blocks import parquet_files
 from tiercel.tabular.calibration import UserGroups
 from tiercel.tabular.columns import Columns
 from tiercel.tabular.ensemble import Ensemble, LabelEnsemble
@@ -84,7 +85,7 @@ def test_a_refit_learns_from_all_events_and_the_ensemble_stays_when_they_outgrow
 
 def test_ids_alone_get_the_average_over_contexts_and_no_spend_is_negative(trained, events):
     labels = "events.label=[bought, {column: spend, kind: regression}]"
-    run = trained("ranking={epochs: 2}", labels, "events.categorical=[page]")
+    run = trained("ranking={epochs: 2, catch_up: false}", labels, "events.categorical=[page]")
     score, test = Recommender.load(run.folder.bundle).score, events[-900:]
     shares = events["page"][:4200].value_counts(normalize=True)
     expected = sum(share * score(test.assign(page=page))[["score", "score_spend"]] for page, share in shares.items())
@@ -116,8 +117,6 @@ def test_a_sample_is_bounded_and_the_same_however_the_parts_are_cut(tmp_path, mo
         (folder := tmp_path / str(size)).mkdir()
         for number, start in enumerate(range(0, 1000, size)):
             rows[start : start + size].to_parquet(folder / f"part-{number}.parquet")
-        samples.append(
-            ranking_rows.read_sample(sorted(folder.glob("*.parquet")), Schema(["x"]), 100, 0, lambda: None)["x"]
-        )
+        samples.append(ranking_rows.read_sample(parquet_files(folder), Schema(["x"]), 100, 0, lambda: None)["x"])
     np.testing.assert_array_equal(*samples)
     assert len(set(samples[0])) == 100 and np.ptp(samples[0]) > 900

@@ -137,6 +137,7 @@ def test_recent_items_are_one_basket_or_follow_each_other_as_the_logs_events_do(
     assert log.continued(np.zeros(2, int), np.array([7, 8]), Pace.of(log)).times.tolist() == times + later
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_resumes_to_the_same_weights(trained_in, tmp_path):
     figures = count(1)
     whole = trained_in(tmp_path / "whole", 2, lambda _: next(figures))[0]

@@ -53,6 +53,7 @@ def test_an_item_with_only_a_vector_and_a_user_with_only_items_get_fitting_recom
     assert set(groups[newcomer["item_id"].astype(int)]) == {2}
 
 
+@pytest.mark.slow
 def test_items_that_came_after_training_do_not_crowd_out_those_that_fit(run_on):
     """Lately, a user is less likely to choose any one newcomer than any one item of their own group."""
     events = tastes(users=1200).sort_values("time", ignore_index=True)
@@ -127,6 +128,7 @@ def test_repeats_and_new_items_are_two_lists_each_judged_as_it_is_served(run_on,
 @pytest.mark.parametrize(
     "section", ["ranking: {epochs: 3", "retrieval: {model: joint, epochs: 3"], ids=["dlrm", "joint"]
 )
+@pytest.mark.slow
 def test_the_shipped_ranker_has_learnt_from_the_held_out_events_and_its_figures_have_not(run_on, section):
     """Item 0 is liked until the test begins, and then floods the log and is not."""
     rng = np.random.default_rng(0)
@@ -142,6 +144,7 @@ def test_the_shipped_ranker_has_learnt_from_the_held_out_events_and_its_figures_
     assert scores[0] < 0.7 < 0.9 < scores[1] and figures[0] == figures[1]
 
 
+@pytest.mark.slow
 def test_random_events_and_labels_score_at_chance_and_the_run_says_so(run_on):
     rng = np.random.default_rng(1)
     events = pd.DataFrame(
@@ -204,6 +207,7 @@ def test_a_warm_start_carries_a_whole_model_across_frameworks(ranking, tmp_path,
     assert later.metrics["ranking"]["test"]["auc"] == pytest.approx(earlier.metrics["ranking"]["test"]["auc"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_items_that_only_held_out_events_name_cannot_be_listed_before_them(run_on):
     """Listing the never-seen items would find half of what is chosen in this noise."""
     rng = np.random.default_rng(3)

@@ -82,7 +82,7 @@ def test_trials_get_the_processed_data_without_the_test_split(trained, trained_j
     trial.clear()
     (trial.processed / "mine.txt").unlink()
     trial.clear()
-    assert not trial.root.exists() and Processed(trained.processed).damage(job) is None
+    assert not trial.root.exists() and Processed(trained.processed).damage() is None
 
 
 @pytest.mark.parametrize(

@@ -62,13 +62,13 @@ class Recommender:
         k: int = 10,
         *,
         include_seen: bool | None = None,
-        only_seen: bool = False,
         exclude: Ids | None = None,
         allow: Ids | None = None,
         where: Where | None = None,
         at_most: Mapping[str, int] | None = None,
         context: Mapping[str, Any] | None = None,
         explain: bool = False,
+        only_seen: bool = False,
     ) -> pd.DataFrame:
         """The top `k` items for each user, as `user_id`, `item_id`, `rank` (from 1), `score` and `source`.
 

@@ -94,6 +94,7 @@ def test_ids_can_be_sent_before_the_backward_pass(graph):
 
 
 @needs_gpu_kernels
+@pytest.mark.slow
 def test_every_operation_has_a_gpu_kernel_for_its_types(graph):
     computing = [each for each in graph.get_operations() if each.type != "Placeholder" and "/Assert/" not in each.name]
     assert len(computing) > 100

@@ -65,7 +65,7 @@ def test_cudf_is_used_only_if_it_passes_its_trial(with_cudf, capsys, kind, reaso
 
 
 def test_a_failure_on_the_job_itself_is_made_good_on_the_cpu(with_cudf, shop, run_job, monkeypatch):
-    def no_room(rows, scheduler):
+    def no_room(rows):
         raise MemoryError("std::bad_alloc: out_of_memory")
 
     monkeypatch.setattr(choice, "first_failure", lambda path: {})
