@@ -1,6 +1,7 @@
 """A bundle's own record of its model inputs, so that it does not depend on how a later Tiercel reads its job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tiercel.job.features import Feature
@@ -22,5 +23,5 @@ def features_in_record(record: Sequence[dict[str, Any]]) -> list[Feature]:
     features = []
     for own in record:
         options, text = _OPTIONS[own["kind"]](**own["options"]), own["text"] and Text(**own["text"])
-        features.append(Feature(**own | {"options": options, "text": text}))
+        features.append(replace(Feature(**own), options=options, text=text))
     return features

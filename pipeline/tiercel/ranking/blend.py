@@ -25,7 +25,7 @@ class Blend:
 
     def for_list(self, novelty: str | None) -> "Blend":
         """With the weights that were fitted for such a list, if it has its own."""
-        return replace(self, weights=self.by_novelty[novelty]) if novelty in self.by_novelty else self
+        return replace(self, weights=self.by_novelty[novelty]) if novelty and novelty in self.by_novelty else self
 
     @property
     def towers(self) -> Towers:
