@@ -54,7 +54,8 @@ def simulate(module, change):
     if name in ("devices", "framework", "gpu.search"):
         change(module, "GPU", "cpu")
     if name == "framework":
-        change(module.torch.Tensor, "is_cpu", False)  # The losses then keep to shapes that a graph can hold.
+        # The losses then keep to shapes that a graph can hold.
+        change(module.torch.Tensor, "is_cpu", property(lambda _: False))
         change(module.torch.Tensor, "record_stream", lambda tensor, stream: None)
     if name in ("framework", "loader"):
         change(module, "torch", TorchWithFakeCuda())
