@@ -2,6 +2,7 @@
 
 The commands are those of `make preprocess && make train FRAMEWORK=torch`. Triton's interpreter runs the kernels, and
 the CUDA graph is recorded and replayed, as in the tests. That shows faults of logic, and nothing of speed or of races.
+An epoch on MovieLens takes minutes that way, so `--set` can give both paths fewer.
 Run it in the environment of `make setup-torch`. DATA holds the folders ml-latest-small and criteo-10k.
 """
 
@@ -25,10 +26,10 @@ FIGURES = {"retrieval": ("ndcg@10", "recall@10"), "ranking": ("auc", "log_loss")
 TOLERANCE = 0.005
 
 
-def metrics_of(name: str, data: Path, run: Path, simulated: bool) -> dict[str, Any]:
+def metrics_of(name: str, data: Path, run: Path, keys: list[str], simulated: bool) -> dict[str, Any]:
     """Run one of the shipped workflows on the files in `data`."""
     paths = [f"--set={table}.path={data / file}" for table, file in FILES[name].items()]
-    job = [ROOT / f"workflows/{name}.yaml", "--run-dir", run, *paths]
+    job = [ROOT / f"workflows/{name}.yaml", "--run-dir", run, *paths, *(f"--set={key}" for key in keys)]
     search_path = os.pathsep.join(filter(None, [str(SIMULATION), os.environ.get("PYTHONPATH")]))
     tiercel = ["env", f"PYTHONPATH={search_path}", TIERCEL] if simulated else [TIERCEL]
     device = [] if simulated else ["--device=cpu"]
@@ -37,9 +38,9 @@ def metrics_of(name: str, data: Path, run: Path, simulated: bool) -> dict[str, A
     return json.loads((run / "metrics.json").read_text())
 
 
-def agrees(name: str, data: Path, folder: Path) -> bool:
+def agrees(name: str, data: Path, folder: Path, keys: list[str]) -> bool:
     """Print both paths' test figures. Returns whether they agree, with no fast path of training given up."""
-    cpu, gpu = (metrics_of(name, data, folder / f"{name}-{path}", path == "gpu") for path in ("cpu", "gpu"))
+    cpu, gpu = (metrics_of(name, data, folder / f"{name}-{path}", keys, path == "gpu") for path in ("cpu", "gpu"))
     print(f"{name}: trained on {gpu['device']}, fallbacks {gpu['fallbacks']}")
     gaps = []
     for section in (section for section in FIGURES if section in cpu):
@@ -56,9 +57,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--jobs", nargs="+", choices=FILES, default=list(FILES))
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for both paths")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="tiercel-bench-") as scratch:
-        verdicts = [agrees(name, arguments.data.resolve(), Path(scratch)) for name in arguments.jobs]
+        verdicts = [agrees(name, arguments.data.resolve(), Path(scratch), arguments.set) for name in arguments.jobs]
     sys.exit(not all(verdicts))
 
 

@@ -50,10 +50,11 @@ def test_raw_test_rows_score_as_they_did_in_training_and_reranked_lists_are_stor
     for path, rows in zip(paths.values(), np.split(events, [6_000, 7_000]), strict=True):
         rows.to_csv(path, sep="\t", header=False, index=False)
     overrides = {"events.path": paths, "events.csv.columns": list(events), "split": {}, "users.history": False}
-    result = run(trained_job, tmp_path / "run", overrides | {"retrieval.rerank": True}, quiet=True)
+    as_judged = {"retrieval.rerank": True, "ranking.catch_up": False}
+    result = run(trained_job, tmp_path / "run", overrides | as_judged, quiet=True)
 
     score(result.bundle, str(paths["test"]), tmp_path / "scores.parquet")
-    evaluate(result.bundle, str(paths["test"]), tmp_path / "judged.json")
+    evaluate(result.bundle, str(paths["test"]), tmp_path / "judged.json", trusted=True)
     liked, scores = events["rating"][7_000:].astype(float) >= 4, pd.read_parquet(tmp_path / "scores.parquet")["score"]
     for figures in (result.metrics["ranking"]["test"], json.loads((tmp_path / "judged.json").read_text())["ranking"]):
         expected = roc_auc_score(liked, scores), log_loss(liked, scores)

@@ -11,7 +11,7 @@ import pytest
 from tiercel import Recommender
 
 JOBS = {
-    "reranked": ["retrieval.rerank=true", "ranking.epochs=2"],
+    "reranked": ["retrieval.rerank=true", "ranking.epochs=2", "ranking.catch_up=false"],
     # Whole histories, since which items a shorter one holds is drawn anew for another set of files.
     "without times": [
         "events.time=null",

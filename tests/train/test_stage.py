@@ -201,7 +201,7 @@ def test_a_warm_start_keeps_known_ids_embeddings_and_adds_rows_for_new_ones(run_
 @pytest.mark.slow
 @pytest.mark.parametrize(("first", "then"), [("tensorflow", "torch"), ("torch", "tensorflow")])
 def test_a_warm_start_carries_a_whole_model_across_frameworks(ranking, tmp_path, first, then):
-    earlier = ranking.but(f"training.framework={first}", "ranking.epochs=1").trained_here()
+    earlier = ranking.but(f"training.framework={first}", "ranking.epochs=1", "ranking.catch_up=false").trained_here()
     keys = f"training.framework={then}", f"training.warm_start={earlier.folder.bundle}", "ranking.learning_rate=1e-9"
     later = earlier.but(*keys, root=tmp_path / "later").trained_here()
     assert later.metrics["ranking"]["test"]["auc"] == pytest.approx(earlier.metrics["ranking"]["test"]["auc"], abs=1e-4)

@@ -100,7 +100,7 @@ def ranking_job(trained_job, tmp_path):
     (tmp_path / "job.yaml").write_text(
         f"version: 1\nevents:\n  path: {os.path.relpath(trained_job.parent / 'events.csv', tmp_path)}\n  time: time\n"
         "  label: {column: rating, at_least: 4}\nusers: {id: user_id}\nitems: {id: item_id}\nrefit: true\n"
-        "ranking: {epochs: 3, learning_rate: 0.0001}\n"
+        "ranking: {epochs: 3, learning_rate: 0.0001, calibrate: false}\n"
     )
     return tmp_path / "job.yaml"
 
