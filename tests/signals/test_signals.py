@@ -7,6 +7,7 @@ from scipy.special import softmax
 from tiercel.features.seen import NO_PAIRS, seen_items
 from tiercel.search.limits import Limits
 from tiercel.signals.baselines import Baselines
+from tiercel.signals.graph_filter import shared_with_the_regression
 from tiercel.signals.interface import Users
 from tiercel.signals.registry import SIGNALS
 from tiercel.signals.towers import expected_counts
@@ -81,3 +82,10 @@ def test_mainstream_raises_a_hit_for_those_who_choose_hits_and_lowers_it_for_oth
         SIGNALS["mainstream"].fit(source_of(log, 63), {}).evidence(Users(asked)).features(np.array([[2, 20]] * 2))
     )
     assert np.sign(features[:, 0, 0] - features[:, 1, 0]).tolist() == [1, -1]
+
+
+def test_the_filter_takes_its_share_of_the_regressions_weight_only_where_both_are_blended():
+    weights = {"towers": [1, 1], "graph_filter": [1, 0, -1], "item_to_item": [7, 4, 1]}
+    assert shared_with_the_regression(weights) == weights | {"graph_filter": [6, 3, 0], "item_to_item": [2, 1, 0]}
+    del weights["graph_filter"]
+    assert shared_with_the_regression(weights) == weights

@@ -47,7 +47,9 @@ def trained(events, run_of, tmp_path_factory):
 
 @pytest.mark.slow
 def test_an_overconfident_joint_head_is_mended_for_cold_users(trained, events, framework):
-    run = trained(framework, "retrieval={model: joint, catch_up: false, epochs: 12, patience: 12, loss_weights: {retrieval: 0.1}}")
+    run = trained(
+        framework, "retrieval={model: joint, catch_up: false, epochs: 12, patience: 12, loss_weights: {retrieval: 0.1}}"
+    )
     found, test = run.metrics["ranking"]["test"], events[-900:]
     assert found["by_user"]["cold"]["rows"] == 900
     assert found["log_loss"] < min(found["baseline_log_loss"], found["network"]["log_loss"]) - 0.01

@@ -44,10 +44,6 @@ class TrainingData:
         """Whether the split has rows that may be used as such."""
         return self.view.split(split).is_dir() and split not in self._session.spoilt_splits
 
-    def has_column(self, name: str) -> bool:
-        """Whether the parts have this column, in the schema or not."""
-        return name in pq.read_schema(parquet_files(self.view.split("train"))[0]).names
-
     def id_of(self, tag: Tags) -> str | None:
         """The name of the column with this tag."""
         return next(iter(self.schema.select_by_tag(tag).column_names), None)
