@@ -47,6 +47,7 @@ def started(name):
 
 
 @pytest.mark.parametrize(("name", "model"), [("torch", "dlrm"), ("tensorflow", "dlrm"), ("tensorflow", "merlin_dlrm")])
+@pytest.mark.slow
 def test_no_column_or_label_collides_with_a_name_of_ours(name, model, tmp_path):
     """There are also more labels than the embeddings have columns."""
     coded = {"tags": [Tags.CATEGORICAL], "properties": {"domain": {"min": 0, "max": 5}}, "dtype": np.int32}

@@ -81,6 +81,7 @@ def test_user_vectors_equal_the_reference_before_and_after_export(framework, pro
         np.testing.assert_allclose(found, expected[users], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_saved_item_network_takes_the_datas_codes_and_places_a_new_item_by_its_features(
     framework, problem_for, tmp_path
 ):

@@ -22,6 +22,7 @@ def test_the_query_tower_gives_the_stored_vectors(trained):
     np.testing.assert_allclose(bundle.vectors("query", users), bundle.retrieval.user_vectors["towers"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_scoring_is_quiet(tiercel, trained, trained_job, tmp_path):
     done = tiercel("score", trained.bundle, trained_job.parent / "events.csv", "--output", tmp_path / "scores.csv")
     assert [line for line in done.stderr.splitlines() if not line.startswith(("Scoring", "Scored 8,000 rows"))] == []

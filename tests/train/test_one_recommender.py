@@ -23,7 +23,8 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("job", [pytest.param("reranked", marks=pytest.mark.slow), "without times"])
+@pytest.mark.slow
+@pytest.mark.parametrize("job", JOBS)
 def test_the_recommender_reproduces_the_reported_test_figures(run_of, small_job, tmp_path, job):
     events = pd.read_csv(small_job.with_name("events.csv"))
     train, valid, test = events[:6400], events[6400:7200], events[7200:].copy()

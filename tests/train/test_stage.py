@@ -69,6 +69,7 @@ def test_items_that_came_after_training_do_not_crowd_out_those_that_fit(run_on):
     assert (found["item_id"].astype(int) >= 1000).mean() < 0.05
 
 
+@pytest.mark.slow
 def test_without_times_the_item_to_item_signal_is_fitted_and_shipped(run_on):
     job = """
         events: {path: events.parquet}

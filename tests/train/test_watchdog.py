@@ -47,6 +47,7 @@ def test_a_rank_may_wait_while_another_is_slow_but_moving(worker):
         assert rank.succeeds() == "started\n"
 
 
+@pytest.mark.slow
 def test_a_job_suspended_as_a_whole_carries_on(worker):
     job = worker("slow_but_moving")
     job.until(lambda: job.output)

@@ -50,6 +50,7 @@ def test_the_stock_graph_on_pandas_matches_the_fast_path(shop, run_job, monkeypa
     assert len(graph.get_nodes_by_op_type([graph.output_node], CardCategorify)) == 5
 
 
+@pytest.mark.slow
 def test_no_name_and_no_run_of_nulls_upsets_the_stock_graph(write_job, run_job, monkeypatch):
     """Three files of ten rows, of which the first 24 train."""
     ids = [f"v{row * row % 7}" for row in range(30)]
