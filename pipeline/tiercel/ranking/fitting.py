@@ -93,7 +93,8 @@ class _ChoiceModel:
             return np.bincount(free, own, self.width)
 
         def loss(own: np.ndarray) -> tuple[float, np.ndarray]:
-            logs, pull = self._log_chances(weights := widened(own)), _PRECISION * weights
+            weights = widened(own)
+            logs, pull = self._log_chances(weights), _PRECISION * weights
             value = pull @ weights / 2 - (self._gains * logs).sum(dtype=np.float64)
             return value, ((np.exp(logs) * totals - self._gains).ravel() @ self._features + pull)[free]
 

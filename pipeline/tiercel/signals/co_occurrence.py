@@ -1,9 +1,9 @@
 """How many baskets have both items."""
 
 from tiercel.signals.interface import Options, Shape, Source
-from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearSignal
+from tiercel.signals.linear import LinearSignal, distinct_items
 from tiercel.signals.ridge import Matrix
-from tiercel.signals.sparse import events_matrix, strongest_links
+from tiercel.signals.sparse import strongest_links
 from tiercel.store.timelines import Timelines
 
 MOST_LINKS = 6_000_000
@@ -20,8 +20,8 @@ class CoOccurrence(LinearSignal):
 
     @classmethod
     def fit(cls, source: Source, options: Options) -> "CoOccurrence":
-        met = events_matrix(source.timelines().last(MOST_ITEMS_OF_A_USER), source.items)
+        met = distinct_items(source.timelines(), source.items)
         return cls(cls.arrays_of(strongest_links(met, met, MOST_LINKS)))
 
     def inputs(self, timelines: Timelines) -> Matrix:
-        return events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), self.items)
+        return distinct_items(timelines, self.items)

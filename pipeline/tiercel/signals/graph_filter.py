@@ -11,9 +11,9 @@ import scipy.sparse
 
 from tiercel.signals.interface import Evidence, Options, Shape, Source, Users
 from tiercel.signals.item_to_item import ItemToItem
-from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearEvidence, LinearSignal
+from tiercel.signals.linear import LinearEvidence, LinearSignal, distinct_items
 from tiercel.signals.ridge import Matrix
-from tiercel.signals.sparse import events_matrix, strongest_links
+from tiercel.signals.sparse import strongest_links
 from tiercel.store.timelines import Timelines
 
 POWER = 0.3  # of an item's count, by which its score is raised and its say as an input is lowered
@@ -35,7 +35,7 @@ class GraphFilter(LinearSignal):
 
     @classmethod
     def fit(cls, source: Source, options: Options) -> "GraphFilter":
-        met = events_matrix(source.timelines().last(MOST_ITEMS_OF_A_USER), source.items)
+        met = distinct_items(source.timelines(), source.items)
         by_user, by_item = (np.maximum(met.getnnz(axis=axis), 1).astype(np.float32) for axis in (1, 0))
         scaled = (scipy.sparse.diags(by_user**-0.5) @ met @ scipy.sparse.diags(by_item**-0.5)).tocsr()
         powers, most = by_item**POWER, min(LINKS_PER_ITEM * source.items, MOST_LINKS)
@@ -51,7 +51,7 @@ class GraphFilter(LinearSignal):
         return GraphFilter(super().advance(source).arrays | grown)
 
     def inputs(self, timelines: Timelines) -> Matrix:
-        return events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), self.items)
+        return distinct_items(timelines, self.items)
 
     def evidence(self, users: Users) -> Evidence:
         return _FilterEvidence(self, users.timelines)

@@ -10,11 +10,16 @@ from tiercel import progress
 from tiercel.search.exact import Pairs
 from tiercel.signals.interface import Evidence, Signal, Source, Users
 from tiercel.signals.ridge import MOST_OUTPUT_ITEMS, Matrix, fit_ridge
-from tiercel.signals.sparse import SparseScores
+from tiercel.signals.sparse import SparseScores, events_matrix
 from tiercel.store.timelines import Timelines
 
 MOST_ITEMS_OF_A_USER = 1_000
 _LEADERS = 10
+
+
+def distinct_items(timelines: Timelines, items: int) -> Matrix:
+    """[users, items]: 1 for each item among a user's latest events."""
+    return events_matrix(timelines.last(MOST_ITEMS_OF_A_USER), items)
 
 
 class LinearSignal(Signal):

@@ -150,7 +150,7 @@ class TrainingData:
         """The size of the catalogue."""
         return pq.read_metadata(self.view.items).num_rows
 
-    @property
+    @cached_property
     def asks_for_next_items(self) -> bool:
         """Whether users are sessions whose events have an order, so that the very next item matters most."""
         return bool((self.view.manifest() or {}).get("ordered_sessions"))

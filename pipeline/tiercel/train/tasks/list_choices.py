@@ -36,15 +36,14 @@ def standing_weights(names: Sequence[str], inherited: Weights | None) -> Weights
 def standing_ordering(session: Session, fitter: SignalFitter, names: Sequence[str]) -> Ordering:
     """The same for all of an ordering."""
     earlier = session.earlier_ordering
-    weights, options = (
-        standing_weights(names, earlier.weights if earlier else None),
-        {n: fitter.options(n)[0] for n in names},
-    )
-    by_novelty = {kind: standing_weights(names, own) for kind, own in earlier.by_novelty.items()} if earlier else {}
-    return (
-        replace(earlier, weights=weights, by_novelty=by_novelty, options=options | dict(earlier.options))
-        if earlier
-        else Ordering(weights, options)
+    options = {name: fitter.options(name)[0] for name in names}
+    if earlier is None:
+        return Ordering(standing_weights(names, None), options)
+    return replace(
+        earlier,
+        weights=standing_weights(names, earlier.weights),
+        by_novelty={kind: standing_weights(names, own) for kind, own in earlier.by_novelty.items()},
+        options=options | dict(earlier.options),
     )
 
 
