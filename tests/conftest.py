@@ -49,6 +49,17 @@ def seeded():
         torch.manual_seed(SEED)
 
 
+@pytest.fixture(autouse=True)
+def gpus_stay_visible():
+    """A command that runs in the test's process may hide the GPUs, and later tests' processes would inherit that."""
+    with pytest.MonkeyPatch.context() as patch:
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        patch.setenv("CUDA_VISIBLE_DEVICES", listed or "")  # so that it is put back
+        if listed is None:
+            del os.environ["CUDA_VISIBLE_DEVICES"]
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiercel():
     """Runs the command in a process of its own, and checks its exit status."""

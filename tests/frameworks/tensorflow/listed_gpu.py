@@ -3,6 +3,7 @@
 TensorFlow's CPU stands in for it. The order of imports decides what happens, so each fake is set as its module loads.
 """
 
+import os
 import runpy
 import sys
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import wrapt
 
 CAPABILITY = int(sys.argv.pop(1)), 0
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # It is about the machine's own GPUs.
 
 
 def fake_driver(nvml):
