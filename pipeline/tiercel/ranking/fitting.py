@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 import scipy.special
 
 from tiercel.evaluate.retrieval_metrics import LEAST_USERS
@@ -122,14 +123,19 @@ class _ChoiceModel:
         stride = -(-len(users) // MOST_CHOICES)
         users, chosen = users[::stride], chosen[::stride]
         gains = self._gains[users, chosen] * stride
-        ahead = scipy.special.expit(np.float32(_SHARPNESS) * (scores[users] - scores[users, chosen, None]))
-        ranks = ahead.sum(axis=1) - 0.5  # from 0; an item is half ahead of itself
+        # From -1 for an item that is far behind the chosen one to 1: a sigmoid, by NumPy's much quicker tanh.
+        leads = scores[users]
+        leads -= scores[users, chosen, None]
+        leads *= _SHARPNESS / 2
+        np.tanh(leads, out=leads)
+        ranks = (leads.sum(axis=1) + leads.shape[1] - 1) / 2  # from 0; an item is half ahead of itself
         fading, logs = 1 / (1 + (ranks / _FADING_RANK) ** 2), np.log2(ranks + 2)
         by_rank = -fading / logs * (2 * ranks * fading / _FADING_RANK**2 + 1 / (logs * (ranks + 2) * np.log(2)))
-        by_score = ahead * (1 - ahead) * (_SHARPNESS * by_rank * gains).astype(np.float32)[:, None]
+        by_score = np.subtract(1, np.square(leads, out=leads), out=leads)
+        by_score *= (_SHARPNESS / 4 * by_rank * gains).astype(np.float32)[:, None]
         by_score[np.arange(len(users)), chosen] -= by_score.sum(axis=1)
-        gradient, firsts = np.zeros_like(scores), np.flatnonzero(np.diff(users, prepend=-1))
-        gradient[users[firsts]] = np.add.reduceat(by_score, firsts)
+        owners = scipy.sparse.csr_matrix((np.ones(len(users), "f"), (users, range(len(users)))), (len(scores), len(users)))
+        gradient = owners @ by_score
         return float((gains * fading / logs).sum(dtype=np.float64)), gradient.ravel() @ self._features
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:

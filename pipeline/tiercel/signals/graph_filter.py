@@ -71,16 +71,16 @@ def shared_with_the_regression(weights: Mapping[str, Sequence[float]]) -> Mappin
 
 class _FilterEvidence(LinearEvidence):
     def __init__(self, signal: GraphFilter, timelines: Timelines) -> None:
-        super().__init__(signal.scores(timelines), timelines)
         self._powers, self._items, inputs = signal.arrays["powers"], signal.arrays["vectors"], signal.inputs(timelines)
+        super().__init__(signal.scores(inputs), timelines)
         inputs.data /= self._powers[inputs.indices]
         self._users = inputs @ self._items
 
     def scores_of(self, item_nums: np.ndarray) -> np.ndarray:
         smooth = np.zeros(item_nums.shape, np.float32)
-        for own, nums, user in zip(smooth, item_nums, self._users, strict=True):
-            own[:] = np.einsum("ij,j->i", self._items.take(nums, axis=0), user)
-        return super().scores_of(item_nums) + SMOOTH_WEIGHT * smooth * self._powers[item_nums] * (item_nums >= 0)
+        for own, nums, present, user in zip(smooth, item_nums, item_nums >= 0, self._users, strict=True):
+            own[present] = np.einsum("ij,j->i", self._items.take(nums[present], axis=0), user)
+        return super().scores_of(item_nums) + SMOOTH_WEIGHT * smooth * self._powers[item_nums]
 
 
 def _leading_vectors(matrix: Matrix) -> np.ndarray:
@@ -88,4 +88,6 @@ def _leading_vectors(matrix: Matrix) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd  # A server does not fit, and has no scikit-learn.
 
     count = int(np.clip(min(min(matrix.shape) // 20, MOST_VECTOR_VALUES // matrix.shape[1]), 1, MOST_VECTORS))
-    return np.ascontiguousarray(randomized_svd(matrix, count, n_iter=3, random_state=0)[2].T, np.float32)
+    # The leading singular values lie within a factor of a few, so three rounds need no rescaling between them.
+    found = randomized_svd(matrix, count, n_iter=3, power_iteration_normalizer="none", random_state=0)
+    return np.ascontiguousarray(found[2].T, np.float32)

@@ -53,13 +53,13 @@ class LinearSignal(Signal):
         bounds = np.pad(self.arrays["bounds"], (0, source.items - self.items), "edge")
         return type(self)(self.arrays | {"bounds": bounds})
 
-    def scores(self, timelines: Timelines) -> SparseScores:
+    def scores(self, inputs: Matrix) -> SparseScores:
         """Each user's scores for the items that their own are linked to."""
-        product = self.inputs(timelines) @ self._weights
+        product = inputs @ self._weights
         return SparseScores(product.indptr, product.indices, product.data, self.items)
 
     def evidence(self, users: Users) -> Evidence:
-        return LinearEvidence(self.scores(users.timelines), users.timelines)
+        return LinearEvidence(self.scores(self.inputs(users.timelines)), users.timelines)
 
     def causes(self, timeline: Timelines, item_nums: np.ndarray) -> np.ndarray:
         own = self.inputs(timeline)

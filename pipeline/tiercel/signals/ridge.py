@@ -51,7 +51,7 @@ def fit_ridge(inputs: Matrix, outputs: Matrix | None, penalty: float, on_progres
 
 
 def _groups(by_input: Matrix, by_output: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The item_nums of each group's inputs and outputs. The inputs begin with the outputs."""
+    """The item_nums of each group's inputs and outputs. The inputs end with the outputs."""
     counts = by_output.getnnz(axis=1)
     pending = _best(counts, MOST_OUTPUT_ITEMS)
     input_sizes = np.sqrt(np.asarray(by_input.sum(axis=1)).ravel())
@@ -73,7 +73,7 @@ def _groups(by_input: Matrix, by_output: Matrix) -> Iterator[tuple[np.ndarray, n
         targets, pending = pending[chosen], np.delete(pending, chosen)
         strengths = affinity(targets, 1 / np.sqrt(counts[targets]))
         strengths[targets] = 0
-        yield np.concatenate([targets, _best(strengths, width - len(targets))]), targets
+        yield np.concatenate([_best(strengths, width - len(targets)), targets]), targets
 
 
 def _best(values: np.ndarray, count: int) -> np.ndarray:
@@ -92,10 +92,16 @@ def _product(left: Matrix, right: Matrix) -> np.ndarray:
 
 def _from_others(factor: np.ndarray, outputs: int) -> np.ndarray:
     """[inputs, outputs], from the Cholesky factor: a column of the inverse regresses its item on all others."""
-    inverse = scipy.linalg.lapack.spotri(factor, overwrite_c=True)[0]
-    weights = inverse[:, :outputs] + inverse[:outputs].T  # Only the upper triangle is filled.
-    weights /= -inverse.diagonal()[:outputs]
-    np.fill_diagonal(weights, 0)
+    others = len(factor) - outputs
+    corner = scipy.linalg.lapack.spotri(factor[others:, others:])[0]  # Only its upper triangle is filled.
+    diagonal = corner.diagonal().copy()
+    corner = corner + corner.T
+    np.fill_diagonal(corner, diagonal)
+    weights = corner / -diagonal
+    if others:  # Only the outputs' columns of the inverse are needed, and they follow from that corner.
+        solved = scipy.linalg.solve_triangular(factor[:others, :others], factor[:others, others:], check_finite=False)
+        weights = np.vstack([-solved @ weights, weights])
+    np.fill_diagonal(weights[others:], 0)
     return weights
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tiercel.search.exact import Pairs, products_of
+from tiercel.search.exact import Pairs, pairs_among, products_of
 from tiercel.signals.interface import Arrays, Evidence, NetworkSignal, Options, Search, Shape, Source, Users
 from tiercel.store.timelines import Timelines
 
@@ -58,8 +58,12 @@ class _SequenceEvidence(Evidence):
     def candidates(self, count: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
         if self._signal.search is None:
             return np.empty((len(self._vectors), 0), np.int32)
-        found = self._signal.search.search(self._vectors, count, barred, allowed)[0]
-        return np.where(self._vectors.any(axis=1, keepdims=True), found, -1)
+        # For a user without events every item ties, and a search would have to sort them all.
+        found, active = np.full((len(self._vectors), count), -1, np.int32), self._vectors.any(axis=1)
+        if active.any():
+            own = pairs_among(barred, active)
+            found[active] = self._signal.search.search(self._vectors[active], count, own, allowed)[0]
+        return found
 
     def features(self, item_nums: np.ndarray) -> np.ndarray:
         return products_of(self._vectors, self._signal.item_vectors, item_nums)[:, :, None]

@@ -10,6 +10,7 @@ from tiercel.signals.ridge import Matrix
 from tiercel.store.timelines import Timelines
 
 _ITEMS_AT_ONCE = 500
+_SPARE = 16  # further items in a row's head, for those that a rule bars
 
 
 def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None = None) -> scipy.sparse.csr_matrix:
@@ -48,6 +49,7 @@ class SparseScores:
 
     def __init__(self, bounds: np.ndarray, item_nums: np.ndarray, scores: np.ndarray, items: int) -> None:
         self._bounds, self._item_nums, self.scores, self._items = bounds, item_nums, scores, items
+        self._heads: dict[int, tuple[np.ndarray, int]] = {}  # by row: its best item_nums, and how many were asked for
 
     def best(self, count: int, barred: Pairs, allowed: np.ndarray | None = None) -> np.ndarray:
         """[users, count]: the item_nums with the highest positive scores, best first, and then -1."""
@@ -56,35 +58,41 @@ class SparseScores:
         closed = np.full(self._items + 1, allowed is not None)
         if allowed is not None:
             closed[allowed] = False
-        starts = barred[0].searchsorted(np.arange(len(self._bounds)))
+        starts = barred[0].searchsorted(np.arange(len(self._bounds))).tolist()
         for row, entries in self._rows():
             own = barred[1][starts[row] : starts[row + 1]]
-            nums, scores, enough = self._item_nums[entries], self.scores[entries], count + len(own)
-            if allowed is None and len(scores) > 4 * enough:  # So many of the best will do, whichever are barred.
-                high = np.flatnonzero(scores >= np.partition(scores, -enough)[-enough])
-                nums, scores = nums[high], scores[high]
             before, closed[own] = closed[own], True
-            scores = np.where(closed[nums], 0, scores)
+            for depth in (count + len(own), entries.stop - entries.start):
+                head = self._head(row, entries, depth)
+                top = head[~closed[head]][:count]
+                if len(top) == count or len(head) < depth:
+                    break
             closed[own] = before
-            least = np.partition(scores, -count)[-count] if len(scores) > count else 0
-            top = np.flatnonzero(scores >= least if least > 0 else scores > 0)
-            top = top[np.lexsort([nums[top], -scores[top]])[:count]]
-            found[row, : len(top)] = nums[top]
+            found[row, : len(top)] = top
         return found
 
     def entries_of(self, item_nums: np.ndarray) -> np.ndarray:
         """The place among the entries of each of `item_nums` [users, candidates], or -1."""
-        found, places = np.full(item_nums.shape, -1), np.zeros(self._items + 1, np.int64)
+        found, places = np.full(item_nums.shape, -1), np.full(self._items + 1, -1, np.int32)
         for row, entries in self._rows():
-            places[self._item_nums[entries]] = np.arange(entries.start + 1, entries.stop + 1)
-            found[row] = places[item_nums[row]] - 1
-            places[self._item_nums[entries]] = 0
-        return found
+            places.put(self._item_nums[entries], np.arange(entries.start, entries.stop, dtype=np.int32))
+            found[row] = places.take(item_nums[row])
+        return np.where(found >= self._bounds[:-1, None], found, -1)  # A lower place is left from an earlier user.
 
     def scores_of(self, item_nums: np.ndarray) -> np.ndarray:
         """The score of each of `item_nums` [users, candidates], or 0."""
         entries = self.entries_of(item_nums)
         return self.scores[entries] * (entries >= 0) if len(self.scores) else np.zeros(entries.shape, np.float32)
+
+    def _head(self, row: int, entries: slice, depth: int) -> np.ndarray:
+        """At least the row's `depth` best item_nums of a positive score, in order. It is kept for later calls."""
+        if self._heads.get(row, (None, -1))[1] < depth:
+            scores, deeper = self.scores[entries], depth + _SPARE
+            least = np.partition(scores, -deeper)[-deeper] if len(scores) > deeper else 0
+            top = (scores >= least if least > 0 else scores > 0).nonzero()[0]
+            nums = self._item_nums[entries][top]
+            self._heads[row] = nums[np.lexsort([nums, -scores[top]])], deeper
+        return self._heads[row][0]
 
     def _rows(self) -> Iterator[tuple[int, slice]]:
         bounds = self._bounds.tolist()

@@ -14,7 +14,8 @@ def summary_lines(metrics: Results) -> Iterator[str]:
     """What is printed when training ends, from the content of metrics.json."""
     split, result = _judged(metrics, "retrieval")
     if result.get("users"):
-        yield f"Retrieval on {split}, {result['users']:,} users, against the whole catalogue:"
+        sampled = f" drawn from {result['sampled_from']:,}" if "sampled_from" in result else ""
+        yield f"Retrieval on {split}, {result['users']:,} users{sampled}, against the whole catalogue:"
         yield from _list_table(result)
         yield "  " + "; ".join(
             f"{own['users']:,} {name} users: ndcg {own[_NDCG]:.4f}" for name, own in result["by_user"].items()

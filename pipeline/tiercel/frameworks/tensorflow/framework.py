@@ -1,5 +1,6 @@
 """TensorFlow, as training sees it."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -22,6 +23,8 @@ LEARNERS: dict[type[Problem], type[KerasLearner]] = {
     RetrievalProblem: RetrievalLearner,
     SequenceProblem: SequenceLearner,
 }
+# A step whose slots are this small is kept for catching up, which would otherwise spend most of its time tracing.
+_MOST_KEPT_VALUES = 1 << 23
 
 
 class TensorFlow(Framework):
@@ -48,8 +51,12 @@ class TensorFlow(Framework):
 
     def step(self, learner: KerasLearner, optimizer: Optimizer) -> GraphStep:
         """One graph for the loss, the exchange and the update."""
+        if step := learner.kept_step and learner.kept_step.restarted(optimizer):
+            return step
         exchange = Exchange.over(self.workers) if self.workers.size > 1 else None
-        return GraphStep(learner, optimizer, exchange, self.mixed_precision)
+        step = GraphStep(learner, optimizer, exchange, self.mixed_precision)
+        learner.kept_step = step if sum(math.prod(slot.shape) for slot in step.slots) <= _MOST_KEPT_VALUES else None
+        return step
 
     def table_copies_on_gpu(self, slots: int) -> int:
         """Filling or assigning a variable makes a whole new tensor beside the old one."""

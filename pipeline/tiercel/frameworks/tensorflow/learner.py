@@ -58,6 +58,7 @@ class KerasLearner(Learner):
                 "For a torch module, set `training.framework: torch`."
             )
         self._graphs: dict[str, Any] = {}
+        self.kept_step: Any = None
         self._first_call({name: tf.constant(rows) for name, rows in sample_rows(problem.features, 2).items()})
         self._collect_weights()
 

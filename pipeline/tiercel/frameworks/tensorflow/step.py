@@ -1,6 +1,7 @@
 """One step on a global batch as one graph, with embedding gradients kept sparse from the loss to the update."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -26,12 +27,15 @@ class GraphStep(Step):
     def __init__(
         self, learner: KerasLearner, optimizer: Optimizer, exchange: Exchange | None, mixed_precision: bool = False
     ) -> None:
-        self._learner, self._optimizer, self._exchange = learner, optimizer, exchange
+        self._learner, self._exchange = learner, exchange
+        self._rate = tf.Variable(optimizer.learning_rate, trainable=False)
+        self._optimizer = replace(optimizer, learning_rate=self._rate)
         self._mixed_precision = mixed_precision
         embeddings = {rows.position for rows in learner.embeddings}
+        self._starts = [optimizer.slot_starts(n in embeddings) for n in range(len(learner.trained))]
         self._slots = [
-            [tf.Variable(tf.fill(v.shape, start), trainable=False) for start in optimizer.slot_starts(n in embeddings)]
-            for n, v in enumerate(learner.trained)
+            [tf.Variable(tf.fill(variable.shape, start), trainable=False) for start in starts]
+            for variable, starts in zip(learner.trained, self._starts, strict=True)
         ]
         self.slots = [KerasWeight(slot) for own in self._slots for slot in own]
         self._unread: list[tf.Tensor] = []
@@ -42,6 +46,16 @@ class GraphStep(Step):
         stacks = [tf.TensorSpec([len(names), *spec.shape], spec.dtype) for spec, names in self._stacks.items()]
         control = tf.TensorSpec([len(Position._fields) + 2], tf.int64)
         self.graph = tf.function(self._run, autograph=False).get_concrete_function(control, *stacks)
+
+    def restarted(self, optimizer: Optimizer) -> "GraphStep | None":
+        """The same graph with fresh slots, if `optimizer` differs from its own in no more than the learning rate."""
+        if replace(optimizer, learning_rate=0) != replace(self._optimizer, learning_rate=0):
+            return None
+        self._rate.assign(optimizer.learning_rate)
+        for slots, starts in zip(self._slots, self._starts, strict=True):
+            for slot, start in zip(slots, starts, strict=True):
+                slot.assign(tf.fill(slot.shape, start))
+        return self
 
     def batches(self, loader: Loader, epoch: int, first_step: int) -> Generator[Batch, None, None]:
         """Precision is lowered only while an epoch lasts, so what is judged and stored is float32, as in serving."""

@@ -21,6 +21,7 @@ from tiercel.train.loop.interruption import deferred_signals, stop_requested
 from tiercel.train.session import Session
 
 WARM_UP_STEPS = 10
+LEAST_GAIN = 0.005  # as a share of a list's figure, which is noisier than a loss
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Monitor:
     name: str
     measure: Callable[[], float]
     higher_is_better: bool
+
+    def has_levelled_off(self, figures: list[float], patience: int) -> bool:
+        """Whether the last so many epochs brought no gain on the earlier ones that is worth their time."""
+        earlier, latest = figures[:-patience], figures[-patience:]
+        if not earlier:
+            return False
+        return max(latest) <= max(earlier) * (1 + LEAST_GAIN) if self.higher_is_better else min(latest) >= min(earlier)
 
 
 @dataclass
@@ -148,7 +156,10 @@ class Trainer:
         best = state.epochs[state.best_epoch - 1]["valid"]
         if monitor is None or number == 1 or (valid > best if monitor.higher_is_better else valid < best):
             state.best_epoch = number
-        state.finished = number >= settings.epochs or number - state.best_epoch >= settings.patience
+        figures = [epoch["valid"] for epoch in state.epochs]
+        state.finished = number >= settings.epochs or bool(
+            monitor and monitor.has_levelled_off(figures, settings.patience)
+        )
         if state.finished:
             if state.best_epoch < number:
                 self._share(weights, self._best)

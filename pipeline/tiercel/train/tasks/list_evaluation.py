@@ -33,8 +33,10 @@ from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_rows import CandidateLists
 
-# Settings are chosen on so many validation users at most. Where a test follows, its figures are a sample's too.
-SAMPLE_USERS, REPORTED_USERS = 4_096, 8_192
+# Settings are chosen on so many validation users at most. Where a test follows, its figures are theirs too.
+SAMPLE_USERS = 4_096
+# The last split is judged on so many at most. That gives NDCG a 95% interval of about 0.003 either way.
+JUDGED_USERS = 16_384
 _MOST_REPEATS = 300  # of each, which bounds the table that their order is fitted on
 
 
@@ -157,7 +159,7 @@ class ListEvaluator:
 
         self._session.heartbeat.enter(title)
         states = [RetrievalMetrics(counts.events) for _ in rerank_weights]
-        count = min(self._users, REPORTED_USERS) if self.split == "valid" and self._data.has("test") else self._users
+        count = min(self._users, SAMPLE_USERS if self.split == "valid" and self._data.has("test") else JUDGED_USERS)
         with progress.step(title, len(workers.share(count)), "users") as advance:
             for users in self._first_users(count, available):
                 encoded = maker.blend.encoded(users.users)
@@ -170,7 +172,8 @@ class ListEvaluator:
                         for state, lists in zip(states, systems(queries, K), strict=True):
                             state.add_alone(novelty, lists, truth)
                 advance(len(users.table))
-        return [merged(own).result() for own in zip(*workers.gather(states), strict=True)]
+        sampled = {"sampled_from": self._users} if count < self._users else {}
+        return [merged(own).result() | sampled for own in zip(*workers.gather(states), strict=True)]
 
     def _available(self) -> np.ndarray | None:
         """The items that the bundle may list. Attributes that come from events are held-out ones', and are not used."""
