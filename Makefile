@@ -17,8 +17,8 @@ UV := .tools/bin/uv
 export UV_COMPILE_BYTECODE ?= 1
 LOCK := requirements/lock.txt
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraints $(LOCK)
-EXTRAS := delta faiss ray s3 serve text torch tune
-WORKFLOW_DATA := $(patsubst $(CURDIR)/workflows/%,data/sample/%,$(filter $(abspath workflows/sample.yaml workflows/shop.yaml),$(abspath $(WORKFLOW))))
+EXTRAS := delta faiss postgresql ray s3 serve text torch tune
+WORKFLOW_DATA := $(patsubst $(CURDIR)/workflows/%,data/sample/%,$(filter $(abspath workflows/sample.yaml workflows/shop.yaml workflows/offers.yaml),$(abspath $(WORKFLOW))))
 RANKS := $(filter-out 1,$(NP))
 HAS_GPU ?= $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -o ^GPU)
 
@@ -131,7 +131,7 @@ preprocess: $(JOB_SETUP) $(WORKFLOW_DATA) ## Preprocess WORKFLOW (default: the b
 train: $(JOB_SETUP) $(WORKFLOW_DATA) $(if $(RANKS),$(LAUNCH_SETUP) preprocess) ## Train WORKFLOW, preprocessing first if needed; NP=4 uses 4 ranks, FRAMEWORK=torch PyTorch
 	$(if $(RANKS),$(LAUNCH) train,$(TIERCEL) run) "$(WORKFLOW)" $(JOB_ARGS) $(ARGS)
 
-data/sample/sample.yaml data/sample/shop.yaml: | $(JOB_SETUP)
+data/sample/sample.yaml data/sample/shop.yaml data/sample/offers.yaml: | $(JOB_SETUP)
 	@$(TIERCEL) demo $(@D) >/dev/null
 
 movielens: ## Download MovieLens into data/movielens; MOVIELENS=ml-25m gets the large one

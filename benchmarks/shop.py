@@ -1,6 +1,7 @@
 """A shop's work. DATA holds ml-latest-small and online-retail.
 
 baskets    `together` on Online Retail's last invoices, beside counts of co-occurrence
+audience   `tiercel audience` for Online Retail's 200 best sellers, beside counts of past purchases
 text       NDCG@10 among items with no events: without text, with its words, and with a sentence encoder
 update     how much of the gain of retraining `tiercel update` recovers, after one week and after four
 requests   the time of requests to a trained bundle of 50,000 synthetic items; it needs no DATA
@@ -9,6 +10,7 @@ requests   the time of requests to a trained bundle of 50,000 synthetic items; i
 import argparse
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -74,6 +76,23 @@ def baskets(data: Path, folder: Path) -> Iterator[str]:
             results.append([ndcg(found, set(hidden)) for found in lists])
     ours, theirs = np.mean(results, axis=0)
     yield f"{len(results):,} baskets: NDCG@10 {ours:.4f}; counts {theirs:.4f}, so {ours / theirs - 1:+.0%}"
+
+
+def audience(data: Path, folder: Path) -> Iterator[str]:
+    """The last tenth of the sales is hidden. Of 200 users mailed about an item, how many then bought it?"""
+    holdout = holdouts.online_retail(data)
+    past, future = (own.groupby("item_id")["user_id"].agg(Counter) for own in (holdout.past, holdout.future))
+    items, best = holdout.past["item_id"][-20_000:].value_counts().index[:200], holdout.past["user_id"].value_counts()
+    job = LOG | {"retrieval": {"include_seen": True, "signals": NO_TRANSFORMER}}
+    bundle = train(folder, job, events=holdout.past)[0]
+    for option in ("--exclude-seen", "--include-seen"):
+        measure(TIERCEL, "audience", bundle, *items, "--k=200", option, "--output", folder / "users.parquet")
+        ours, hits = pd.read_parquet(folder / "users.parquet").groupby("item_id")["user_id"].agg(list), []
+        for item in items:
+            buyers = sorted(best.index[best.index.isin(past[item])], key=past[item].get, reverse=True)
+            by_count = [*buyers * (option == "--include-seen"), *best.index[~best.index.isin(buyers)][:200]][:200]
+            hits.append([len(future.get(item, {}).keys() & set(users)) / 200 for users in (ours[item], by_count)])
+        yield "{}: {:.2%} bought, and by past purchases {:.2%}".format(option, *np.mean(hits, axis=0))
 
 
 def text(data: Path, folder: Path) -> Iterator[str]:
@@ -146,7 +165,7 @@ def requests(_: Path, folder: Path) -> Iterator[str]:
             yield f"{name}: median {np.median(seconds) * 1e3:.1f} ms, p99 {np.percentile(seconds, 99) * 1e3:.1f} ms"
 
 
-PARTS = {part.__name__: part for part in (baskets, text, update, requests)}
+PARTS = {part.__name__: part for part in (baskets, audience, text, update, requests)}
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import gc
 import os
 import random
 import re
+import runpy
 import subprocess
 import sys
 import tarfile
@@ -137,6 +138,17 @@ def sentence_encoder():
     """The name of a model that `make test-all` downloads. No test reaches the hub."""
     pytest.importorskip("sentence_transformers")
     return "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A real server on loopback, which asks for a password. benchmarks/local_postgresql.py starts it."""
+    pytest.importorskip("adbc_driver_postgresql")
+    local = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/local_postgresql.py"))
+    if local["programs"]() is None:
+        pytest.skip("PostgreSQL is not installed")
+    with local["running_server"]() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

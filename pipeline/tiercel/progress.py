@@ -53,6 +53,22 @@ def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[
 
 
 @contextmanager
+def waiting(title: str) -> Iterator[None]:
+    """Show that a step whose length is not known is still going."""
+    started, done = time.monotonic(), threading.Event()
+
+    def tell() -> None:
+        while not done.wait(PLAIN_LINE_SECONDS):
+            say(f"{title}: {time.monotonic() - started:.0f} s so far")
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+@contextmanager
 def _display(title: str, total: int, unit: str, first: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that shows how many units are done."""
     if sys.stderr.isatty() and not _diversions:

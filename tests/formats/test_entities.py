@@ -67,5 +67,5 @@ def test_a_property_that_does_not_fit_is_named(kinds, message, entities):
 
 
 def test_a_long_table_that_is_not_declared_names_the_key(entities):
-    with pytest.raises(InputError, match=r"conflicting rows.*set `long`"):
+    with pytest.raises(InputError, match=r"conflicting rows.*or `long`"):
         entities(PROPERTIES, {"value": "id"})

@@ -162,7 +162,7 @@ def optional_keys(section=Job, above=()):
 
 def test_null_removes_any_optional_key_and_adds_no_section(load):
     text = "version: 1\nevents: {path: a, label: y, categorical: {c: {min_count: 2}, d: {}}}\nranking: {}\nsplit:\n"
-    written = {"events.label", "events.categorical", "ranking"}
+    written = {"events.path", "events.label", "events.categorical", "ranking"}
     assert load(*(f"{key}=null" for key in set(optional_keys()) - written), text=text) == load(text=text)
     assert list(load("events.categorical.c=null", text=text).events.categorical) == ["d"]
     removing = "retrieval.rerank=false", "retrieval.rerank=null", "split=null", "events.time.unit=null"

@@ -44,6 +44,9 @@ def test_parts_are_balanced_finite_and_open_in_stock_merlin(shop, run_job):
         Tags.EMBEDDING: "image rating_streak",
         Tags.BINARY_CLASSIFICATION: "rating",
     }
+    automatic = [name for name in schema.column_names if name.endswith(("_1d", "_28d"))]
+    assert len(schema.select_by_name(automatic).select_by_tag(Tags.CONTINUOUS)) == 10
+    schema = schema.excluding_by_name(automatic)
     assert {tag: " ".join(sorted(schema.select_by_tag(tag).column_names)) for tag in expected} == expected
     assert [schema[name].int_domain.name for name in ("likes", "item_history", "wait")] == ["tags", "item", "wait"]
 

@@ -290,3 +290,67 @@ def test_sessions_stand_for_users_where_there_are_none_and_hours_played_are_a_we
     frame = events(hours=some(0.1, 2.5, 200.0)).drop(columns="stars").rename(columns={"user": "order_id"})
     job, text = propose_for(tmp_path, frame)
     assert job.sessions_are_users and "users:" not in text and job.events.weight.column == "hours"
+
+
+def many(rows=4000, **columns):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({"user": rng.integers(0, 90, rows), "item": rng.integers(0, 60, rows)}).assign(**columns)
+
+
+def chance(probability):
+    return lambda frame: (
+        1 * (np.random.default_rng(int(1e4 * np.mean(own := probability(frame)))).random(len(frame)) < own)
+    )
+
+
+def test_feedback_is_found_by_how_it_follows_the_label(tmp_path):
+    frame = many(
+        click=chance(lambda f: 0.3 + 0.2 * (f.item % 2)),
+        a=chance(lambda f: 0.002 + 0.1 * f.click),
+        b=chance(lambda f: np.full(len(f), 0.004)),
+        c=chance(lambda f: 0.3 + 0.2 * f.click),
+        asked=np.random.default_rng(1).random(4000),
+    )
+    frame["given"] = frame.asked - 0.15 * frame.click
+    job, text = propose_for(tmp_path, frame)
+    assert "may give the label away: a, b, " in text
+    assert list(job.events.categorical) == ["c"] and len(job.events.numeric) == 1
+
+
+def test_the_label_settles_whether_a_column_is_a_code_a_quantity_or_a_list(tmp_path):
+    rng = np.random.default_rng(2)
+    tags = [
+        f"{first}, {second}"
+        for first, second in zip(rng.choice(list("abcdefghijklmnopqrst"), 4000), rng.integers(0, 60, 4000), strict=True)
+    ]
+    frame = many(n=rng.integers(10, 30, 4000), segment=rng.integers(10, 30, 4000), place=tags)
+    frame["click"] = chance(lambda f: 0.05 + 0.3 * (f.n % 2) + (f.segment - 10) / 66 + 0.3 * (f.place < "k"))(frame)
+    kinds = {name: kind for name, _, kind in features(propose_for(tmp_path, frame)[0])}
+    assert (kinds["n"], kinds["segment"], kinds["place"]) == ("categorical", "numeric", "multi_hot")
+
+
+def test_a_column_of_any_name_is_the_label_if_it_behaves_as_a_liking(tmp_path):
+    noise = np.random.default_rng(3).integers(0, 3, 4000)
+    frame = many(menge=lambda f: 1 + noise * (f.item % 3 == 0), mobil=noise % 2, note=lambda f: 2 + f.item % 2 + noise)
+    frame["note"] = frame["note"].mask(frame.index < 5, 1)
+    assert [label.column for label in propose_for(tmp_path, frame)[0].events.label] == ["note"]
+    assert not propose_for(tmp_path, frame.drop(columns="note"))[0].events.label
+
+
+def test_rows_that_the_job_drops_are_not_profiled(tmp_path):
+    frame = events(device=some("tv", "app")).assign(item=lambda f: f.item.mask(f.device == "tv"))
+    job, text = propose_for(tmp_path, frame)
+    assert not job.events.categorical and "of the rows lack an id or a time" in text
+
+
+def test_a_key_that_would_break_a_rule_is_withdrawn(tmp_path):
+    job, _ = propose_for(tmp_path, events().drop(columns="user"), {"item": range(100, 140), "stock": range(40)})
+    assert job.ranking and not job.retrieval and not job.items.available
+
+
+def test_an_items_rows_that_follow_each_other_are_dated(tmp_path):
+    rows = [(n, day, n + cost) for n in range(100, 140) for day, cost in (("2020-01-01", 0.5), ("2020-09-14", 9))]
+    job, _ = propose_for(
+        tmp_path, events(ts=1_600_000_000 + np.arange(ROWS)), pd.DataFrame(rows, columns=["item", "since", "price"])
+    )
+    assert (job.items.valid_from.column, list(job.items.numeric), job.items.long) == ("since", ["price"], None)

@@ -30,11 +30,12 @@ def test_figures_match_scikit_learn_and_a_count_by_hand(world, bundle, tmp_path,
     evaluate(bundle, str(tmp_path / "events"), tmp_path / "out.json")
 
     result = json.loads((tmp_path / "out.json").read_text())
-    kept = events[events["stars"].notna() & (events["device"] != "bot")]
+    kept = events[events["device"] != "bot"]
     assert (result["rows"], sum(result["dropped"].values())) == (len(kept), len(events) - len(kept))
     assert result["unknown_share"] == pytest.approx(
         {name: (~kept[column].isin(world.known[name])).mean() for name, column in COLUMNS.items()}
     )
+    kept = kept[kept["stars"].notna()]
     logits, liked = [world.logit(row.viewer, row.film, row.device) for row in kept.itertuples()], kept["stars"] >= 4
     assert result["ranking"]["auc"] == pytest.approx(roc_auc_score(liked, logits), abs=1e-4)
     assert result["ranking"]["log_loss"] == pytest.approx(log_loss(liked, expit(logits)), abs=1e-4)

@@ -3,7 +3,7 @@ import pytest
 
 from tiercel.features.seen import NO_PAIRS
 from tiercel.ranking.blend import Blend
-from tiercel.ranking.reranker import Reranker
+from tiercel.ranking.reranker import Goal, Reranker
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Queries
 from tiercel.search.exact import ExactSearch
 from tiercel.search.popular import PopularSearch
@@ -14,7 +14,7 @@ from tiercel.store.event_log import EventLog
 
 def test_reranking_multiplies_the_two_chances_and_keeps_gaps_last():
     meeting, liking = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.9, 1.0], np.float32)
-    reranker = Reranker(lambda rows: liking[rows["item"]], "binary", {"item": np.arange(3)}, {})
+    reranker = Reranker(lambda rows: {"y": liking[rows["item"]]}, Goal("y", "binary"), {"item": np.arange(3)}, {})
     vectors = np.log(meeting)[:, None]
     maker = ListMaker(
         Blend([Towers({"item_vectors": vectors}, Networks(None, None, ExactSearch))]), PopularSearch(meeting), reranker

@@ -13,7 +13,7 @@ from tiercel.encoding.list_columns import elements_of, is_list, lengths_of, whol
 from tiercel.encoding.unicode import composed
 from tiercel.errors import InputError
 from tiercel.formats.tables.attributes import LISTED
-from tiercel.formats.tables.event_columns import condition_columns, condition_tests
+from tiercel.formats.tables.conditions import BLANKS_REMEDY, MANY_BLANKS, condition_columns, condition_tests
 from tiercel.job.schema import Condition, Items
 from tiercel.values.arrow import as_mask, matches, null_where
 from tiercel.values.columns import NAMES_SHOWN, Column, find_name
@@ -85,16 +85,25 @@ class Attributes:
             passed &= self._passing(condition.model_dump_json())
         return passed
 
-    def check_available(self, source: str) -> None:
-        """Refuse a catalogue, read from `source`, of which nothing could be recommended."""
+    def check_available(self, source: str) -> list[str]:
+        """Refuse a catalogue, read from `source`, that has nothing to recommend. Returns warnings of many blanks."""
         if self.available is not None and not self.available.any():
             columns = ", ".join(dict.fromkeys(repr(condition.column) for condition in self._section.available))
             raise InputError(f"No item of {source} passes `items.available`. Check {columns}, or loosen the condition.")
+        listed, warnings = np.ones(self._items, bool) if self.listed is None else self.listed, []
+        for test in self._section.available:
+            are_blank = np.bincount(self.column(test.column).item_nums, minlength=self._items) == 0
+            if (count := (listed & are_blank & ~self.passing([test])).sum()) > MANY_BLANKS * listed.sum():
+                warnings.append(
+                    f"{count:,} of {listed.sum():,} items ({count / listed.sum():.0%}) fail `items.available` only by "
+                    f"having no value in {test.column!r}, and are never recommended. {BLANKS_REMEDY}"
+                )
+        return warnings
 
     def _test(self, condition_json: str) -> np.ndarray:
         test = Condition.model_validate_json(condition_json)
         values, passed = self.column(test.column), np.ones(self._items, bool)
-        typed = {key: self._typed(values.name, column) for key, column in condition_columns([test]).items()}
+        typed = {key: self._typed(values.name, column) for key, column in condition_columns({0: test}).items()}
 
         def with_any(chosen: np.ndarray) -> np.ndarray:
             return np.bincount(values.item_nums[chosen[values.codes]], minlength=self._items) > 0

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from tiercel.bundle import layout
 from tiercel.bundle.attributes import Attributes
@@ -18,6 +19,8 @@ from tiercel.bundle.schema import features_in_record
 from tiercel.bundle.sequence import SequenceNetwork
 from tiercel.encoding.encoder import Encoder
 from tiercel.errors import InputError
+from tiercel.features.point_in_time.state import FOLDER, RECORD, PointInTime
+from tiercel.features.position import top_slot
 from tiercel.job.features import Feature, Owner
 from tiercel.job.schema import Job
 from tiercel.migrations.bundles import migrate
@@ -77,13 +80,12 @@ class Bundle:
         files, job = self.files, self.job
         if not self.can_recommend or job.retrieval is None or job.items is None:
             raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
-        attributes = files.table(layout.ATTRIBUTES) if files.has(layout.ATTRIBUTES) else None
         has_ready = files.has(layout.READY_ITEMS)
         return StoredRetrieval(
             **read_fields(files, self._networks_of),
             users=self.entities["users"],
             items=self.entities["items"],
-            attributes=Attributes(attributes, len(self.entities["items"]), job.items),
+            attributes=Attributes(self.attributes, len(self.entities["items"]), job.items),
             include_seen=job.retrieval.include_seen,
             has_index=files.has(layout.INDEX),
             ready=(files.array(layout.READY_ITEMS), files.array(layout.READY_SCORES)) if has_ready else None,
@@ -103,6 +105,34 @@ class Bundle:
                 if rule.vocabulary:
                     encoder.vocabulary(name)  # read now, while the folder exists
         return encoder
+
+    @cached_property
+    def point_in_time(self) -> PointInTime | None:
+        """None for a job without aggregates, joins or dated tables."""
+        if not self.files.has(FOLDER):
+            return None
+        return PointInTime.read(
+            self.job, self.files.json(f"{FOLDER}/{RECORD}"), lambda n: self.files.table(f"{FOLDER}/{n}")
+        )
+
+    @cached_property
+    def entity_keys(self) -> dict[Owner, dict[str, np.ndarray]]:
+        """What point-in-time features are looked up by, for each user and item, and last for one that is unknown."""
+        state, unknown = self.point_in_time, pa.nulls(1, pa.string())
+        return {
+            owner: state.id_keys(owner, pa.concat_arrays([known.ids, unknown])) if state else {}
+            for owner, known in self.entities.items()
+        }
+
+    @cached_property
+    def top_slot(self) -> dict[str, np.ndarray]:
+        """The position in which the ranker scores rows."""
+        return top_slot(self.features, self.encoder)
+
+    @cached_property
+    def attributes(self) -> pa.Table | None:
+        """The items' raw columns that rules can test."""
+        return self.files.table(layout.ATTRIBUTES) if self.files.has(layout.ATTRIBUTES) else None
 
     def vectors(self, network: str, inputs: Arrays) -> np.ndarray:
         """[rows, dim], from one of a signal's networks."""

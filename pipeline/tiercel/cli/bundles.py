@@ -14,12 +14,6 @@ from tiercel.errors import InputError
 BundleFolder = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="A bundle, such as runs/NAME/bundle.", show_default=False)
 ]
-OutputFile = Annotated[
-    Path, typer.Option("--output", metavar="FILE", help="Ends in .csv, .csv.gz or .parquet.", show_default=False)
-]
-ExactIds = Annotated[
-    bool, typer.Option("--exact-ids", help="In CSV, put no apostrophe before an id that a spreadsheet would run.")
-]
 Where = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="RULE", help="Only items such as category=shoes or 'price<50'; may be repeated."),
@@ -38,17 +32,19 @@ IncludeSeen = Annotated[
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Where input that is not Parquet is converted."""
-    with tempfile.TemporaryDirectory(prefix="tiercel-input-") as folder:
+    """Where input that is not Parquet is converted, and where queries spill."""
+    from tiercel.formats.sql.results import query_results
+
+    with tempfile.TemporaryDirectory(prefix="tiercel-input-") as folder, query_results(Path(folder)):
         yield Path(folder)
 
 
-def named_values(option: str, pairs: list[str] | None) -> dict[str, str | int]:
+def named_values(option: str, pairs: list[str] | None, form: str = "COLUMN=VALUE") -> dict[str, str | int]:
     """An option's `COLUMN=VALUE` pairs. A whole number is given as one."""
     values: dict[str, str | int] = {}
     for pair in pairs or ():
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not (name and equals):
-            raise InputError(f"{option} takes COLUMN=VALUE, got {pair!r:.60}.")
+            raise InputError(f"{option} takes {form}, got {pair!r:.60}.")
         values[name] = int(value) if re.fullmatch(r"0|[1-9][0-9]{0,17}", value) else value
     return values

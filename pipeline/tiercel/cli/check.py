@@ -17,21 +17,30 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
     """Validate a job against its files, and show which model uses which feature."""
     job, _ = open_job(job_file, run_dir, overrides)
 
+    from tiercel.formats.sql.results import query_results
+
+    with query_results(first_rows_only=True):
+        _show(job)
+
+
+def _show(job: "Job") -> None:
     from tiercel.features.registry import model_inputs
     from tiercel.formats.tables.fingerprint import paths_of
     from tiercel.formats.tables.headers import check_headers
+    from tiercel.formats.tables.locating import with_columns_located
     from tiercel.formats.tables.outlier_rows import note_on_first_rows
 
+    job = with_columns_located(job)
     files = [
         (
             owner,
-            source.options.format or source.format,
+            "query" if source.bad_rows else source.options.format or source.format,
             f"{len(source.files):,} file{'s' * (len(source.files) > 1)}",
             source.name,
         )
         for owner, source in check_headers(job)
     ]
-    features = [(f.name, f.table, _kind(f), ", ".join(_readers(job, f))) for f in model_inputs(job)]
+    features = [(f.name, f.source or f.table, _kind(f), ", ".join(_readers(job, f))) for f in model_inputs(job)]
     features += [
         (label.output, "events", f"{label.kind} label", _label_use(job, label.output)) for label in job.events.label
     ]
@@ -43,7 +52,7 @@ def check(job_file: JobFile, run_dir: RunDir = None, overrides: Overrides = None
 
 
 def _kind(feature: "Feature") -> str:
-    kind = "text" if feature.text else feature.kind if feature.role == "feature" else feature.role
+    kind = "text" if feature.text else feature.kind if feature.role in ("feature", "joined") else feature.role
     return kind if feature.vocabulary in (None, feature.name) else f"{kind}, shares {feature.vocabulary}"
 
 

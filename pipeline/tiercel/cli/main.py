@@ -8,6 +8,7 @@ import warnings
 
 import typer
 
+from tiercel.cli.audience import audience
 from tiercel.cli.balance import balance
 from tiercel.cli.check import check
 from tiercel.cli.compare import compare
@@ -50,6 +51,7 @@ def build_app() -> typer.Typer:
     app.command()(runs)
     app.command()(recommend)
     app.command()(together)
+    app.command()(audience)
     app.command()(score)
     app.command()(serve)
     app.command()(evaluate)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tiercel.cli.bundles import BundleFolder, scratch_folder
+from tiercel.cli.bundles import BundleFolder, named_values, scratch_folder
 from tiercel.cli.evaluate import TrustEvents
 
 
@@ -16,6 +16,10 @@ def update(
     ],
     events: Annotated[str | None, typer.Option(metavar="FILE", help="Newer events, laid out as the job's.")] = None,
     items: Annotated[str | None, typer.Option(metavar="FILE", help="The item table, or its changed rows.")] = None,
+    users: Annotated[str | None, typer.Option(metavar="FILE", help="New and changed rows of the user table.")] = None,
+    join: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="New rows of a joined table; may be repeated.")
+    ] = None,
     all_items: Annotated[
         bool | None,
         typer.Option(
@@ -29,5 +33,6 @@ def update(
     """Fold new events and items into a bundle, with no training."""
     from tiercel.update.stage import Feeds, update_bundle
 
+    joins = {name: str(path) for name, path in named_values("--join", join, "NAME=FILE").items()}
     with scratch_folder() as scratch:
-        update_bundle(folder, Feeds(events, items, trusted, all_items), output, scratch)
+        update_bundle(folder, Feeds(events, items, trusted, all_items, users, joins), output, scratch)

@@ -35,6 +35,7 @@ REQUIRED = {
 EXTRAS = {
     "serve": ("fastapi", "tiercel serve"),
     "delta": ("deltalake", "Delta Lake tables"),
+    "postgresql": ("adbc_driver_postgresql", "postgresql:// databases"),
     "s3": ("s3fs", "s3:// paths"),
     "torch": ("torch", "training.framework: torch"),
     "ray": ("ray.train", "--ray-workers"),

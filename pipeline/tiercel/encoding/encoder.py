@@ -85,6 +85,10 @@ class Encoder:
         """Encode those columns of the table that are features."""
         return {name: self._encode(name, whole(table[name])) for name in table.column_names if name in self.rules}
 
+    def encode_numbers(self, numbers: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Encode numeric features that are float64 already, with NaN for null."""
+        return {name: self._scaled(self.rules[name], values) for name, values in numbers.items()}
+
     def _encode(self, name: str, column: pa.Array) -> np.ndarray:
         rule = self.rules[name]
         if rule.kind == "categorical":
@@ -95,7 +99,11 @@ class Encoder:
             return pad_rows(self.vocabulary(name).encode(ids), lengths, rule.length)
         if rule.kind == "vector":
             return numeric.dense_vectors(column, rule.length, name)
-        values = numeric.fill_missing(numeric.as_floats(column), rule.fill)
+        return self._scaled(rule, numeric.as_floats(column))
+
+    @staticmethod
+    def _scaled(rule: Rule, numbers: np.ndarray) -> np.ndarray:
+        values = numeric.fill_missing(numbers, rule.fill)
         if rule.kind == "quantiles":
             return numeric.quantile_codes(values, rule.boundaries)
         if rule.kind == "log":

@@ -17,11 +17,11 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from tiercel.encoding.counting import distinct
-from tiercel.encoding.hashing import hash_strings, mix
+from tiercel.encoding.keys import combine, hash_ids
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.numeric import all_present
-from tiercel.formats.tables.event_columns import TIME, features_in_events, id_features
+from tiercel.formats.tables.event_columns import TIME, features_in_events
+from tiercel.job.features import id_features
 from tiercel.job.schema import POSITION, Job
 from tiercel.store.arrays import save_arrays
 from tiercel.store.manifest import make_key
@@ -84,7 +84,9 @@ class EventHasher:
         self._content = PAIRS
         if not (job.users and job.items):
             features = sorted(features_in_events(job), key=lambda feature: feature.name)
-            self._texts += [f.name for f in features if f.kind == "categorical"][:_FEATURES_OF_A_KIND]
+            self._texts += [f.name for f in features if f.kind == "categorical" and f.role == "feature"][
+                :_FEATURES_OF_A_KIND
+            ]
             self._numbers += [f.name for f in features if f.kind == "numeric"][:_FEATURES_OF_A_KIND]
             for label in job.events.label[:1]:
                 (self._texts if label.one_of else self._numbers).append(label.output)
@@ -126,20 +128,6 @@ class EventHasher:
         content = combine(hashes + [_hash_numbers(whole(rows[name])) for name in self._numbers])
         times = self._times(rows)
         return {self._content: content} | ({} if times is None else {_TIMED + self._content: combine([content, times])})
-
-
-def hash_ids(ids: pa.Array) -> np.ndarray:
-    """[rows] uint64, from each id's text."""
-    texts, places = distinct(ids)
-    return np.append(hash_strings(texts), np.uint64(0))[places]
-
-
-def combine(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """[rows] uint64, from columns of 64-bit integers, in their order."""
-    digests = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        digests = mix(digests ^ column.view(np.uint64))
-    return digests
 
 
 def joined_samples(parts: Sequence[Samples]) -> Samples:

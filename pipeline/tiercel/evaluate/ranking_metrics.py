@@ -20,12 +20,15 @@ class _ScoreCounts:
     """Counts of each class at each pair of a cluster and a score. Past two million pairs, near scores merge."""
 
     def __init__(self) -> None:
-        self._parts = [(np.empty(0, np.int64), np.empty((2, 0)))]
+        self._parts: list[tuple[np.ndarray, np.ndarray]] = [(np.empty(0, np.int64), np.empty((2, 0)))]
         self._pending_rows = self._dropped_bits = 0
 
-    def add(self, labels: np.ndarray, scores: np.ndarray, clusters: np.ndarray | int = 0) -> None:
+    def add(
+        self, labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None, clusters: np.ndarray | int = 0
+    ) -> None:
         keys = np.asarray(clusters, np.int64) << 32 | scores.view(np.int32).astype(np.int64)
-        self._parts.append((keys, np.stack([labels <= 0, labels > 0])))
+        classes = np.stack([labels <= 0, labels > 0])
+        self._parts.append((keys, classes if weights is None else classes * weights))
         self._pending_rows += len(keys)
         if self._pending_rows > MAX_DISTINCT_SCORES:
             self.counted()
@@ -53,24 +56,29 @@ class BinaryMetrics:
 
     def __init__(self) -> None:
         self._counts, self._by_cluster = _ScoreCounts(), _ScoreCounts()
-        self._loss = 0.0
+        self._loss, self._rows = 0.0, 0
 
-    def add(self, labels: np.ndarray, scores: np.ndarray, cases: np.ndarray | None = None) -> None:
+    def add(
+        self, labels: np.ndarray, scores: np.ndarray, cases: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> None:
         """All are [rows]. `scores` are probabilities, whose float32 bits sort as they do.
 
         `cases` numbers each row's user or, where there are none, the row itself. Without it there is no interval.
+        A row counts as often as its weight says, and not at all for 0.
         """
+        labels, scores, cases, weights = counted_rows(labels, scores, cases, weights=weights)
         scores = np.ascontiguousarray(scores, np.float32)
-        self._loss += float(log_losses(labels, scores).sum())
-        self._counts.add(labels, scores)
+        self._loss += float((log_losses(labels, scores) * (1 if weights is None else weights)).sum())
+        self._rows += len(labels)
+        self._counts.add(labels, scores, weights)
         if cases is not None:
-            self._by_cluster.add(labels, scores, cases % CLUSTERS)
+            self._by_cluster.add(labels, scores, weights, cases % CLUSTERS)
 
     def merge(self, other: "BinaryMetrics") -> None:
         """Take in the rows that another state has counted."""
         self._counts.merge(other._counts)
         self._by_cluster.merge(other._by_cluster)
-        self._loss += other._loss
+        self._loss, self._rows = self._loss + other._loss, self._rows + other._rows
 
     def influences(self) -> tuple[np.ndarray, np.ndarray]:
         """What `margin_of` takes for the AUC, from DeLong's placements. There must be rows of both classes."""
@@ -88,21 +96,20 @@ class BinaryMetrics:
         """`prior` is the training rows' rate, which the baseline predicts. AUC is None with only one class."""
         _, scores, counts = self._counts.counted()
         negatives, positives = counts
-        rows = int(counts.sum())
-        if not rows:
+        if not self._rows:
             return {"rows": 0}
-        rate = float(positives.sum() / rows)
+        rate = float(positives.sum() / counts.sum())
         result: dict[str, Any] = {
-            "rows": rows,
+            "rows": self._rows,
             "auc": None,
-            "log_loss": self._loss / rows,
+            "log_loss": float(self._loss / counts.sum()),
             "positive_rate": rate,
-            **_calibration(scores, counts),
+            **_calibration(scores, counts * (self._rows / counts.sum())),
         }
         if prior is not None:
             constant = float(np.clip(prior, _EPSILON, 1 - _EPSILON))
             result["baseline_log_loss"] = float(-rate * np.log(constant) - (1 - rate) * np.log(1 - constant))
-        if 0 < rate < 1:
+        if positives.any() and negatives.any():
             result |= _area_under_curve(negatives, positives)
             if len(self._by_cluster.counted()[0]):
                 auc, margin = result["auc"], margin_of(*self.influences())
@@ -114,25 +121,30 @@ class RegressionMetrics:
     """Sums of errors, and the labels' mean and spread."""
 
     def __init__(self) -> None:
-        self._sums = np.zeros(3)  # rows, squared errors, absolute errors
-        self._by_cluster = np.zeros((2, CLUSTERS))  # rows, squared errors
+        self._sums = np.zeros(3)  # weights, squared errors, absolute errors
+        self._rows = 0
+        self._by_cluster = np.zeros((2, CLUSTERS))  # weights, squared errors
         self.mean = self._spread = 0.0
 
     @property
     def deviation(self) -> float:
         """Of the labels, as is `mean`."""
-        return float(self._spread / self._sums[0]) ** 0.5
+        return float(self._spread / self._sums[0]) ** 0.5 if self._rows else 0.0
 
-    def add(self, labels: np.ndarray, scores: np.ndarray, cases: np.ndarray | None = None) -> None:
+    def add(
+        self, labels: np.ndarray, scores: np.ndarray, cases: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> None:
         """As for a binary label."""
+        labels, scores, cases, weights = counted_rows(labels, scores, cases, weights=weights)
         if len(labels):
             values = labels.astype(np.float64)
-            errors = scores - values
-            sums = np.array([len(values), errors @ errors, np.abs(errors).sum()])
-            self._absorb(sums, float(values.mean()), values.var() * len(values))
+            errors, mean = scores - values, np.average(values, weights=weights)
+            weights = np.ones(len(values)) if weights is None else weights
+            sums = np.array([weights.sum(), errors @ (weights * errors), (weights * np.abs(errors)).sum()])
+            self._absorb(len(values), sums, float(mean), (weights * (values - mean) ** 2).sum())
             if cases is not None:
                 clusters = (cases % CLUSTERS).astype(np.int64)
-                self._by_cluster += [np.bincount(clusters, weights, CLUSTERS) for weights in (None, errors**2)]
+                self._by_cluster += [np.bincount(clusters, own, CLUSTERS) for own in (weights, weights * errors**2)]
 
     def influences(self) -> tuple[np.ndarray, np.ndarray]:
         """What `margin_of` takes for the mean squared error."""
@@ -142,7 +154,7 @@ class RegressionMetrics:
     def merge(self, other: "RegressionMetrics") -> None:
         """Take in the rows that another state has counted."""
         if other._sums[0]:
-            self._absorb(other._sums, other.mean, other._spread)
+            self._absorb(other._rows, other._sums, other.mean, other._spread)
             self._by_cluster += other._by_cluster
 
     def result(self, prior: float | None = None) -> dict[str, Any]:
@@ -150,19 +162,28 @@ class RegressionMetrics:
         rows, squared, absolute = self._sums.tolist()
         if not rows:
             return {"rows": 0}
-        result = {"rows": int(rows), "rmse": (squared / rows) ** 0.5, "mae": absolute / rows}
+        result = {"rows": self._rows, "rmse": (squared / rows) ** 0.5, "mae": absolute / rows}
         if prior is not None:
             result["baseline_rmse"] = float(self._spread / rows + (self.mean - prior) ** 2) ** 0.5
         return result
 
-    def _absorb(self, sums: np.ndarray, mean: float, spread: float) -> None:
+    def _absorb(self, rows: int, sums: np.ndarray, mean: float, spread: float) -> None:
         share, shift = sums[0] / (self._sums[0] + sums[0]), mean - self.mean
         self._spread += spread + shift**2 * self._sums[0] * share
         self.mean += float(shift * share)
         self._sums += sums
+        self._rows += rows
 
 
 LabelMetrics = BinaryMetrics | RegressionMetrics
+
+
+def counted_rows(*columns: Any, weights: np.ndarray | None) -> tuple[Any, ...]:
+    """The columns, of which any may be None, and then the weights, without the rows whose weight is 0."""
+    if weights is None:
+        return *columns, None
+    kept = weights > 0
+    return *(None if own is None else own[kept] for own in columns), weights[kept].astype(np.float64)
 
 
 def metrics_for(label_kind: str) -> LabelMetrics:
@@ -203,13 +224,13 @@ def log_losses(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def _calibration(scores: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
     """Predicted beside observed rates, in bins of about equal rows."""
     rows = counts.sum(axis=0)
-    bins = ((np.cumsum(rows) - rows) * CALIBRATION_BINS // rows.sum()).astype(int)
+    bins = ((np.cumsum(rows) - rows) * CALIBRATION_BINS // rows.sum()).astype(int).clip(0, CALIBRATION_BINS - 1)
     sizes, predicted, observed = (np.bincount(bins, weights) for weights in (rows, rows * scores, counts[1]))
     return {
         "mean_prediction": float(predicted.sum() / rows.sum()),
         "calibration_error": float(np.abs(predicted - observed).sum() / rows.sum()),
         "calibration": [
-            {"rows": int(size), "predicted": float(p / size), "observed": float(o / size)}
+            {"rows": round(size), "predicted": float(p / size), "observed": float(o / size)}
             for size, p, o in zip(sizes, predicted, observed, strict=True)
             if size
         ],

@@ -41,9 +41,14 @@ def has_dislikes(job: Job) -> bool:
 
 
 def disliked_items(log: EventLog) -> Pairs:
-    """Those whose last event is not positive. Of events at one time, such a one counts as the last."""
+    """Those whose last event is not positive. Of events at one time, such a one counts as the last.
+
+    An event whose label is null says nothing either way.
+    """
     if log.liked is None or log.liked.all():
         return NO_PAIRS
+    if log.labels is not None and (are_unlabelled := (log.labels == 0) & ~log.liked).any():
+        return disliked_items(log.where(~are_unlabelled))
     if log.times is not None:
         log = log.in_order(np.lexsort([~log.liked, log.times, log.rows]))
     are_disliked = are_last_on_their_item(log) & ~log.positive

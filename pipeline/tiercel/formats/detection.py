@@ -16,18 +16,32 @@ from tiercel.formats.raw import RawBatch
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Table
 
+_FM = "format, whose numbered features do not say which is the user or the item. Give the table that it was made from"
 _MODULES = {
+    "arrow": "arrow_ipc",
+    "avro": "avro",
     "csv": "csv.delimited",
     "excel": "excel",
     "jsonl": "json_lines",
+    "orc": "orc",
     "parquet": "parquet",
     "tfrecord": "tfrecord",
 }
+_FIRST_BYTES = {
+    "parquet": rb"PAR1[\x00-\x1f]",
+    "orc": rb"(?s)ORC.{0,12}[\x00-\x08]|ORC\n\x0b",
+    "avro": rb"Obj\x01",
+    "arrow": rb"ARROW1\0\0|\xff\xff\xff\xff",
+}
 _NOT_READ = {
-    rb"PAR1[\x00-\x1f]|PK\x03\x04|\xd0\xcf\x11\xe0": "Parquet, a workbook or an archive, compressed again. Unpack it",
+    b"|".join([rb"PAR1[\x00-\x1f]|Obj\x01|ARROW1\0|PK\x03\x04|\xd0\xcf\x11\xe0", rb"ORC[\x00-\x08]"]): (
+        "a binary table, a workbook or an archive, compressed again. Unpack it"
+    ),
+    rb"FEA1": "in the first version of Feather. Save it as version 2, or as Parquet",
     rb"(?s).{257}ustar[ \0]": "a tar archive. Unpack it",
-    rb"Obj\x01|ORC[\x00-\x1f]|ARROW1": "an Avro, ORC or Arrow file. Export it as Parquet",
-    rb"SQLite format 3": "a database. Export the table as Parquet or CSV",
+    rb"SQLite format 3": "a database. Name it by itself under `database`, with a `query`",
+    rb"[-+]?[\d.]+([ \t]+(?!\d\d?:\d\d:\d\d\s)\d+:\d+:[-+\d.eE]+){2}": f"in libffm's {_FM}",
+    rb"(#.*\n)*[-+]?[\d.]+([ \t]+(qid|\d+):[-+\d.eE]+){2,}[ \t]*(#|\r?\n|\d*:?$)": f"in libfm's or libsvm's {_FM}",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, perhaps from a failed download. Fetch the data again",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
@@ -77,12 +91,13 @@ def format_of(files: Sequence[SourceFile], options: Table) -> str:
 def _sniff(file: SourceFile, options: Table) -> str | None:
     with reading(file.name):
         with file.open() as stream:
-            if re.match(rb"PAR1[\x00-\x1f]", stream.read(5)):
-                return "parquet"
+            start = stream.read(16)
+        if found := next((name for name, magic in _FIRST_BYTES.items() if re.match(magic, start)), None):
+            return found
         if is_workbook(file):
             return "excel"
         with open_bytes(file) as stream:
-            start = stream.read(512)
+            start = stream.read(8192)
         if not start:
             return None
         if re.match(rb"(?s).{4}\0\0\0\0.{4}(\n|\xd8\xea\x82\xa2)", start):  # a length, its checksum, an Example

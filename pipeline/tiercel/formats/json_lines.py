@@ -24,7 +24,7 @@ def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[s
     """The keys of the first block, and of later ones for as long as an expected name has not turned up."""
     found: dict[str, None] = {}
     wanted = {plain_name(name) for name in expected}
-    for rows, _, malformed in _blocks(file, options):
+    for rows, _, malformed, _ in _blocks(file, options):
         if malformed and not rows and not found:
             raise InputError(f"{file.name}, line {malformed[0].number:,}: {malformed[0].problem}.")
         for row in rows:
@@ -37,14 +37,19 @@ def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[s
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
     """The `wanted` keys, as text or as lists of text."""
-    for rows, numbers, malformed in _blocks(file, options):
+    for rows, numbers, malformed, _ in _blocks(file, options):
         yield RawBatch({name: _column([row.get(name) for row in rows]) for name in wanted}, numbers, malformed)
 
 
-def _blocks(file: SourceFile, options: Table) -> Iterator[tuple[list[Row], list[int], list[BadRow]]]:
+def checked_lines(file: SourceFile, options: Table) -> Iterator[tuple[list[str], list[BadRow]]]:
+    """For each block, the lines that are objects, and the others."""
+    return ((lines, malformed) for _, _, malformed, lines in _blocks(file, options))
+
+
+def _blocks(file: SourceFile, options: Table) -> Iterator[tuple[list[Row], list[int], list[BadRow], list[str]]]:
     decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_constant).decode
     for first, block in text_blocks(file, options.csv.encoding):
-        rows, numbers, malformed = [], [], []
+        rows, numbers, malformed, lines = [], [], [], []
         for number, line in enumerate(block.decode().split("\n"), first):
             if not line.strip():
                 continue
@@ -56,11 +61,12 @@ def _blocks(file: SourceFile, options: Table) -> Iterator[tuple[list[Row], list[
                     json.dumps(row, ensure_ascii=False).encode()  # half a surrogate pair is no text
                 rows.append(_flat(row, "", 1) if line.count("{") > 1 else row)
                 numbers.append(number)
+                lines.append(line)
             except (ValueError, RecursionError) as error:
                 cause = "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
                 problem = f"not a JSON object ({cause}). Write one object a line, as `jq -c '.[]'` does for an array"
                 malformed.append(BadRow(number, problem, line))
-        yield rows, numbers, malformed
+        yield rows, numbers, malformed, lines
 
 
 def _constant(word: str) -> str | None:

@@ -1,6 +1,6 @@
 """Parquet files: as pieces that are read in place, or as a stream of batches."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import IO
@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tiercel.encoding.list_columns import whole
 from tiercel.formats.files.source_file import SourceFile, reading
+from tiercel.formats.nested import flat_names, flattened, in_lists_like
 from tiercel.formats.raw import RawBatch
 from tiercel.job.schema import Table
-from tiercel.values.arrow import as_mask, is_list, list_lengths, lists_of
+from tiercel.values.arrow import is_list
 from tiercel.values.columns import Column
 from tiercel.values.ids import uuid_text
 from tiercel.values.limits import PIECE_ROWS, PIECE_VALUES
@@ -36,6 +36,7 @@ class Piece:
     partitions: Mapping[str, str | None] = field(default_factory=dict)
     time_rules: Mapping[str, TimeRule] = field(default_factory=dict)
     typed: bool = False  # we wrote the file, after applying the value rules
+    name: str = ""  # for messages, if that is not its path
 
     def read(self, names: Sequence[str] | None = None) -> pa.Table:
         """The named columns, or all, under the value rules."""
@@ -57,7 +58,7 @@ class Piece:
         if self.typed:
             return raw[stored]
         array = raw[stored] if stored in raw else constant(self.partitions.get(stored), self.rows)
-        return convert(array, self.columns[name], self.path, self.first_row, self.time_rules.get(name))
+        return convert(array, self.columns[name], self.name or self.path, self.first_row, self.time_rules.get(name))
 
 
 def constant(value: str | None, rows: int) -> pa.Array:
@@ -68,16 +69,23 @@ def constant(value: str | None, rows: int) -> pa.Array:
 def names(file: SourceFile, options: Table, expected: Collection[str]) -> list[str]:
     """The file's columns. A nested field is `outer.inner`, in a struct or in a list of structs."""
     with file.open() as stream:
-        return list(_flat_names(open_parquet(stream).schema_arrow))
+        return list(flat_names(open_parquet(stream).schema_arrow))
 
 
 def batches(file: SourceFile, options: Table, wanted: Sequence[str]) -> Iterator[RawBatch]:
     """The `wanted` columns in their stored types."""
     with file.open() as stream:
         parquet = open_parquet(stream)
-        metadata, stored_in = parquet.metadata, _flat_names(parquet.schema_arrow)
+        metadata, stored_in = parquet.metadata, flat_names(parquet.schema_arrow)
     for table, numbers in stored_tables(file, list(dict.fromkeys(stored_in[name] for name in wanted))):
         yield RawBatch(_flat_columns(table, wanted, metadata), numbers.tolist())
+
+
+def tables(file: SourceFile) -> Iterator[pa.Table]:
+    """The live rows as they are stored."""
+    with file.open() as stream:
+        yield open_parquet(stream).schema_arrow.empty_table()
+    yield from (table for table, _ in stored_tables(file))
 
 
 def stored_tables(file: SourceFile, wanted: list[str] | None = None) -> Iterator[tuple[pa.Table, np.ndarray]]:
@@ -101,7 +109,7 @@ def stored_tables(file: SourceFile, wanted: list[str] | None = None) -> Iterator
 def plan_pieces(path: str, wanted: Collection[str]) -> list[tuple[tuple[int, ...], int, int]] | None:
     """Each piece's row groups, first row and row count. None if the file cannot be read in place."""
     metadata = pq.read_metadata(path)
-    stored_in = _flat_names(metadata.schema.to_arrow_schema())
+    stored_in = flat_names(metadata.schema.to_arrow_schema())
     if any(stored_in.get(name, name) != name for name in wanted):
         return None
     leaves = leaf_indices(metadata, wanted)
@@ -145,50 +153,16 @@ def _group_size(metadata: pq.FileMetaData, group: int, leaves: list[int]) -> tup
     return details.num_rows, sum(max(chunk.num_values, chunk.total_uncompressed_size // 16) for chunk in chunks)
 
 
-def _flat_names(fields: Iterable[pa.Field], prefix: str = "") -> dict[str, str]:
-    """Each name, and the column to read for it: itself, or the list of structs that it is a field of."""
-    found: dict[str, str] = {}
-    for child in fields:
-        name = prefix + child.name
-        if pa.types.is_struct(child.type):
-            found |= _flat_names(child.type, f"{name}.")
-            continue
-        found[name] = name
-        if _holds_structs(child.type):
-            for inner in _flat_names(child.type.value_type, f"{name}."):
-                found.setdefault(inner, name)
-    return found
-
-
-def _holds_structs(kind: pa.DataType) -> bool:
-    return is_list(kind) and pa.types.is_struct(kind.value_type)
-
-
 def _flat_columns(table: pa.Table, wanted: Collection[str], metadata: pq.FileMetaData) -> dict[str, pa.Array]:
-    columns = _flattened(table)
+    columns = flattened(table)
     leaves = (metadata.schema.column(index) for index in range(metadata.num_columns))
     with_uuids = {next(_with_parents(leaf.path)) for leaf in leaves if leaf.logical_type.type == "UUID"}
     return {name: _uuid_text(columns[name]) if name.split(".")[0] in with_uuids else columns[name] for name in wanted}
 
 
-def _flattened(table: pa.Table) -> dict[str, pa.Array]:
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    columns = {name: whole(column) for name, column in zip(table.column_names, table.columns, strict=True)}
-    for name, lists in list(columns.items()):
-        if _holds_structs(lists.type):
-            for inner, elements in _flattened(pa.table({name: lists.flatten()})).items():
-                columns.setdefault(inner, _in_lists_like(lists, elements))
-    return columns
-
-
-def _in_lists_like(lists: pa.Array, elements: pa.Array) -> pa.Array:
-    return lists_of(list_lengths(lists), elements, as_mask(lists.is_null()))
-
-
 def _uuid_text(array: pa.Array) -> pa.Array:
     if is_list(array.type):
-        return _in_lists_like(array, _uuid_text(array.flatten()))
+        return in_lists_like(array, _uuid_text(array.flatten()))
     stored = array.storage if isinstance(array, pa.ExtensionArray) else array
     if stored.type != pa.binary(16):
         return array

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tiercel.job.aggregates import all_windows
 from tiercel.job.schema import POSITION, Categorical, Job, MultiHot, Numeric, Table, Text, Vector, is_reserved
 
 Kind = Literal["categorical", "numeric", "multi_hot", "vector"]
@@ -22,8 +23,9 @@ class Feature:
     table: Owner
     kind: Kind
     options: Categorical | Numeric | MultiHot | Vector
-    role: str = "feature"  # or `id`, `clock`, or the role of a feature that `features/` derives from earlier events
+    role: str = "feature"  # or `id`, `clock`, `position`, `joined`, `aggregate`, or one that `features/` derives
     text: Text | None = None  # how a column of free text becomes this list or vector
+    source: str | None = None  # the join that it comes from
 
     @property
     def vocabulary(self) -> str | None:
@@ -39,6 +41,11 @@ def tables_of(job: Job) -> dict[Owner, Table]:
     return {owner: table for owner, table in tables.items() if table is not None}
 
 
+def all_tables(job: Job) -> dict[str, Table]:
+    """The same, and the joins by their names."""
+    return {**{str(owner): table for owner, table in tables_of(job).items()}, **job.events.joins}
+
+
 def declared_features(job: Job) -> list[Feature]:
     """Ids and features under their raw names, which may clash."""
     features = []
@@ -52,6 +59,13 @@ def declared_features(job: Job) -> list[Feature]:
         for name, text in getattr(table, "text", {}).items():
             as_vector = Feature(name, name, owner, "vector", Vector(), text=text)
             features.append(as_vector if text.encoder else replace(as_vector, kind="multi_hot", options=MultiHot()))
+    for source, join in job.events.joins.items():
+        for kind in KINDS:
+            features += [
+                Feature(n, n, "events", kind, own, "joined", source=source) for n, own in getattr(join, kind).items()
+            ]
+    if slot := job.ranking and job.ranking.position:
+        features.append(Feature(slot, slot, "events", "categorical", Categorical(), "position"))
     return features
 
 
@@ -64,13 +78,23 @@ def features_of(job: Job) -> list[Feature]:
     uses = Counter([feature.name for feature in declared] + [label.output for label in job.events.label])
     taken = set(uses)
     features = [
-        replace(f, name=unused_name(f"{f.table}_{f.name}", taken)) if uses[f.name] > 1 or is_reserved(f.name) else f
+        replace(f, name=unused_name(f"{f.source or f.table}_{f.name}", taken))
+        if uses[f.name] > 1 or is_reserved(f.name)
+        else f
         for f in declared
     ]
     features = [_with_vocabulary_resolved(feature, features, job) for feature in features]
     if job.ranks_candidates and job.events.time and job.events.time.column != POSITION:
         features += [Feature(n, n, "events", "categorical", Categorical(), "clock") for n in CLOCK if n not in uses]
+    for window in all_windows(job):
+        options = Numeric(fill="mean") if window.kind == "mean" else Numeric(transform="log")
+        features.append(Feature(window.feature, window.feature, "events", "numeric", options, "aggregate"))
     return features
+
+
+def id_features(job: Job) -> dict[str, Feature]:
+    """By table: `users`, `items`."""
+    return {feature.table: feature for feature in features_of(job) if feature.role == "id"}
 
 
 def _with_vocabulary_resolved(feature: Feature, features: list[Feature], job: Job) -> Feature:

@@ -70,12 +70,17 @@ def _locate(location: KeyPath) -> tuple[KeyPath, list[str]]:
         elif section is not None and key in section.model_fields:
             keys.append(key)
             annotation = section.model_fields[key].annotation
-            in_map = typing.get_origin(annotation) is dict
+            in_map = _is_map(annotation)
             section = next(_sections_in(annotation), None)
         elif section is not None and position == len(location) - 1 and key not in ("str", section.__name__):
             keys.append(key)
             known = list(section.model_fields)
     return tuple(keys), known
+
+
+def _is_map(annotation: Any) -> bool:
+    origin = typing.get_origin(annotation)
+    return origin is dict or (origin is not list and any(map(_is_map, typing.get_args(annotation))))
 
 
 def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -1,31 +1,30 @@
 """Rules that span several keys of a job. A key that would have no effect is an error."""
 
 import difflib
+import re
 from collections import Counter
-from collections.abc import Iterator
 from itertools import pairwise
 
-from tiercel.job.document import KeyPath
-from tiercel.job.features import declared_features, features_of
+from tiercel.job.features import all_tables, declared_features, features_of
 from tiercel.job.model_specs import spec_of, unread_keys
 from tiercel.job.periods import is_date, start_of
+from tiercel.job.point_in_time_rules import Broken, aggregates, dated_tables, ranker_rows
 from tiercel.job.schema import POSITION, Categorical, Job, SplitPaths, plain_type
 
-Broken = Iterator[tuple[KeyPath, str]]
 MAX_FEATURES = 1_000  # Merlin's time to build a workflow grows with the square of their number
 
 
 def broken_rules(job: Job) -> Broken:
     """The place and the remedy of each rule that the job breaks."""
-    on_models = _size, _models, _retrieval, _ranking
-    on_events = _labels, _event_types, _sessions, _conditions, _split, _periods
-    on_features = _entities, _shapes, _features, _vocabularies
+    on_models = _size, _models, _retrieval, _ranking, ranker_rows
+    on_events = _places, _labels, _event_types, _sessions, _conditions, _split, _periods
+    on_features = _entities, _shapes, dated_tables, _features, _vocabularies, aggregates
     for rules in (*on_models, *on_events, *on_features):
         yield from rules(job)
 
 
 def _size(job: Job) -> Broken:
-    if (count := sum(feature.role == "feature" for feature in declared_features(job))) > MAX_FEATURES:
+    if (count := sum(feature.role not in ("id", "clock") for feature in features_of(job))) > MAX_FEATURES:
         remedy = "Declare fewer, or join numbers into one `vector` column and flags into one `multi_hot` column"
         yield (), f"the job declares {count:,} features; the limit is {MAX_FEATURES:,}. {remedy}"
 
@@ -40,7 +39,7 @@ def _models(job: Job) -> Broken:
         )
     if job.ranks_candidates and not job.retrieval:
         yield ("ranking",), "ranking needs a label; add `label: COLUMN` under `events`, or `retrieval` for candidates"
-    if job.ranking and not declared_features(job):
+    if job.ranking and not features_of(job):
         yield ("ranking",), "ranking needs a feature; add `users`, `items`, or `categorical` columns under `events`"
 
 
@@ -66,6 +65,25 @@ def _ranking(job: Job) -> Broken:
         yield ("ranking", "bottom"), f"`bottom` must end with `embedding_dim`; end it with {ranking.embedding_dim}"
 
 
+def _places(job: Job) -> Broken:
+    if not job.events.location:
+        yield ("events", "path"), "`events.path` is missing; add it, or `database` and `query`"
+    for name, table in all_tables(job).items():
+        keys = ("events", "joins", name) if name in job.events.joins else (name,)
+        if table.database and getattr(table, "path", None):
+            yield (*keys, "database"), "a table has either `path` or `database`; remove one of them"
+        if table.database and not table.query:
+            yield (*keys, "database"), "`database` needs a query; add one, such as `query: SELECT * FROM orders`"
+        if table.database and re.search(r"(?i)\b(password|host|dbname) ?=", table.database.partition("?")[0]):
+            yield (*keys, "database"), "`database` should be a URL, such as postgresql://HOST/NAME, or a file's path"
+        for key in sorted(table.model_fields_set & {"format", "sheet", "query_folder"}) if table.database else ():
+            yield (*keys, key), f"`{key}` is unused with a `database`; remove it"
+        if table.query and table.format == "merlin":
+            yield (*keys, "query"), "a query would lose the Merlin schema; remove it, or `format: merlin`"
+        if table.query_folder and not table.query:
+            yield (*keys, "query_folder"), "`query_folder` is unused without a `query`; remove it"
+
+
 def _labels(job: Job) -> Broken:
     outputs = Counter(label.output for label in job.events.label)
     for label in job.events.label:
@@ -79,7 +97,7 @@ def _labels(job: Job) -> Broken:
 
 def _event_types(job: Job) -> Broken:
     if job.events.weight and not job.retrieval:
-        yield ("events", "weight"), "`weight` is unused, as only retrieval is weighted; remove it, or add `retrieval`"
+        yield ("events", "weight"), "`weight` is unused, as it weighs retrieval; move it to `ranking.sample_weight`"
     types = job.events.type
     if not (types and types.weights):
         return
@@ -110,7 +128,7 @@ def _conditions(job: Job) -> Broken:
     for key in ("attributes", "available"):
         if job.items and getattr(job.items, key) and not job.retrieval:
             yield ("items", key), f"`{key}` is unused, as only lists have rules; remove it, or add `retrieval`"
-    if job.items and job.items.partial is not None and not (job.items.path and job.retrieval):
+    if job.items and job.items.partial is not None and not (job.items.has_table and job.retrieval):
         yield ("items", "partial"), "`partial` is unused without an item table and `retrieval`; remove it"
 
 
@@ -145,8 +163,8 @@ def _periods(job: Job) -> Broken:
 
 def _entities(job: Job) -> Broken:
     for name, entity in (("users", job.users), ("items", job.items)):
-        if entity and not entity.path:
-            for key in sorted(entity.model_fields_set & {"csv", "format", "sheet", "long", "max_bad_rows"}):
+        if entity and not entity.has_table:
+            for key in sorted(entity.model_fields_set & {"csv", "format", "sheet", "long", "max_bad_rows", "query"}):
                 yield (name, key), f"`{key}` is unused, as `{name}` has no `path`; remove it, or move it to `events`"
     if job.users and job.items and job.users.id_in_events == job.items.id_in_events:
         yield ("items", "id"), f"users and items both use the column {job.items.id_in_events}; set `event_column`"
@@ -176,16 +194,21 @@ def _features(job: Job) -> Broken:
     labels = {label.column for label in job.events.label}
     declared: set[tuple[str, str]] = set()
     for feature in declared_features(job):
+        keys: tuple[str, ...]
         key = "text" if feature.text else feature.kind
         keys = (feature.table, "id") if feature.role == "id" else (feature.table, key, feature.column)
+        if feature.role in ("joined", "position"):
+            keys = (
+                ("events", "joins", feature.source, key, feature.column) if feature.source else ("ranking", "position")
+            )
         entity = None if feature.table == "events" else getattr(job, feature.table)
-        in_events = entity is None or not entity.path or feature.role == "id"
+        in_events = not feature.source and (entity is None or not entity.has_table or feature.role == "id")
         column = entity.id_in_events if entity and feature.role == "id" else feature.column
         if in_events and column in labels:
             yield keys, f"{column} is the label's column, so it cannot be a feature; remove it here"
         if feature.table == "events" and not job.ranking:
             yield keys, f"{column} is unused: only `ranking` reads features of events; move it to `users` or `items`"
-        places = {(feature.table, feature.column)} | ({("events", column)} if in_events else set())
+        places = {(feature.source or feature.table, feature.column)} | ({("events", column)} if in_events else set())
         if declared & places:
             yield keys, f"{column} is declared twice; keep it under the one table that it describes"
         declared |= places

@@ -12,17 +12,20 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     model_validator,
 )
 
-from tiercel.job.model_specs import models_for
-from tiercel.job.periods import period, share_or_period
+from tiercel.job.model_specs import models_for, spec_of
+from tiercel.job.periods import duration, period, share_or_period
 from tiercel.job.shorthand import (
+    aggregates_shorthand,
     as_list,
     column_options,
     column_shorthand,
     expand_names,
     history_shorthand,
+    key_pairs,
     number_or_date,
 )
 
@@ -31,9 +34,12 @@ Layers = Annotated[list[PositiveInt], Field(min_length=1)]
 Scalar = bool | int | float | str
 Bound = Annotated[float | str, BeforeValidator(number_or_date)]
 Period = Annotated[str, BeforeValidator(period)]
+Duration = Annotated[str, BeforeValidator(duration)]
 SplitSize = Annotated[float | str, BeforeValidator(share_or_period)]
 POSITION = "_position"  # as `events.time`: the place of an event in its unfolded list
-_RESERVED = re.compile(r"_(id|title|seen|truth|repeat|weight|pair_weight|liked|chosen|user_num|item_num|event_\w+)")
+_RESERVED = re.compile(
+    r"_(id|title|seen|truth|repeat|weight|pair_weight|liked|chosen|user_num|item_num|session|(event|label_weight)_\w+)"
+)
 
 
 def is_reserved(name: str) -> bool:
@@ -134,7 +140,12 @@ class SplitPaths(Section):
 class Table(Section):
     """How a table is read, and the features that it holds."""
 
-    format: Literal["csv", "jsonl", "parquet", "delta", "tfrecord", "merlin", "excel"] | None = None
+    format: (
+        Literal["csv", "jsonl", "parquet", "orc", "avro", "arrow", "delta", "tfrecord", "merlin", "excel"] | None
+    ) = None
+    database: Annotated[str, Field(min_length=1)] | None = None
+    query: Annotated[str, Field(min_length=1)] | None = None
+    query_folder: str | None = None
     sheet: str | None = None
     csv: Csv = Csv()
     max_bad_rows: Annotated[int, Field(ge=0)] = 0
@@ -142,6 +153,23 @@ class Table(Section):
     numeric: Annotated[dict[str, Numeric], BeforeValidator(column_options)] = {}
     multi_hot: Annotated[dict[str, MultiHot], BeforeValidator(column_options)] = {}
     vector: Annotated[dict[str, Vector], BeforeValidator(column_options)] = {}
+    _view: str = PrivateAttr("events")
+    _ids: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def view(self) -> str:
+        """What a query calls the table's files: the name of its section in the job."""
+        return self._view
+
+    @property
+    def id_columns(self) -> list[str]:
+        """The columns that the job reads as ids or categories."""
+        return [*self._ids, *self.categorical, *self.multi_hot]
+
+    @property
+    def declared_columns(self) -> list[str]:
+        """Some columns that its files should have."""
+        return [*self.categorical, *self.numeric, *self.multi_hot, *self.vector]
 
 
 class Time(Section):
@@ -210,10 +238,60 @@ class Weight(Section):
     transform: Literal["none", "log"] = "none"
 
 
+class Dated(Table):
+    """A table beside the events, whose rows may each hold for a period."""
+
+    path: str | None = None
+    valid_from: Annotated[Time, BeforeValidator(column_shorthand)] | None = None
+    valid_to: Annotated[Time, BeforeValidator(column_shorthand)] | None = None
+
+    @property
+    def has_table(self) -> bool:
+        """Without one, the features of users or items are columns of the events."""
+        return bool(self.location)
+
+    @property
+    def location(self) -> str:
+        """Where the table is read from."""
+        return self.database or self.path or ""
+
+
+class Join(Dated):
+    """A further table of features. `keys` maps its columns to those of the events that they have to equal."""
+
+    keys: Annotated[dict[str, str], BeforeValidator(key_pairs), Field(min_length=1)]
+
+
+class Aggregate(Section):
+    """A count, a sum or a mean over the earlier events that have the same keys, for each of some windows."""
+
+    by: Annotated[list[str], BeforeValidator(expand_names), Field(min_length=1)]
+    windows: Annotated[list[Duration], BeforeValidator(as_list), Field(min_length=1)]
+    sum: str | None = None
+    mean: str | None = None
+    where: Annotated[list[Condition], BeforeValidator(as_list)] = []
+    delay: Duration | None = None
+    tables: dict[str, str] = {}
+
+    @property
+    def amount(self) -> str | None:
+        """The column that it adds up."""
+        return self.sum or self.mean
+
+    @property
+    def columns(self) -> list[str]:
+        """All that it reads."""
+        return [*self.by, *filter(None, [self.amount]), *(test.column for test in self.where)]
+
+    def table_of(self, column: str | None) -> str:
+        """Preprocessing fills in `tables`."""
+        return self.tables.get(column or "", "events")
+
+
 class Events(Table):
     """The log."""
 
-    path: str | SplitPaths
+    path: str | SplitPaths | None = None
     time: Annotated[Time, BeforeValidator(column_shorthand)] | None = None
     label: Annotated[list[Annotated[Label, BeforeValidator(column_shorthand)]], BeforeValidator(as_list)] = []
     where: Annotated[list[Condition], BeforeValidator(as_list)] = []
@@ -223,6 +301,17 @@ class Events(Table):
     type: Annotated[EventTypes, BeforeValidator(column_shorthand)] | None = None
     weight: Annotated[Weight, BeforeValidator(column_shorthand)] | None = None
     session: str | None = None
+    aggregates: Annotated[dict[str, Aggregate], BeforeValidator(aggregates_shorthand)] | None = None
+    joins: dict[str, Join] = {}
+
+    @property
+    def location(self) -> str | SplitPaths:
+        """Where the events are read from."""
+        return self.database or self.path or ""
+
+    @property
+    def declared_columns(self) -> list[str]:
+        return [*super().declared_columns, *(part.column for part in (self.unfold, self.time, *self.label) if part)]
 
     @property
     def is_weighted(self) -> bool:
@@ -242,15 +331,18 @@ class Long(Section):
     key: str | None = None
 
 
-class Entity(Table):
+class Entity(Dated):
     """What users and items have in common."""
 
     id: str
     event_column: str | None = None
-    path: str | None = None
     min_events: PositiveInt = 1
     long: Long | None = None
     text: Annotated[dict[str, Text], BeforeValidator(column_options)] = {}
+
+    @property
+    def declared_columns(self) -> list[str]:
+        return [*super().declared_columns, self.id]
 
     @property
     def id_in_events(self) -> str:
@@ -281,7 +373,7 @@ class Items(Entity):
     @property
     def table_is_catalogue(self) -> bool:
         """Whether lists hold only the items that the item table has."""
-        return bool(self.path) and not self.partial
+        return self.has_table and not self.partial
 
 
 class Split(Section):
@@ -372,6 +464,9 @@ class Ranking(ModelSection):
     cross_layers: PositiveInt | None = None
     deep: Layers | None = None
     calibrate: bool = True
+    sample_weight: str | None = None
+    position: str | None = None
+    objectives: Annotated[dict[str, float], Field(min_length=1)] | None = None
     catch_up: bool = True
 
 
@@ -399,6 +494,16 @@ class Job(Section):
     training: Training = Training()
     refit: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @model_validator(mode="after")
+    def _name_the_tables(self) -> "Job":
+        entities = {name: own for name, own in (("users", self.users), ("items", self.items)) if own}
+        ids = [name for own in entities.values() for name in (own.id, own.id_in_events)]
+        ids += [name for join in self.events.joins.values() for pair in join.keys.items() for name in pair]
+        for name, table in {**self.events.joins, **entities, "events": self.events}.items():
+            if table.query:
+                table._view, table._ids = name, (*ids, *filter(None, [self.events.session]))
+        return self
 
     @property
     def split_by(self) -> str:
@@ -428,10 +533,24 @@ class Job(Section):
         """Whether the ranker, for want of a label, learns from retrieved items that were not chosen."""
         return self.ranking is not None and not self.events.label
 
+    @property
+    def predicts_labels(self) -> bool:
+        """Whether some model learns the labels. Otherwise they only say which events are positive."""
+        return self.ranking is not None or (
+            self.retrieval is not None and spec_of(self.retrieval.model).predicts_labels
+        )
+
+    @property
+    def objectives(self) -> dict[str, float]:
+        """`ranking.objectives`, by each label's `output`."""
+        given = (self.ranking and self.ranking.objectives) or {}
+        return {own.output: given[name] for own in self.events.label if (name := own.name or own.column) in given}
+
     def data_settings(self) -> dict[str, Any]:
         """All that preprocessing depends on, so that a new learning rate reuses its output.
 
         Defaults are left out, so that a key which a later release adds changes nothing for a job without it.
         """
         settings = self.model_dump(mode="json", exclude={"retrieval", "ranking", "training"}, exclude_defaults=True)
-        return {**settings, "retrieval": self.retrieval is not None, "ranking": self.ranking is not None}
+        columns = self.ranking and self.ranking.model_dump(include={"sample_weight", "position"}, exclude_none=True)
+        return {**settings, "retrieval": self.retrieval is not None, "ranking": columns or self.ranking is not None}

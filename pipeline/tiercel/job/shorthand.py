@@ -29,6 +29,16 @@ def history_shorthand(value: Any) -> Any:
     return value
 
 
+def aggregates_shorthand(value: Any) -> Any:
+    """`false` is none."""
+    return {} if value is False else value
+
+
+def key_pairs(value: Any) -> Any:
+    """A key that is only named has that name in both tables."""
+    return value if isinstance(value, dict) else {name: name for name in expand_names(value)}
+
+
 def number_or_date(value: Any) -> float | str:
     """A condition's bound: a float, or a date or a time as ISO 8601 text."""
     with suppress(TypeError, ValueError, OverflowError):

@@ -55,7 +55,9 @@ def migrate(files: BundleFiles) -> None:
 
 def require_updatable(files: BundleFiles) -> None:
     """Without timelines, the rebuilt log serves requests and no more."""
-    if files.version < layout.VERSION and not files.json(layout.RETRIEVAL).get("signals"):
+    if files.version < layout.VERSION and not (
+        files.has(layout.RETRIEVAL) and files.json(layout.RETRIEVAL).get("signals")
+    ):
         raise InputError(f"{files.folder} does not hold the events that an update needs. Train it again.")
 
 

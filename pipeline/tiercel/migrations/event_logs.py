@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tiercel.evaluate.event_digests import PAIRS, Sample, Samples, combine
+from tiercel.encoding.keys import combine
+from tiercel.evaluate.event_digests import PAIRS, Sample, Samples
 from tiercel.features.seen import are_last_on_their_item
 from tiercel.job.schema import Job
 from tiercel.store.event_log import LONGEST_TIMELINE, EventLog
@@ -88,7 +89,7 @@ def samples_of_pairs(log: Timelines, user_hashes: np.ndarray, item_hashes: np.nd
 def _inexact_log(job: Job, lengths: np.ndarray, columns: dict[str, np.ndarray]) -> EventLog:
     liked = columns["liked"]
     if job.positive_label:
-        columns["labels"] = np.where(liked, 1, -1).astype(np.int8) * (job.liking_label is not None)
+        columns["labels"] = np.where(liked, job.liking_label is not None, -1).astype(np.int8)
     if job.events.is_weighted:
         columns["targets"] = liked
     if job.events.session:

@@ -43,7 +43,7 @@ def first_table(schema: Schema, dim: int, deviation: float | np.ndarray, seed: i
 
 def is_history(column: ColumnSchema) -> bool:
     """Whether a column lists what a user did, as against describing a user or an item."""
-    borrows = Tags.USER in column.tags and vocabulary_of(column) != column.name
+    borrows = Tags.USER in column.tags and holds_codes(column) and vocabulary_of(column) != column.name
     return column.is_list and (Tags.SEQUENCE in column.tags or borrows)
 
 

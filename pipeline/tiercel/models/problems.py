@@ -34,6 +34,7 @@ class Problem:
     def __init__(self, schema: Schema, targets: Sequence[Target], seed: int) -> None:
         self.targets, self.seed = targets, seed
         self.labels = schema.select_by_name([target.name for target in targets])
+        self.row_weights = Schema([ColumnSchema(t.row_weights, dtype=np.float32) for t in targets if t.row_weights])
 
 
 class RankingProblem(Problem):
@@ -53,7 +54,7 @@ class RankingProblem(Problem):
         super().__init__(schema, targets, seed)
         self.settings, self._code_counts = settings, code_counts
         self.features = schema.excluding_by_tag(Tags.TARGET)
-        self.inputs = self.features + self.labels
+        self.inputs = self.features + self.labels + self.row_weights
         self.unknown_rates = dict.fromkeys(self.features.column_names, settings.dropout)
 
     def first_table(self) -> np.ndarray:
@@ -103,7 +104,7 @@ class RetrievalProblem(Problem):
         self.features = self.user_features + self.item_features
         item_id = self.item_features.select_by_tag(Tags.ITEM_ID)
         self.item_id = item_id.first.name
-        self.inputs = self.features + self.labels if targets else self.user_features + item_id
+        self.inputs = self.features + self.labels + self.row_weights if targets else self.user_features + item_id
         self.inputs += Schema([ColumnSchema(weight, dtype=np.float32)] if weight else [])
         positive = next((target for target in targets if target.kind == "binary"), None)
         self.weight = weight

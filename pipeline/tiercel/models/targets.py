@@ -21,6 +21,11 @@ class Target:
     weight: float
     mean: float
     deviation: float
+    row_weights: str | None = None  # the column that says how much each row counts, unless all count alike
+
+    def weights_in(self, rows: Mapping[str, Any]) -> Any:
+        """[rows], with 0 where the label is null; or None."""
+        return rows[self.row_weights] if self.row_weights else None
 
     @property
     def constant_output(self) -> float:

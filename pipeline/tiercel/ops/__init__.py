@@ -1,5 +1,6 @@
-"""NVTabular operators on Arrow and NumPy, for any `nvt.Workflow`, where each is a subclass of its stock namesake."""
+"""NVTabular operators on Arrow and NumPy, for any `nvt.Workflow`. One with a stock namesake is its subclass."""
 
+from tiercel.ops.aggregate import Aggregate
 from tiercel.ops.buckets import Bucketize, Quantiles
 from tiercel.ops.categorify import Categorify
 from tiercel.ops.filling import FillMean, FillMedian, FillMissing
@@ -7,6 +8,7 @@ from tiercel.ops.lists import DenseVector, ListSlice, ValueCount
 from tiercel.ops.scaling import LogOp, Normalize
 
 __all__ = [
+    "Aggregate",
     "Bucketize",
     "Categorify",
     "DenseVector",

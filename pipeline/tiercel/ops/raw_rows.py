@@ -38,7 +38,7 @@ class RawColumn:
 class RawRowsWorkflow(nvt.Workflow):
     """Finds columns under their raw names, parses text and makes labels before the graph runs.
 
-    Rows must already be joined with the user and item tables. Without a history they count as a user's first events.
+    Rows must already be joined with the user and item tables. Without derived features they count as first events.
     """
 
     def __init__(self, output_node: Node, columns: Mapping[str, RawColumn]) -> None:
@@ -72,7 +72,9 @@ def _inputs(raw: pd.DataFrame, columns: Mapping[str, RawColumn]) -> pd.DataFrame
     for name, column in columns.items():
         source = name if name in raw.columns else column.name
         if source is None:
-            made[name] = pa.array([None if column.kind == "id" else []] * len(raw), PLAIN_TYPES[column.kind])
+            made[name] = pa.array(
+                [None if column.kind in ("id", "number") else []] * len(raw), PLAIN_TYPES[column.kind]
+            )
             continue
         if source not in raw.columns:
             raise InputError(f"The rows have no column {source!r}. Join it from its table, or add it as nulls.")

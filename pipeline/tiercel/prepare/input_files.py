@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tiercel.errors import InputError
-from tiercel.formats.detection import table_files
 from tiercel.formats.files.listing import SourceFile
-from tiercel.formats.tables.fingerprint import paths_of
-from tiercel.job.features import tables_of
+from tiercel.formats.tables.fingerprint import input_files
 from tiercel.job.schema import Job
 
 
@@ -54,6 +52,4 @@ def _versions(job: Job) -> dict[str, object]:
 
 
 def _input_files(job: Job) -> Iterator[SourceFile]:
-    for table in tables_of(job).values():
-        for path in paths_of(table):
-            yield from table_files(path, table)
+    return (file for files in input_files(job) for file in files)

@@ -4,14 +4,15 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from tiercel import progress
-from tiercel.formats.tables.fingerprint import inputs_key
+from tiercel.formats.sql.results import Results, query_results
+from tiercel.formats.tables.fingerprint import inputs_key, moment_key
 from tiercel.job.schema import Job
 from tiercel.prepare.executors.choice import on_best_device
 from tiercel.prepare.input_files import check_outside, unchanged_inputs
 from tiercel.prepare.printed_summary import summary_of
 from tiercel.store.manifest import make_key, write_manifest
 from tiercel.store.processed import KIND, REVISION, VERSION, Processed
-from tiercel.store.publishing import publish_folder
+from tiercel.store.publishing import publish_folder, scratch_file
 from tiercel.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -20,10 +21,17 @@ if TYPE_CHECKING:
 
 def preprocess(job: Job, run: RunFolder, *, scheduler: str | None = None, device: str = "auto") -> None:
     """Write `run.processed`, unless it is whole and up to date. The caller holds the run folder's lock."""
+    with scratch_file(run.root / "queries") as folder, query_results(folder) as results:
+        _preprocess(job, run, results, scheduler, device)
+
+
+def _preprocess(job: Job, run: RunFolder, results: Results, scheduler: str | None, device: str) -> None:
     started = time.monotonic()
     earlier = _earlier_bundle(job, run)
     keys = {"job_key": make_key(job.data_settings()), "inputs_key": inputs_key(job)}
     keys |= {"warm_start": earlier.files.fingerprint} if earlier else {}
+    keys |= {"moment_key": moment} if (moment := moment_key(job)) else {}
+    results.disconnect()
     key = make_key(keys, VERSION, REVISION)
     check_outside(job, run.replaced_folders)
     if _is_up_to_date(Processed(run.processed), key):

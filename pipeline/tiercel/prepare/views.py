@@ -61,14 +61,15 @@ def write_processed(
 def _write_view(rows: EventRows, by_user: ByUser | None, fit: Fit, view: Processed, scratch: Path) -> dict[str, Any]:
     fitted = fit(rows)
     fitted.save(view, raw_columns(rows.job))
+    warnings = look_alike_warnings(rows.features, fitted.encoder)
     if rows.job.items:
-        write_items(rows, fitted.encoder, view.items, scratch)
-        write_attributes(rows, view.attributes)
+        write_items(rows, fitted.encoder, view, scratch)
+        warnings += write_attributes(rows, view.attributes)
     truncated = write_users(rows, by_user, fitted.encoder, view) if by_user else {}
     parts, counts = write_splits(rows, fitted, view, scratch)
     counts.update({(name, "truncated"): count for name, count in truncated.items()})
     columns = describe_columns(rows.features, fitted.encoder, counts)
-    return {"parts": parts, "columns": columns, "warnings": look_alike_warnings(rows.features, fitted.encoder)}
+    return {"parts": parts, "columns": columns, "warnings": warnings}
 
 
 @contextmanager

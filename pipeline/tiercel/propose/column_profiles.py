@@ -27,6 +27,7 @@ class Profile:
 
     name: str
     shape: Shape
+    values: pa.Array  # as they were read
     words: pa.Array  # the distinct values, as ids
     codes: np.ndarray  # each row's place in `words`; -1 for null
     numbers: np.ndarray | None = None  # with NaN for null
@@ -68,10 +69,14 @@ class Profile:
         """Whether it holds titles or sentences, most of which occur once."""
         return self.shape == "word" and len(self.words) > self.filled / 2 and matches(self.words, " ").mean() > 0.5
 
+    def where(self, kept: np.ndarray) -> "Profile":
+        """The column in the rows that a mask keeps."""
+        return profile_column(self.name, self.values.filter(pa.array(kept)))
+
 
 def profile_column(name: str, array: pa.Array) -> Profile:
     """Tries the value rules in turn, so that a job which declares what is found here can read the sample."""
-    profile = Profile(name, "empty", pa.array([], pa.string()), np.full(len(array), -1))
+    profile = Profile(name, "empty", array, pa.array([], pa.string()), np.full(len(array), -1))
     if array.null_count == len(array):
         return profile
     if is_list(array.type):

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tiercel.propose import quick_models
 from tiercel.propose.column_profiles import Profile
+from tiercel.propose.quick_models import Outcomes
 from tiercel.propose.roles import has_id_name, has_label_name, holds_times, is_named
 from tiercel.values.arrow import matches
 
@@ -21,13 +23,16 @@ _AFTERWARDS_NAME = (
 _TOTAL_NAME = r"(avg|average|mean|n|num|total)(of)?(rating|review|click|purchase)s?|(rating|review)s?(count|number|avg)"
 
 
-def declaration(column: Profile) -> tuple[str, dict[str, Any]]:
-    """The kind of feature, and its options."""
+def declaration(column: Profile, outcomes: Outcomes | None) -> tuple[str, dict[str, Any]]:
+    """The kind of feature, and its options. Where the `outcomes` settle a doubt, they overrule the column's name."""
     if column.shape == "vector":
         return "vector", {}
-    if column.shape == "list":
-        return "multi_hot", {"separator": column.separator} if column.separator else {}
-    if column.shape != "number" or _is_code(column):
+    separator = column.separator if column.shape == "list" else "," if column.shape == "word" else None
+    is_list = quick_models.is_list(column, separator, outcomes) if outcomes and separator in (",", ";") else None
+    if is_list or (is_list is None and column.shape == "list"):
+        return "multi_hot", {"separator": separator} if separator else {}
+    is_code = quick_models.is_code(column, outcomes) if outcomes and not column.declared_type else None
+    if column.shape != "number" or is_code or has_id_name(column) or (is_code is None and _is_code(column)):
         return "categorical", {}
     sizes = np.abs(column.known_numbers)
     options: dict[str, Any] = {}
@@ -69,21 +74,14 @@ def may_come_afterwards(column: Profile) -> bool:
     return column.shape in ("word", "list") and matches(column.words, r"\pL+,? \pL+,? \pL").mean() > 0.5
 
 
-def gives_away(column: Profile, positive: np.ndarray) -> bool:
-    """The label can be read off the column: by a threshold, by its few values, or by whether it is null."""
-    if column.numbers is not None:
-        yes, no = (column.numbers[side & np.isfinite(column.numbers)] for side in (positive, ~positive))
-        if len(yes) and len(no):
-            (yes_low, yes_high), (no_low, no_high) = np.quantile(yes, [0.01, 0.99]), np.quantile(no, [0.01, 0.99])
-            if yes_low > no_high or no_low > yes_high:
-                return True
-    groups = column.codes + 1 if len(column.words) <= len(positive) / 10 else (column.codes >= 0).astype(int)
-    hits, sizes = np.bincount(groups, positive), np.bincount(groups)
-    return bool(np.minimum(hits, sizes - hits).sum() < 0.02 * min(positive.sum(), (~positive).sum()))
+def is_rare_flag(column: Profile) -> bool:
+    """So seldom set that a sample cannot show whether it follows the label."""
+    return column.shape == "flag" and column.known_numbers.sum() < 0.05 * len(column.codes)
 
 
 def _is_code(column: Profile) -> bool:
     """A number that stands for something, so that its size means nothing."""
     if column.shape != "number" or column.declared_type == "float":
         return False
-    return has_id_name(column) or (column.is_whole and is_named(column, _CODE_NAME))
+    is_small = column.known_numbers.min() == 0 and column.known_numbers.max() < 8  # As categories, these lose nothing.
+    return has_id_name(column) or (column.is_whole and (is_small or is_named(column, _CODE_NAME)))

@@ -11,7 +11,7 @@ from tiercel.errors import InputError
 from tiercel.job.redaction import redact
 from tiercel.propose import roles
 from tiercel.propose.column_profiles import Profile, profile_column
-from tiercel.propose.table_profiles import TableProfile
+from tiercel.propose.table_profiles import TableProfile, batches_for_a_while
 from tiercel.values.arrow import as_mask, decoded
 from tiercel.values.columns import Column, plain_name
 from tiercel.values.parsing import parse
@@ -40,14 +40,15 @@ def find_join(events: Sequence[Profile], table: TableProfile, owner: str, events
     columns = [c for c in events if not roles.is_named(c, other) and not roles.has_label_name(c)]
     columns, keys = _candidates(columns, owner), _candidates(table.columns, owner)
     keys = [key for key in keys if _is_unique(key) or _names_ids(key, owner) or key is table.columns[0]]
-    known = _known_ids(columns, keys, table)
+    known, is_whole = _known_ids(columns, keys, table)
     joins = []
     for key in keys:
         for column in columns:
             matched = np.append(as_mask(pc.is_in(column.words, value_set=known[key.name])), False)[column.codes]
             alike = plain_name(column.bare_name) == plain_name(key.bare_name) and roles.has_id_name(key)
             is_named = roles.is_named(column, roles.ID_NAMES[owner]) and _names_ids(key, owner)
-            joins.append(Join(column, key, matched.sum() / column.filled, is_named or alike))
+            share = 1.0 if (is_named or alike) and not is_whole else matched.sum() / column.filled
+            joins.append(Join(column, key, share, is_named or alike))
 
     def merit(join: Join) -> tuple[float, int]:
         names = (
@@ -79,6 +80,26 @@ def varying_columns(key: Profile, columns: Sequence[Profile]) -> list[Profile]:
     if len(key.words) == key.filled:
         return []
     return [column for column in columns if roles.agreement(key.codes, column.codes) < 1]
+
+
+def find_period(key: Profile, varying: Sequence[Profile]) -> list[Profile]:
+    """The columns for `valid_from` and perhaps `valid_to`, if an id's rows follow each other in time."""
+    dates = [column for column in varying if roles.holds_times(column)]
+    if len(dates) == len(varying) or any(roles.is_named(column, _KEY_NAME) for column in varying):
+        return []
+    times = {own: own.numbers if own.times is None else own.times for own in dates}
+    starts = [own for own in dates if own.filled == len(np.unique(key.codes + 1j * own.codes)) == len(own.codes)]
+    if (start := min(starts, key=lambda column: np.nanmean(times[column]), default=None)) is None:  # type: ignore[arg-type]
+        return []
+    ends = [own for own in dates if own is not start and not (times[own] < times[start]).any()]  # type: ignore[operator]
+    return [start, *(own for own in ends[:1] if roles.is_named(own, ".*(to|until|end|ends|expir).*"))]
+
+
+def table_rows(column: Profile, key: Profile) -> np.ndarray:
+    """For each event, the first row of the table's sample that has its id, or -1."""
+    firsts = np.unique(np.append(key.codes, -1), return_index=True)[1][1:]
+    places = pc.index_in(column.words, value_set=key.words).fill_null(-1).to_numpy()
+    return np.append(firsts, -1)[np.append(places, -1)[column.codes]]
 
 
 def find_long(key: Profile, varying: Sequence[Profile]) -> tuple[Profile | None, Profile] | None:
@@ -125,17 +146,19 @@ def _candidates(columns: Sequence[Profile], owner: str) -> list[Profile]:
     return sorted(possible, key=lambda column: (not _names_ids(column, owner), -len(column.words)))[:MAX_CANDIDATES]
 
 
-def _known_ids(columns: Sequence[Profile], keys: Sequence[Profile], table: TableProfile) -> dict[str, pa.Array]:
-    """Each key's values. The events' ids may lie anywhere in a large table, so all of it is searched for them."""
+def _known_ids(
+    columns: Sequence[Profile], keys: Sequence[Profile], table: TableProfile
+) -> tuple[dict[str, pa.Array], bool]:
+    """Each key's values, and whether those are all that matter. The events' ids may lie anywhere in a large table."""
     if table.is_complete or not columns:
-        return {key.name: key.words for key in keys}
+        return {key.name: key.words for key in keys}, True
     wanted = pc.unique(pa.concat_arrays([column.words for column in columns]))
-    found = {key.name: [key.words] for key in keys}
-    for batch in table.source.batches({key.name: Column(key.name, "id") for key in keys}):
-        for name, array in batch.columns.items():
+    found, batch = {key.name: [key.words] for key in keys}, None
+    for batch in batches_for_a_while(table.source, {key.name: Column(key.name, "id") for key in keys}):
+        for name, array in batch.columns.items() if batch else ():
             ids = decoded(parse(array, Column(name, "id"), table.source.name).values).cast(pa.string())
             found[name].append(pc.unique(ids.filter(pc.is_in(ids, value_set=wanted))))
-    return {name: pa.concat_arrays(arrays) for name, arrays in found.items()}
+    return {name: pa.concat_arrays(arrays) for name, arrays in found.items()}, batch is not None
 
 
 def _no_shared_ids(named: Sequence[Join], table: TableProfile, owner: str, events_path: str) -> InputError:

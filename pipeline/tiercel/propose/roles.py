@@ -17,14 +17,14 @@ ID_NAMES = {
         r"|(userpseudo|fullvisitor|anonymous|distinct|cookie|cust|shopper|profile|learner|student)id|domainuserid"
     ),
     "items": (
-        rf"i|iid|parentasin|({_ITEM}|artist){_ID_ENDING}?|stockcode"
+        rf"i|iid|parentasin|({_ITEM}|artist){_ID_ENDING}?|stockcode|.+sku"
         r"|(stock|content|news|post|ad|goods|course|hotel|venue|poi|app)(id|key|uuid)"
     ),
 }
 _LIST_OF_ITEMS = rf".*({_ITEM})(id)?(s|list|seq|sequence|history)|basket|cart|sequence|history|clicks|purchases|views"
 _TIME_NAME = r".*(time|date|timestamp|epoch)(utc|ms|us|ns|s|micros|millis)?|(event|unix)?ts|t|day|when|.*edat"
 _OTHER_TIME = r".*(birth|dob|signup|regist|joined|joindate|since|release|publish|launch|expir|firsttouch).*"
-_LATER_TIME = r".*(updated|modified|ship|deliver|return|ingest|load|previous|last|end).*"
+_LATER_TIME = r".*(updated|modified|paid|received|ship|deliver|return|ingest|load|previous|last|end).*"
 _LABEL_NAME = (
     r"(is|was|has|did|user|review|star)?(label|target|y|click(ed)?|liked?|purchased?|bought|conver(ted|sion)|"
     r"rating|stars|score|overall|positive|outcome|recommended)|(my|book|movie|film|item|product)rating"
@@ -79,10 +79,11 @@ def holds_times(column: Profile, has_header: bool = True) -> bool:
 def find_times(columns: Sequence[Profile], has_header: bool) -> list[Profile]:
     """The columns that could say when the event was, the likeliest first."""
 
-    def merit(column: Profile) -> tuple[bool, bool, bool, bool, int]:
+    def merit(column: Profile) -> tuple[bool, bool, bool, int, int]:
         is_filled = column.filled > 0.9 * len(column.codes)
         is_dated = column.shape == "date" or column.known_numbers.max() > 1.9e7
-        return is_filled, not is_named(column, _LATER_TIME), is_dated, is_named(column, _TIME_NAME), len(column.words)
+        by_name = is_named(column, _TIME_NAME) + is_named(column, "(event)?timestamp")
+        return is_filled, not is_named(column, _LATER_TIME), is_dated, by_name, len(column.words)
 
     columns = [column for column in columns if not is_named(column, _OTHER_TIME)]
     found = [column for column in columns if holds_times(column, has_header)]
@@ -162,7 +163,9 @@ def find_title(columns: Sequence[Profile], by_name_only: bool = False) -> Profil
     """The column that names each item for people. `brand_name` has too few values for that."""
     words = [column for column in columns if column.shape == "word"]
     most = max((len(column.words) for column in columns), default=0)
-    named = [column for column in words if is_named(column, _TITLE_NAME) and len(column.words) > most / 2]
+    named = [
+        own for own in words if is_named(own, _TITLE_NAME) and (len(own.words) > most / 2 or is_named(own, "title"))
+    ]
     own = [column for column in named if not is_named(column, "(brand|category|shop|store|seller|author|artist).+")]
     found = own or [column for column in words if column.is_prose and not by_name_only]
     return max(found, key=lambda column: (is_named(column, ".*title"), len(column.words)), default=None)

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from tiercel.formats.databases.interface import quoted
 from tiercel.formats.files.source_file import is_url
-from tiercel.job.redaction import redact
+from tiercel.job.redaction import redact, without_password
 from tiercel.propose.column_profiles import Profile
 from tiercel.propose.table_profiles import TableProfile
 
@@ -25,7 +26,8 @@ class Section:
     id_name: str = ""
     needs_decimal: bool = False
     _renamed: dict[str, str] = field(default_factory=dict)
-    _lines: list[str] = field(default_factory=list)
+    replaced: dict[str, str] = field(default_factory=dict)  # by column, the SQL that stands for it
+    _lines: list[tuple[str, str]] = field(default_factory=list)  # each with its key
     _features: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     _left_out: dict[str, list[str]] = field(default_factory=dict)
 
@@ -48,7 +50,7 @@ class Section:
     def set(self, key: str, value: Any, comment: str = "") -> None:
         """Write a key."""
         self.id_name = value if key == "id" else self.id_name
-        self._lines.append(yaml_line(key, value, comment))
+        self._lines.append((key, yaml_line(key, value, comment)))
 
     def suggest(self, key: str, value: Any, comment: str) -> None:
         """Write a key that is commented out."""
@@ -56,7 +58,17 @@ class Section:
 
     def comment(self, text: str) -> None:
         """Write a line of comment."""
-        self._lines.append(f"# {text}")
+        self._lines.append(("", f"# {text}"))
+
+    def withdraw(self, keys: tuple[str | int, ...], problem: str) -> bool:
+        """Take back the key or the feature that breaks a rule. False if there is none that could go."""
+        kind, name = str(keys[0]), str(keys[-1])
+        if self._features.get(kind, {}).pop(name, None) is not None:
+            self._features = {kind: columns for kind, columns in self._features.items() if columns}
+            self._left_out.setdefault(f"since {problem.partition(';')[0]}", []).append(name)
+            return True
+        before, self._lines = self._lines, [line for line in self._lines if line[0] != kind or kind == "id"]
+        return before != self._lines
 
     def leave_out(self, column: Profile, reason: str) -> None:
         """Name the column in a comment at the end."""
@@ -68,7 +80,7 @@ class Section:
 
     def text(self) -> str:
         """The section as YAML."""
-        lines = [*self._location(), *self._lines]
+        lines = [*self._location(), *self._query(), *(line for _, line in self._lines)]
         for kind, columns in self._features.items():
             runs = itertools.groupby(columns.items(), key=lambda pair: pair[1])
             short = {name: dict(options) for options, run in runs for name in _ranges([name for name, _ in run])}
@@ -76,10 +88,30 @@ class Section:
         lines += [f"# Left out, {reason}: {_flow(_ranges(names))[1:-1]}" for reason, names in self._left_out.items()]
         return "\n  ".join([f"{self.title}:", *lines])
 
+    def _query(self) -> list[str]:
+        if self.table is None:
+            return []
+        unused, group = (
+            {name for names in self._left_out.values() for name in names},
+            quoted(self.table.filled_by or ""),
+        )
+        filled = {n: f"max({quoted(n)}) OVER (PARTITION BY {group})" for n in self.table.filled if n not in unused}
+        if not (columns := [f"    {sql} AS {quoted(name)}" for name, sql in (filled | self.replaced).items()]):
+            return []
+        why = f"{DOUBT} these have a value only on the first row of each {self.table.filled_by!r}" if filled else ""
+        query = ["  SELECT * REPLACE (", *(f"{line}," for line in columns[:-1]), columns[-1], f"  ) FROM {self.title}"]
+        if not all(map(str.isprintable, query)):
+            return [yaml_line("query", "\n".join(query), why)]
+        return [f"{'query: |':<40}  # {why}" if why else "query: |", *query]
+
     def _location(self) -> list[str]:
         if self.table is None:
             return []
         path = self.table.path
+        if self.table.source.options.database:
+            address = without_password(path) if is_url(path) else str(Path(path).absolute())
+            hint = "the password is read from PGPASSWORD" if address != path and is_url(path) else ""
+            return [yaml_line("database", address, hint), yaml_line("query", self.table.source.options.query)]
         lines = [yaml_line("path", redact(path) if is_url(path) else str(Path(path).absolute()))]
         if self.sheet:
             lines.append(yaml_line("sheet", self.sheet, f"{DOUBT} the workbook has other sheets"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tiercel.job.schema import plain_type
 from tiercel.propose.column_profiles import Profile
-from tiercel.propose.roles import could_be_id, describes, is_named
+from tiercel.propose.roles import could_be_id, describes, has_words, is_named
 
 _TYPE_NAME = r"(event|action|interaction|feedback|behaviou?r|activity)?(type|name|kind)?"
 # The first that matches an event type gives its weight. Any other type has 1.
@@ -54,12 +54,12 @@ def availability(column: Profile) -> dict[str, Any] | None:
 
 def is_text(column: Profile) -> bool:
     """Whether it describes an item in words."""
-    return column.shape == "word" and column.is_prose and is_named(column, _TEXT_NAME)
+    return column.shape == "word" and has_words(column) and is_named(column, _TEXT_NAME)
 
 
 def is_context(column: Profile, ids: Sequence[Profile]) -> bool:
     """A few categories, such as a device, that belong to neither the user nor the item."""
-    is_category = column.shape == "word" and len(column.words) <= _MOST_CONTEXTS
+    is_category = column.shape == "word" and 1 < len(column.words) <= _MOST_CONTEXTS
     return is_category and not any(describes(column, each) for each in ids)
 
 

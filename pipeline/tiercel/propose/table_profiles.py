@@ -1,6 +1,8 @@
 """The first rows of a table, as a profile of each column."""
 
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,17 +13,23 @@ from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
 from tiercel.formats import excel
 from tiercel.formats.csv.dialect import detect_dialect
+from tiercel.formats.databases.connecting import connect, is_database
 from tiercel.formats.detection import format_of, table_files
 from tiercel.formats.files.source_file import reading
+from tiercel.formats.raw import RawBatch
+from tiercel.formats.sql.results import no_query
 from tiercel.formats.tables.source import Source
 from tiercel.job.schema import Csv, Table
+from tiercel.propose import groups
 from tiercel.propose.column_profiles import Profile, profile_column
 from tiercel.values.arrow import decoded, is_list
-from tiercel.values.columns import Column, plain_name
+from tiercel.values.columns import Column, find_name, plain_name
 from tiercel.values.parsing import single_values
+from tiercel.values.times import settle_rule
 
 SAMPLE_ROWS = 200_000
-SAMPLE_VALUES = 4_000_000
+SAMPLE_VALUES = 1_500_000
+SEARCH_SECONDS = 1.0  # for anything that lies beyond the sample
 _POSITION = "\0position"
 
 
@@ -34,6 +42,13 @@ class TableProfile:
     columns: list[Profile]
     is_complete: bool
     lists: frozenset[str]  # the columns that are stored as lists, even if of one element
+    filled_by: str | None = None  # the column within whose values the `filled` ones were carried down
+    filled: tuple[str, ...] = ()
+
+    @property
+    def takes_a_query(self) -> bool:
+        """Whether a query could name its columns as the job does."""
+        return self.has_header and self.source.format in ("csv", "excel")
 
     @property
     def has_header(self) -> bool:
@@ -41,8 +56,39 @@ class TableProfile:
         return self.source.options.csv.columns is None
 
 
+def database_tables(path: str) -> list[str]:
+    """None for a path that is no database."""
+    if not is_database(path):
+        return []
+    with closing(connect(path)) as database, database.explaining("read", "Check that you may"):
+        return database.tables()
+
+
+def profile_database(address: str, owner: str, name: str | None) -> TableProfile:
+    """Of the table `name`, which may be left out if there is only one."""
+    names = database_tables(address)
+    if (found := names[0] if name is None and len(names) == 1 else name and find_name(name, names, address)) is None:
+        option = "--table NAME" if owner == "events" else f"--{owner} NAME, in the database of the events"
+        raise no_query(address, f"Choose the one of the {owner} with {option}")
+    with closing(connect(address)) as database:
+        source = Source(address, Table(database=address, query=f"SELECT * FROM {database.table_named(found)}"))
+    return _profile(address, source, {name: Column(name, "text") for name in source.names})
+
+
+def batches_for_a_while(source: Source, columns: Mapping[str, Column]) -> Iterator[RawBatch | None]:
+    """From the table's start. The last is None if there was no time for the rest."""
+    end = time.monotonic() + SEARCH_SECONDS
+    for batch in source.batches(columns):
+        yield batch
+        if time.monotonic() > end or source.options.database:
+            yield None
+            return
+
+
 def profile_table(path: str, owner: str, taken_sheets: Collection[str | None] = ()) -> TableProfile:
     """Of a workbook with several sheets, this takes the one named for the `owner`, or else the longest not taken."""
+    if is_database(path):
+        return profile_database(path, owner, None)
     options = Table()
     files = table_files(path, options)
     first, found = files[0], format_of(files, options)
@@ -57,7 +103,11 @@ def profile_table(path: str, owner: str, taken_sheets: Collection[str | None] = 
         names = [f"c{number}" for number in range(1, dialect.width + 1)]
         options = Table(sheet=options.sheet, csv=Csv(columns=names))
     source = Source(path, options)
-    return _profile(path, source, {name: Column(name, "text") for name in source.names if name})
+    table = _profile(path, source, {name: Column(name, "text") for name in source.names if name})
+    if not table.takes_a_query or (sparse := groups.filled_down(table.columns)) is None:
+        return table
+    columns = [sparse[1].get(column.name, column) for column in table.columns]
+    return replace(table, columns=columns, filled_by=sparse[0].name, filled=tuple(sparse[1]))
 
 
 def unfolded_profile(table: TableProfile, name: str) -> TableProfile:
@@ -112,5 +162,7 @@ def _with_order_settled(profile: Profile, source: Source, columns: Mapping[str, 
     if not profile.time_keys or "day_first" not in profile.time_keys:
         return profile
     needed = {name: columns[name] for name in (_POSITION, profile.name) if name in columns}
-    proven = source.time_rule(profile.name, needed).order.day_first
+    batches = (own for own in batches_for_a_while(source, needed) if own and profile.name in own.columns)
+    with reading(source.name):
+        proven = settle_rule(None, (single_values(own.columns[profile.name]) for own in batches)).order.day_first
     return profile if proven is None else replace(profile, time_keys={"day_first": proven})

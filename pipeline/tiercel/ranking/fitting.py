@@ -134,7 +134,9 @@ class _ChoiceModel:
         by_score = np.subtract(1, np.square(leads, out=leads), out=leads)
         by_score *= (_SHARPNESS / 4 * by_rank * gains).astype(np.float32)[:, None]
         by_score[np.arange(len(users)), chosen] -= by_score.sum(axis=1)
-        owners = scipy.sparse.csr_matrix((np.ones(len(users), "f"), (users, range(len(users)))), (len(scores), len(users)))
+        owners = scipy.sparse.csr_matrix(
+            (np.ones(len(users), "f"), (users, range(len(users)))), (len(scores), len(users))
+        )
         gradient = owners @ by_score
         return float((gains * fading / logs).sum(dtype=np.float64)), gradient.ravel() @ self._features
 

@@ -17,7 +17,7 @@ from tiercel.errors import InputError
 from tiercel.job.features import HOUR, WEEKDAY
 from tiercel.job.schema import Condition
 from tiercel.ranking.reranker import Encoded
-from tiercel.recommend.caller_columns import context_columns, typed_ids, typed_table
+from tiercel.recommend.caller_columns import context_columns, lookup_keys, typed_ids, typed_table
 from tiercel.recommend.caps import Cap
 from tiercel.recommend.from_bundle import rerank_weight
 from tiercel.recommend.id_spellings import Warn, listed_item_nums
@@ -80,7 +80,10 @@ def _encoded_context(bundle: Bundle, values: dict[str, list[Any]]) -> Encoded:
     columns = context_columns(bundle, list(values), "`context`")
     if unknown := values.keys() - {column.name for column in columns.values()}:
         clock = [feature.name for feature in features if feature.role == "clock"]
-        known = [feature.column for feature in features] + ([time.column] if time and clock else [])
+        known = [own.column for own in features if own.role in ("feature", "clock")] + (
+            [time.column] if time and clock else []
+        )
+        known = list(dict.fromkeys([*known, *(own.name for own in lookup_keys(bundle).values())]))
         if min(unknown) in clock:
             raise InputError(f"`context` has both the time and {min(unknown)!r}. Give one of them.")
         nearest = difflib.get_close_matches(min(unknown), known, n=1)

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
-from tiercel.formats.tables.event_columns import TIME, column_of
+from tiercel.formats.tables.event_columns import TIME, column_of, event_columns
+from tiercel.formats.tables.lookups import KEY_PREFIX
 from tiercel.job.features import Feature, Owner
 from tiercel.recommend.requested_users import RECENT_ITEMS, item_lists
 from tiercel.values.columns import NAMES_SHOWN, Column, find_name
@@ -25,7 +26,7 @@ def spellings(bundle: Bundle, feature: Feature) -> list[str]:
     if feature.role == "id":
         return list(dict.fromkeys([getattr(bundle.job, feature.table).id_in_events, RESULT_IDS[feature.table]]))
     # Where two tables have a column of one name, the bare name means the events' column.
-    joined = feature.table != "events" and getattr(bundle.job, feature.table).path is not None
+    joined = feature.table != "events" and getattr(bundle.job, feature.table).has_table
     return [feature.name] if joined else list(dict.fromkeys([feature.column, feature.name]))
 
 
@@ -39,20 +40,41 @@ def row_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, C
     matches = {feature.name: _find(feature, spellings(bundle, feature), names, where) for feature in features}
     found = {name: column for name, column in matches.items() if column}
     required = list(bundle.ids.values())
+    if not required:  # Nothing else would tell one row from another.
+        keys = [own.name for name, own in lookup_keys(bundle).items() if name != TIME]
+        for name in (name for name in keys if not find_name(name, names, where)):
+            raise _missing(name, names, where, may_be_null=True)
     context = [feature for feature in features if feature.table == "events"]
     if not required or any(feature.name in found for feature in context):
         required += context
     for feature in required:
         if feature.name not in found:
             raise _missing(spellings(bundle, feature)[0], names, where, may_be_null=feature.role != "id")
-    return found | _clock_columns(bundle, names, where)
+    return found | _clock_columns(bundle, names, where) | _key_columns(bundle, names, where)
 
 
 def context_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
-    """The features of the event itself that are among `names`, and the time if any come from it."""
+    """The features of the event itself that are among `names`, and what others are looked up by."""
     context = [feature for feature in bundle.features_in("events") if feature.role == "feature"]
     matches = {feature.name: _find(feature, spellings(bundle, feature), names, where) for feature in context}
-    return {name: column for name, column in matches.items() if column} | _clock_columns(bundle, names, where)
+    return (
+        {name: column for name, column in matches.items() if column}
+        | _clock_columns(bundle, names, where)
+        | _key_columns(bundle, names, where)
+    )
+
+
+def lookup_keys(bundle: Bundle) -> dict[str, Column]:
+    """The columns beside the ids by which point-in-time features are looked up, the time among them."""
+    if bundle.point_in_time is None:
+        return {}
+    columns = event_columns(bundle.job)
+    return {n: own for n, own in columns.items() if n.startswith(KEY_PREFIX) or (n == TIME and own.kind == "time")}
+
+
+def _key_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:
+    found = {key: (column, find_name(column.name, names, where)) for key, column in lookup_keys(bundle).items()}
+    return {key: replace(column, name=name) for key, (column, name) in found.items() if name}
 
 
 def _clock_columns(bundle: Bundle, names: Sequence[str], where: str) -> dict[str, Column]:

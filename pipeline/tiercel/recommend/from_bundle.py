@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,11 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import add_arrays
 from tiercel.encoding.list_columns import as_lists
 from tiercel.progress import step
-from tiercel.ranking.reranker import Encoded, Reranker
+from tiercel.ranking.reranker import Goal, Reranker
 from tiercel.recommend.caps import Ranked, within_caps
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Lists, Queries, restrictions
 from tiercel.recommend.requested_users import RECENT_ITEMS, DescribedUsers, RequestedUsers, describe, queries_of
-from tiercel.recommend.scoring import predict, score_names
+from tiercel.recommend.scoring import predict
 from tiercel.store.timelines import Timelines
 
 USERS_AT_ONCE = 8_192
@@ -105,6 +106,8 @@ def store_ready_lists(bundle: Bundle) -> None:
     model = bundle.retrieval
     if model.has_index:  # An index's shorter list need not begin as its longer one does.
         return
+    if model.ordering.rerank_weight and any(join.valid_from for join in bundle.job.events.joins.values()):
+        return  # Its lists change whenever a joined row begins or ends.
     if bundle.job.sessions_are_users:  # Nobody asks for the list of a session that is over.
         return
     users, towers = len(model.users), model.blend.towers
@@ -127,20 +130,19 @@ def is_rescored(bundle: Bundle) -> bool:
     return bool(bundle.retrieval.ordering.rerank_weight) or len(bundle.retrieval.signals) > 1
 
 
-def _made(bundle: Bundle, users: DescribedUsers, options: ListOptions) -> Lists:
+def list_maker(bundle: Bundle, options: ListOptions) -> tuple[ListMaker, float]:
+    """What makes lists under these options, and the weight of its ranker."""
     model, weight = bundle.retrieval, rerank_weight(bundle, options.context is not None)
-    queries = queries_of(bundle, users, options.novelty(model.include_seen))
-    reranker = _reranker(bundle, options.context) if weight and queries.personal.any() else None
-    return ListMaker(model.blend, model.popular, reranker).top(queries, among_available(bundle, options), weight)
+    if not weight:
+        return ListMaker(model.blend, model.popular), weight
+    goal, items = Goal.of(bundle.job), model.items.features | bundle.entity_keys["items"]
+    # An objective is a figure that `score` gives too, so it is worth the full average over contexts.
+    scores = partial(predict, bundle, quick=not goal.objectives)
+    reranker = Reranker(scores, goal, items, options.context or {}, model.candidate_ranking)
+    return ListMaker(model.blend, model.popular, reranker), weight
 
 
-def _reranker(bundle: Bundle, context: Encoded | None) -> Reranker:
-    model, output = bundle.retrieval, next(iter(score_names(bundle)))
-    kind = next((label.kind for label in bundle.job.events.label if label.output == output), "binary")
-    return Reranker(
-        lambda rows: predict(bundle, rows, quick=True)[output],
-        kind,
-        model.items.features,
-        context or {},
-        model.candidate_ranking,
-    )
+def _made(bundle: Bundle, users: DescribedUsers, options: ListOptions) -> Lists:
+    maker, weight = list_maker(bundle, options)
+    queries = queries_of(bundle, users, options.novelty(bundle.retrieval.include_seen))
+    return maker.top(queries, among_available(bundle, options), weight)

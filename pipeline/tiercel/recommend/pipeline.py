@@ -127,20 +127,24 @@ class ListMaker:
         if reranker is None:
             return [plain] * len(rerank_weights)
         rows = np.flatnonzero(personal & (nums[:, 0] >= 0))
-        bonuses = self.bonuses(queries.users.take(rows), nums[rows, :CANDIDATES])
+        bonuses, alone = self.bonuses(queries.users.take(rows), nums[rows, :CANDIDATES]), bool(reranker.goal.objectives)
 
         def with_weight(weight: float) -> Lists:
             new_nums, new_scores = nums.copy(), scores.copy()
-            new_nums[rows], new_scores[rows] = reranked(nums[rows], scores[rows], weight * bonuses)
+            new_nums[rows], new_scores[rows] = reranked(nums[rows], scores[rows], weight * bonuses, alone)
             return Lists(new_nums[:, :k], new_scores[:, :k], personal)
 
         return [with_weight(weight) if weight else plain for weight in rerank_weights]
 
     def bonuses(self, users: Users, item_nums: np.ndarray) -> np.ndarray:
         """[users, candidates]: what the ranker adds to the scores of `item_nums`, before its weight."""
+        return np.sum(list(self.terms(users, item_nums).values()), axis=0)
+
+    def terms(self, users: Users, item_nums: np.ndarray) -> Encoded:
+        """The same, by label."""
         assert self.reranker is not None
         parts = self.blend.parts(users, item_nums) if self.reranker.of_candidates else None
-        return self.reranker.bonuses(users.features, item_nums, parts)
+        return self.reranker.terms(users.features, item_nums, parts)
 
     def _candidates(self, queries: Queries, options: ListOptions, depth: int) -> tuple[np.ndarray, np.ndarray]:
         personal, count, blend = queries.personal, len(queries.personal), self.blend.for_list(queries.novelty)

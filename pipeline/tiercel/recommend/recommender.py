@@ -27,11 +27,13 @@ from tiercel.recommend.from_bundle import similar
 from tiercel.recommend.id_spellings import known_nums, spelling_warnings
 from tiercel.recommend.results import (
     basket_table,
+    count_too_early,
     first_rows,
     ranked,
     recommendation_schema,
     recommendation_tables,
     score_table,
+    too_early_notes,
     users_in,
 )
 from tiercel.signals.towers import Towers
@@ -105,10 +107,11 @@ class Recommender:
         parts = [part for _, part in recommendation_tables(bundle, *users_in(bundle, table), options)]
         return pa.concat_tables([recommendation_schema(options).empty_table(), *parts]).to_pandas()
 
-    def score(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def score(self, rows: pd.DataFrame, *, features: bool = False) -> pd.DataFrame:
         """The ranker's `score` for each row of raw events, after `user_id` and `item_id`, under the same index.
 
-        What the bundle knows of the user and the item is joined by id. Further labels come as `score_NAME`.
+        What the bundle knows of the user and the item is joined by id. Further labels come as `score_NAME`, and the
+        job's objectives as `objective`. `features` adds each feature, as it was before encoding.
         """
         self._bundle.require_ranker()
         if not isinstance(rows, pd.DataFrame):
@@ -117,7 +120,8 @@ class Recommender:
         table = typed_table(rows, columns, _FRAME)
         _warn(misspelt_row_columns(self._bundle, _names(rows), columns, _FRAME))
         _warn(spelling_warnings(self._bundle, table, _FRAME))
-        return score_table(self._bundle, table).to_pandas().set_index(rows.index)
+        _warn(too_early_notes(self._bundle, count_too_early(self._bundle, table)))
+        return score_table(self._bundle, table, features).to_pandas().set_index(rows.index)
 
     def similar_items(
         self,

@@ -65,6 +65,7 @@ def describe(bundle: Bundle, users: RequestedUsers, with_features: bool = False)
     nums, details = users.nums, users.details
     log, are_changed = bundle.retrieval.users.log.take(nums), np.zeros(len(nums), bool)
     features = stored(bundle, "users", nums) if with_features or details is not None else {}
+    features |= {name: keys[nums] for name, keys in bundle.entity_keys["users"].items() if features}
     if details is None:
         return DescribedUsers(nums, log, features, are_changed)
     before = {name: values.copy() for name, values in features.items()}

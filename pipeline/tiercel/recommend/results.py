@@ -8,13 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiercel.bundle.contents import Bundle
+from tiercel.features.point_in_time.totals import earliest_moment
+from tiercel.formats.tables.event_columns import TIME
+from tiercel.job.periods import moment_text
 from tiercel.recommend.caller_columns import RESULT_IDS, typed_ids
 from tiercel.recommend.from_bundle import recommend_in_parts, together
 from tiercel.recommend.id_spellings import Warn, listed_item_nums
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.reasons import reasons
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.recommend.row_scores import score_rows
+from tiercel.recommend.row_features import feature_columns, feature_type, raw_features
+from tiercel.recommend.row_scores import score_columns, score_rows
 from tiercel.values.parsing import id_text
 
 SOURCES = ("popular", "personal")
@@ -71,7 +75,40 @@ def ranked(bundle: Bundle, item_nums: np.ndarray, scores: np.ndarray) -> tuple[n
     return rows, [ids, pa.array(places + 1, pa.int32()), pa.array(scores[rows, places])]
 
 
-def score_table(bundle: Bundle, rows: pa.Table) -> pa.Table:
+def score_schema(bundle: Bundle, with_features: bool = False) -> pa.Schema:
+    """The columns of `score_table`."""
+    fields = {RESULT_IDS[owner]: pa.string() for owner in bundle.ids} | dict.fromkeys(
+        score_columns(bundle), pa.float32()
+    )
+    features = feature_columns(bundle, list(fields)) if with_features else {}
+    return pa.schema(fields | {name: feature_type(feature) for name, feature in features.items()})
+
+
+def score_table(bundle: Bundle, rows: pa.Table, with_features: bool = False) -> pa.Table:
     """The ids and the scores of typed rows, as callers get them."""
-    ids = {RESULT_IDS[owner]: id_text(rows[feature.name]) for owner, feature in bundle.ids.items()}
-    return pa.table({**ids, **score_rows(bundle, rows)})
+    schema = score_schema(bundle, with_features)
+    if not len(rows):
+        return schema.empty_table()
+    ids = [id_text(rows[feature.name]) for feature in bundle.ids.values()]
+    features = raw_features(bundle, rows) if with_features else {}
+    return pa.table([*ids, *score_rows(bundle, rows).values(), *features.values()], schema=schema)
+
+
+def too_early_notes(bundle: Bundle, count: int) -> list[str]:
+    """For so many rows whose moment the aggregates no longer reach. Nothing is said of ones that nobody asked for."""
+    state = bundle.point_in_time
+    if not (count and state) or state.automatic:
+        return []
+    return [
+        f"{count:,} rows are from before {moment_text(earliest_moment(state.newest))}. The bundle no longer has the "
+        "aggregates of those moments, so they are null, and the rows' scores are averaged over typical ones."
+    ]
+
+
+def count_too_early(bundle: Bundle, rows: pa.Table) -> int:
+    """Of typed rows."""
+    state = bundle.point_in_time
+    early = (
+        state.are_too_early(state.measures.keys(rows.select([TIME]))) if state and TIME in rows.column_names else None
+    )
+    return 0 if early is None else int(early.sum())

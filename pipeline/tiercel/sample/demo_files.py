@@ -9,10 +9,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tiercel.errors import InputError
+from tiercel.sample.offers import draw_offers_slot
 from tiercel.sample.shop import draw_shop
 from tiercel.sample.visits import draw_catalogue, draw_visits
 
-JOB_NAME, SHOP_JOB_NAME = "sample.yaml", "shop.yaml"
+JOB_NAME, SHOP_JOB_NAME, OFFERS_JOB_NAME = JOB_NAMES = "sample.yaml", "shop.yaml", "offers.yaml"
 
 
 def write_sample(folder: Path | str, users: int = 2_000, items: int = 600, events: int = 40_000, seed: int = 0) -> Path:
@@ -27,7 +28,8 @@ def write_sample(folder: Path | str, users: int = 2_000, items: int = 600, event
         folder / "events.csv": _as_csv(shop.events),
         folder / "catalogue.csv": _as_csv(draw_catalogue(shop, seed)),
         folder / "visits.csv": _as_csv(draw_visits(shop, events, seed)),
-        **{folder / name: files("tiercel.sample").joinpath(name).read_bytes() for name in (JOB_NAME, SHOP_JOB_NAME)},
+        **{folder / f"{name}.csv": _as_csv(own) for name, own in draw_offers_slot(shop, events, seed).items()},
+        **{folder / name: files("tiercel.sample").joinpath(name).read_bytes() for name in JOB_NAMES},
     }
     try:
         missing = [path for path, content in contents.items() if not _is_already_written(path, content)]

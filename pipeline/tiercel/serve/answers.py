@@ -18,8 +18,8 @@ from tiercel.recommend.id_spellings import known_nums, listed_item_nums, spellin
 from tiercel.recommend.pipeline import ListOptions, Lists
 from tiercel.recommend.reasons import reasons
 from tiercel.recommend.requested_users import RECENT_ITEMS, RequestedUsers
-from tiercel.recommend.results import SOURCES
-from tiercel.recommend.row_scores import score_rows
+from tiercel.recommend.results import SOURCES, count_too_early, too_early_notes
+from tiercel.recommend.row_scores import score_columns, score_rows
 from tiercel.recommend.scoring import score_names, stored
 from tiercel.serve.messages import (
     MAX_ROW_SHAPES,
@@ -125,16 +125,18 @@ class Answers:
     def score(self, request: ScoreRequest) -> dict[str, Any]:
         """For `/score`."""
         names = score_names(self.bundle)
-        scores = np.empty((len(names), len(request.rows)), np.float32)
+        scores = np.empty((len(score_columns(self.bundle)), len(request.rows)), np.float32)
         warnings: list[str] = []
         for group in self._row_groups(request.rows, warnings):
             rows = [request.rows[position] for position in group.positions]
             values = {column.name: [row[column.name] for row in rows] for column in group.columns.values()}
-            predictions = score_rows(self.bundle, typed_table(values, group.columns, group.where))
-            scores[:, group.positions] = list(predictions.values())
+            table = typed_table(values, group.columns, group.where)
+            scores[:, group.positions] = list(score_rows(self.bundle, table).values())
+            warnings += too_early_notes(self.bundle, count_too_early(self.bundle, table))
         first, *others = scores.tolist()
+        objectives = {"objectives": others.pop()} if self.bundle.job.objectives else {}
         other_scores = dict(zip(list(names)[1:], others, strict=True))
-        return with_warnings({"scores": first, "other_scores": other_scores}, warnings)
+        return with_warnings({"scores": first, "other_scores": other_scores, **objectives}, warnings)
 
     def _options(self, request: ListRequest, warnings: list[str]) -> ListOptions:
         options = list_options(self.bundle, request.k, None, request.exclude or None, request.allow, warnings.append)

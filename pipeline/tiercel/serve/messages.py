@@ -141,6 +141,7 @@ class Scores(Answer):
 
     scores: list[float] = Field(description="For the first label, in the rows' order.")
     other_scores: dict[str, list[float]] = Field(description="For each further label, by its name.")
+    objectives: list[float] | None = Field(None, description="Each row's objective, if the job has any.")
 
 
 class Health(Answer):

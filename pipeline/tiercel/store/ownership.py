@@ -12,16 +12,17 @@ from pathlib import Path
 from tiercel.store.manifest import MANIFEST, is_altered, read_json_object
 
 _ENCODING = r"encoding/(statistics\.json|vocabulary-\d{5}\.parquet)"
+_POINT_IN_TIME = r"point_in_time/(state\.json|(table|totals|recent)-[\w-]+\.parquet)"
 _NAMES = {
     "processed": (
         rf"(refit/)?({_ENCODING}"
         r"|(train|valid|test)/(part-\d{5}\.parquet|schema\.pbtxt|\.merlin/schema\.json)"
         r"|workflow/(metadata\.json|workflow\.pkl|categories/unique\..+\.parquet)"
-        r"|(items|users|attributes|baskets|popularity|queries-valid|queries-test)\.parquet"
-        r"|event_digests\.npz|bad-rows-(events|users|items)\.jsonl)"
+        r"|(items(-today)?|users|attributes|baskets|popularity|queries-valid|queries-test)\.parquet"
+        rf"|{_POINT_IN_TIME}|event_digests\.npz|bad-rows-(events|users|items|join-\d+)\.jsonl)"
     ),
     "bundle": (
-        rf"{_ENCODING}|(job|schema|metrics)\.json|event_digests\.npz"
+        rf"{_ENCODING}|{_POINT_IN_TIME}|(job|schema|metrics)\.json|event_digests\.npz"
         r"|(users|items)/((ids|attributes)\.parquet|features\.json|feature-\d+\.npy|(seen|events)_\w+\.npy)"
         r"|retrieval/(settings\.json|index\.faiss|\w+\.npy)"
         r"|update/(state\.json|\w+\.npy)|weights/(retrieval|ranking)\.(json|npz)"

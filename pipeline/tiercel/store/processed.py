@@ -9,7 +9,7 @@ from tiercel.store.manifest import MANIFEST, fast_checksums, is_altered, make_ke
 
 KIND = "processed"
 VERSION = 2  # `migrations/` turns the older format into this one.
-REVISION = 1  # Raised when the same job and inputs come to give other rows.
+REVISION = 2  # Raised when the same job and inputs come to give other rows.
 SPLITS = ("train", "valid", "test")
 
 # Bookkeeping columns, which no Merlin schema lists.
@@ -18,6 +18,9 @@ ID, TITLE, TRUTH, REPEAT = "_id", "_title", "_truth", "_repeat"
 LIKED, WEIGHT, PAIR_WEIGHT = "_liked", "_weight", "_pair_weight"
 # For a ranker; the item only for one without a label. An event that lists are not judged by has the item_num -1.
 USER_NUM, ITEM_NUM = "_user_num", "_item_num"
+SESSION = "_session"  # a hash of its id, or 0
+# By the label's place in the job, if it has nulls or the job has sample weights: how much the row counts for it.
+LABEL_WEIGHT = "_label_weight_{}"
 
 REMEDY = "Run `tiercel preprocess` first, or `tiercel run`, with the same --run-dir and --set."
 
@@ -30,6 +33,7 @@ class Processed:
         self.workflow = root / "workflow"
         self.encoding = root / "encoding"
         self.items = root / "items.parquet"
+        self.todays_items = root / "items-today.parquet"  # for a dated table, whose `items` are as training ended
         self.users = root / "users.parquet"
         self.attributes = root / "attributes.parquet"  # the items' raw columns that rules can test
         self.baskets = root / "baskets.parquet"  # each session's split and distinct items

@@ -47,29 +47,39 @@ def calibrated(weights: np.ndarray, outputs: np.ndarray, groups: np.ndarray) -> 
 
 
 def fit_calibration(
-    loss: Loss, outputs: np.ndarray, goals: np.ndarray, groups: np.ndarray, is_real: np.ndarray
+    loss: Loss,
+    outputs: np.ndarray,
+    goals: np.ndarray,
+    groups: np.ndarray,
+    is_real: np.ndarray,
+    counts: np.ndarray | None = None,
 ) -> np.ndarray:
     """The weights that `calibrated` takes. The first model is the network, and the other arguments are [rows].
 
     The real rows together move the weights away from the models' plain mean. Each group's own rows, real or not, then
-    move them on from there.
+    move them on from there. `counts` says how much each row counts.
     """
     models = outputs.shape[1]
     design = np.c_[outputs - loss.constant, np.ones(len(goals))]
     start = np.r_[np.full(models, 1 / models), loss.constant]
+    counts = np.ones(len(goals)) if counts is None else counts
     # A squared error is a log-likelihood only in units of the noise.
-    noise = 1.0 if loss.kind == "binary" else max(np.square(design @ start - goals).sum() / max(len(goals), 1), 1e-8)
-    shared = _fit(loss, design[is_real], goals[is_real], start, noise)
-    weights = np.stack([_fit(loss, design[groups == n], goals[groups == n], shared, noise) for n in range(len(GROUPS))])
+    noise = 1.0 if loss.kind == "binary" else max(np.square(design @ start - goals) @ counts / max(len(goals), 1), 1e-8)
+
+    def fitted(rows: np.ndarray, start: np.ndarray) -> np.ndarray:
+        return _fit(loss, design[rows], goals[rows], counts[rows] / noise, start)
+
+    shared = fitted(is_real, start)
+    weights = np.stack([fitted(groups == group, shared) for group in range(len(GROUPS))])
     weights[:, -1] -= loss.constant * weights[:, :-1].sum(axis=1)
     return weights
 
 
-def _fit(loss: Loss, design: np.ndarray, goals: np.ndarray, start: np.ndarray, noise: float) -> np.ndarray:
+def _fit(loss: Loss, design: np.ndarray, goals: np.ndarray, counts: np.ndarray, start: np.ndarray) -> np.ndarray:
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         outputs, moved = design @ weights, weights - start
-        total = loss.total(goals, outputs) / noise + PRECISION * moved @ moved / 2
-        return total, loss.slopes(goals, outputs) @ design / noise + PRECISION * moved
+        total = loss.total(goals, outputs, counts) + PRECISION * moved @ moved / 2
+        return total, (loss.slopes(goals, outputs) * counts) @ design + PRECISION * moved
 
     bounds = [(_LEAST_NETWORK_WEIGHT, None), *[(0, None)] * (len(start) - 2), (None, None)]
     return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13}).x

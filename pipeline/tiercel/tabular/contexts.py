@@ -34,8 +34,10 @@ class Contexts:
     quick_weights: np.ndarray  # [contexts]
 
     @classmethod
-    def choose(cls, predict: Predict, rows: Rows, names: Sequence[str], seed: int) -> "Contexts":
-        """From training `rows`, whose columns `names` are the context."""
+    def choose(
+        cls, predict: Predict, rows: Rows, names: Sequence[str], seed: int, usual: Sequence[str] = ()
+    ) -> "Contexts":
+        """From training `rows`, whose columns `names` are the context. Most rows to be scored have the `usual`."""
         rng = np.random.default_rng(seed)
         contexts = take({name: rows[name] for name in names}, rng.permutation(row_count(rows))[:_SORTED])
         probes = take(rows, rng.integers(0, row_count(rows), _PROBES))
@@ -46,7 +48,10 @@ class Contexts:
         crossed = _crossed(probes, candidates)
         # Some probes keep a part of their own context, as a request may give one.
         for name in names if len(names) > 1 else ():
-            is_given = ((rng.random(_PROBES) < 0.5) & (np.arange(_PROBES) % 2 == 1)).repeat(_CANDIDATES)
+            is_given = (rng.random(_PROBES) < 0.5) & (np.arange(_PROBES) % 2 == 1)
+            if name in usual:
+                is_given = np.arange(_PROBES) % 4 != 3 if len(usual) < len(names) else np.zeros(_PROBES, bool)
+            is_given = is_given.repeat(_CANDIDATES)
             crossed[name][is_given] = probes[name].repeat(_CANDIDATES, axis=0)[is_given]
         tables = [own.reshape(_PROBES, _CANDIDATES).astype(np.float64) for own in predict(crossed).values()]
         errors = np.vstack([(own - own.mean(axis=1)[:, None]) / (own.mean(axis=1).std() + 1e-9) for own in tables])

@@ -32,14 +32,15 @@ MOST_ENTRIES = 500_000  # of a list column, for its mean labels
 MOST_TREES, MOST_LEAVES = 200, 32
 PATIENCE = 30  # trees without a better validation loss
 
+Weights = np.ndarray | None  # how much each row counts, with a mean of 1
 Beat = Callable[[], None]  # called as the work goes on
 
 
 class RegressionFitter:
-    """Fits one label on one set of training rows. `goals` is [rows]."""
+    """Fits one label on one set of training rows. `goals` and `weights` are [rows]."""
 
-    def __init__(self, columns: Columns, rows: Rows, loss: Loss, goals: np.ndarray) -> None:
-        self._columns, self._loss, self._goals = columns, loss, goals
+    def __init__(self, columns: Columns, rows: Rows, loss: Loss, goals: np.ndarray, weights: Weights = None) -> None:
+        self._columns, self._loss, self._goals, self._weights = columns, loss, goals, weights
         self._slots, self._matrix = design_matrix(columns, rows)
         # These solvers have no preconditioner, and crawl where some columns are far more common than others. Scaling
         # those down holds their weights a little more tightly, by about the penalty over _MOST_INFORMATION.
@@ -62,20 +63,22 @@ class RegressionFitter:
             warnings.filterwarnings("ignore", ".*[Ll]ine [Ss]earch")
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.simplefilter("ignore", FutureWarning)  # Before version 1.10, the penalty has no name but `C`.
-            model.fit(self._matrix, self._goals)
+            model.fit(self._matrix, self._goals, self._weights)
         weights = np.append(model.coef_ * self._scales, model.intercept_)
         return Regression(self._columns, self._slots, weights.astype(np.float64))
 
-    def tune(self, valid: Rows, valid_goals: np.ndarray, beat: Beat) -> tuple[Regression, float]:
+    def tune(
+        self, valid: Rows, valid_goals: np.ndarray, beat: Beat, weights: Weights = None
+    ) -> tuple[Regression, float]:
         """The model with the least validation loss, and its penalty. The search walks downhill from the usual one."""
         first = PENALTIES.index(USUAL_PENALTY)
         best, chosen = self.fit(USUAL_PENALTY), USUAL_PENALTY
-        least = self._loss.total(valid_goals, best(valid))
+        least = self._loss.total(valid_goals, best(valid), weights)
         for direction in (PENALTIES[:first][::-1], PENALTIES[first + 1 :]):
             for penalty in direction:
                 beat()
                 model = self.fit(penalty)
-                found = self._loss.total(valid_goals, model(valid))
+                found = self._loss.total(valid_goals, model(valid), weights)
                 if found >= least:
                     break
                 best, chosen, least = model, penalty, found
@@ -117,15 +120,18 @@ def fit_trees(
     most: int = MOST_TREES,
     valid: tuple[np.ndarray, np.ndarray] | None = None,
     beat: Beat = lambda: None,
+    weights: tuple[Weights, Weights] = (None, None),
 ) -> Trees:
     """Fit `goals` [rows] from `values` [rows, features].
 
-    With `valid`, a pair of the same, only the trees up to the least validation loss are kept.
+    With `valid`, a pair of the same, only the trees up to the least validation loss are kept. `weights` are those
+    of both sets of rows. With fewer than MOST_TREES and a `valid`, the steps are longer to make up for it.
     """
+    haste = min(MOST_TREES / most, 3) if valid else 1
     settings = {
         "objective": "binary" if loss.kind == "binary" else "regression",
         # More rows bear larger trees and longer steps, so the same number of trees serves any size.
-        "learning_rate": float(np.clip(np.sqrt(len(goals)) / 2_000, 0.04, 0.15)),
+        "learning_rate": float(np.clip(np.sqrt(len(goals)) / 2_000, 0.04, 0.15)) * haste,
         "num_leaves": int(np.clip(len(goals) // 500, 8, MOST_LEAVES)),
         "max_depth": 6,
         "path_smooth": 50,
@@ -142,8 +148,8 @@ def fit_trees(
         "verbosity": -1,
     }
     train, *held_out = (
-        lightgbm.Dataset(own, labels, init_score=np.full(len(labels), loss.constant))
-        for own, labels in [(values, goals), *([valid] if valid else [])]
+        lightgbm.Dataset(own, labels, weight=counts, init_score=np.full(len(labels), loss.constant))
+        for (own, labels), counts in zip([(values, goals), *([valid] if valid else [])], weights, strict=False)
     )
     callbacks: list[Any] = [lambda _: beat(), *([lightgbm.early_stopping(PATIENCE, verbose=False)] if valid else [])]
     return trees_of(lightgbm.train(settings, train, most, valid_sets=held_out, callbacks=callbacks))

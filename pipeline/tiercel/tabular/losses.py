@@ -38,11 +38,13 @@ class Loss:
         """float32 probabilities, or values in the label's own unit."""
         return (expit(outputs) if self.kind == "binary" else self.mean + self.deviation * outputs).astype(np.float32)
 
-    def total(self, goals: np.ndarray, outputs: np.ndarray) -> float:
+    def each(self, goals: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Each row's loss."""
+        return np.logaddexp(0, outputs) - goals * outputs if self.kind == "binary" else np.square(outputs - goals) / 2
+
+    def total(self, goals: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None = None) -> float:
         """The loss, summed over the rows."""
-        if self.kind == "binary":
-            return float((np.logaddexp(0, outputs) - goals * outputs).sum())
-        return float(np.square(outputs - goals).sum() / 2)
+        return float((self.each(goals, outputs) * (1 if weights is None else weights)).sum())
 
     def slopes(self, goals: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Each row's derivative, by its output."""

@@ -8,21 +8,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from merlin.io import Dataset
-from merlin.schema import Schema, Tags
+from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.encoder import Encoder
+from tiercel.encoding.keys import hash_ids
+from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
 from tiercel.evaluate.ranking_metrics import RegressionMetrics, merged
+from tiercel.features.point_in_time.measures import keyed
+from tiercel.features.point_in_time.state import AFTER_ALL, FOLDER, RECORD, PointInTime
 from tiercel.features.popularity import Counts
-from tiercel.job.schema import Label
+from tiercel.job.schema import Job, Label
 from tiercel.loader.arrays import Batch, to_batch
 from tiercel.loader.blocks import parquet_files
 from tiercel.loader.scheduled import ScheduledLoader, open_dataset
 from tiercel.models.columns import vocabulary_of, vocabulary_sizes
 from tiercel.models.targets import Target
 from tiercel.store.event_log import COLUMN_PREFIX, EventLog
-from tiercel.store.processed import SPLITS, Processed
+from tiercel.store.manifest import read_json_object
+from tiercel.store.processed import LABEL_WEIGHT, SPLITS, Processed
 from tiercel.store.timelines import Timelines
 from tiercel.train.session import Session
 
@@ -39,6 +44,35 @@ class TrainingData:
         self._datasets: dict[str, Dataset] = {}
         self._counts: dict[tuple[int, bool], Counts] = {}
         self.schema = schema or self._dataset("train").schema
+        stored = pq.read_schema(parquet_files(view.split("train"))[0]).names
+        weights = {label.output: LABEL_WEIGHT.format(number) for number, label in enumerate(labels)}
+        self._row_weights = {label: name for label, name in weights.items() if name in stored}
+        self._items_file = view.items
+
+    def like(self, view: Processed) -> "TrainingData":
+        """The same features and labels in another view of the events."""
+        other = TrainingData(self._session, view, self._labels)
+        other.schema = other.schema.excluding_by_name(
+            list(set(other.schema.column_names) - set(self.schema.column_names))
+        )
+        return other
+
+    def move_to_today(self) -> None:
+        """From now on, a dated item table gives today's rows. Nothing may be judged after that."""
+        if self.view.todays_items.exists():
+            self._items_file = self.view.todays_items
+            vars(self).pop("catalogue", None)
+
+    def point_in_time(self, job: Job, before: str = AFTER_ALL) -> PointInTime | None:
+        """As it stood before a held-out split, or after all events. None for a job without such features."""
+        folder = self.view.root / FOLDER
+        if not (record := read_json_object(folder / RECORD)):
+            return None
+        return PointInTime.read(job, record, lambda name: pq.read_table(folder / name), before)
+
+    def entity_keys(self, owner: Tags, ids: pa.ChunkedArray) -> Batch:
+        """What point-in-time features are looked up by, for some users or items. `owner` is the tag of their id."""
+        return {keyed(str(self.id_of(owner))): hash_ids(whole(ids))} if (self.view.root / FOLDER).is_dir() else {}
 
     def has(self, split: str) -> bool:
         """Whether the split has rows that may be used as such."""
@@ -60,19 +94,27 @@ class TrainingData:
     @cached_property
     def catalogue(self) -> Batch:
         """Every item's features; a row's number is its item_num."""
-        return to_batch(pq.read_table(self.view.items, columns=self.schema.select_by_tag(Tags.ITEM).column_names))
+        return to_batch(pq.read_table(self._items_file, columns=self.schema.select_by_tag(Tags.ITEM).column_names))
 
     @cached_property
     def targets(self) -> list[Target]:
         """The labels, with their moments over the training rows."""
         labels = self._labels
         moments = [RegressionMetrics() for _ in labels]
-        for batch in self.scan("train", [label.output for label in labels]):
+        for batch in self.scan("train", [*(label.output for label in labels), *self._row_weights.values()]):
             for label, state in zip(labels, moments, strict=True):
-                state.add(batch[label.output], batch[label.output])
+                weights = batch.get(self._row_weights.get(label.output, ""))
+                state.add(batch[label.output], batch[label.output], weights=weights)
         totals = map(merged, zip(*self._session.workers.gather(moments), strict=True))
         return [
-            Target(label.output, label.kind, label.weight, state.mean, state.deviation or 1.0)
+            Target(
+                label.output,
+                label.kind,
+                label.weight,
+                state.mean,
+                state.deviation or 1.0,
+                self._row_weights.get(label.output),
+            )
             for label, state in zip(labels, totals, strict=True)
         ]
 
@@ -101,7 +143,8 @@ class TrainingData:
 
     def scan(self, split: str, names: Sequence[str]) -> Iterator[Batch]:
         """This worker's share of the split: all workers together see each row once."""
-        loader = self._loader(split, self.schema.select_by_name(list(names)), SCAN_ROWS * self._session.workers.size)
+        columns = self.schema + Schema([ColumnSchema(name, dtype=np.float32) for name in self._row_weights.values()])
+        loader = self._loader(split, columns.select_by_name(list(names)), SCAN_ROWS * self._session.workers.size)
         for batch in loader.arrays():
             self._session.heartbeat.beat()
             if batch:

@@ -61,7 +61,7 @@ def train_models(session: Session, data: TrainingData, job: Job) -> TrainedModel
             retriever = steps.with_test_choices(retriever)
     if job.refit:
         with models.timed("refit"):
-            all_events = TrainingData(session, data.view.refit, job.events.label)
+            all_events = data.like(data.view.refit)
             if retrieval:
                 retriever = steps.refit(retriever, all_events)
             for part in filter(None, (task, ranker)):
@@ -79,6 +79,8 @@ def train_models(session: Session, data: TrainingData, job: Job) -> TrainedModel
             if isinstance(ranker, LabelModel) and learnt_splits == len(SPLITS):
                 ranker.refit(data)
     if retrieval:
+        data.move_to_today()
+        retriever = retriever.having_learnt(retriever.learnt_splits)
         models.retrieval = steps.model(retriever, (data.view.refit if job.refit else data.view).users)
         models.exports += [task.export for task in retriever.tasks.values()]
         models.learnt_splits = max(models.learnt_splits, retriever.learnt_splits)
@@ -123,18 +125,18 @@ def _train_ranker(
     results, task = models.results, None
     if retrieval and job.ranking and job.ranks_candidates:
         with models.timed("ranking"):
-            ranker = CandidateRanker.trained(session, data, job.ranking, partial(retrieval[0].candidates, retrieval[1]))
+            ranker = CandidateRanker.trained(session, data, job, partial(retrieval[0].candidates, retrieval[1]))
         results |= {"ranking": ranker.results} if ranker else {}
         return ranker, None
     if job.ranking:
         with models.timed("ranking"):
             task = RankingTask(session, data, job.ranking)
             results["ranking"] = task.train()
-        label_model = LabelModel(session, data, task)
+        label_model = LabelModel(session, data, job, task)
     elif retrieval and (towers := retrieval[1].tasks[Towers.name]).learner.problem.targets:
         # A joint model's label head has no training of its own to report.
         results["ranking"] = {key: results["retrieval"][key] for key in ("model", "rows_per_second")}
-        label_model = LabelModel(session, data, towers)
+        label_model = LabelModel(session, data, job, towers)
     else:
         return None, None
     with models.timed("calibration"):
@@ -143,8 +145,8 @@ def _train_ranker(
 
 
 def _evaluate_ranker(models: TrainedModels, data: TrainingData, ranker: Ranker | None, split: str) -> None:
-    if ranker and data.has(split):
-        models.results["ranking"][split] = ranker.evaluate(split)
+    if ranker and data.has(split) and (figures := ranker.evaluate(split)):
+        models.results["ranking"][split] = figures
 
 
 def _evaluate_retriever(
@@ -158,7 +160,8 @@ def _evaluate_retriever(
     """Weigh the ranker, judge validation, catch up with it, and judge the test."""
     assert job.retrieval is not None
     results, is_forced = models.results["retrieval"], job.retrieval.rerank is True
-    reranker = ranker.reranker() if ranker and job.retrieval.rerank is not False else None
+    ranker_before = ranker.reranker if ranker and job.retrieval.rerank is not False else None
+    reranker = ranker_before("valid") if ranker_before else None
     rerank = None
     if reranker:
         rerank = (
@@ -166,6 +169,7 @@ def _evaluate_retriever(
         )
     # Without validation, an earlier model's weight stands.
     weight = rerank["weight"] if rerank else (retriever.ordering.rerank_weight or float(is_forced)) if reranker else 0.0
+    weight = 1.0 if reranker and job.objectives else weight
     in_context = (rerank or {}).get("with_context", {})
     ordering = replace(retriever.ordering, rerank_weight=weight, context_weight=in_context.get("weight", weight))
     retriever = replace(retriever, ordering=ordering)
@@ -174,6 +178,7 @@ def _evaluate_retriever(
         _evaluate_baskets(results, steps, retriever, "valid")
     retriever = steps.catch_up(retriever, "valid")
     if data.has("test"):
+        reranker = ranker_before("test") if ranker_before else None
         figures = steps.evaluate(retriever, "test", reranker, [0.0, rerank["best_weight"]] if rerank else [weight])
         results["test"] = figures[-1 if weight else 0]
         _evaluate_baskets(results, steps, retriever, "test")

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.bundle.known_events import record_events
 from tiercel.bundle.writing import write_bundle
+from tiercel.features.point_in_time.recent_events import RECENT_FILE
+from tiercel.features.point_in_time.state import FOLDER
 from tiercel.features.registry import model_inputs
 from tiercel.frameworks.interface import Framework
 from tiercel.job.schema import Job
@@ -28,10 +31,18 @@ from tiercel.train.models import TrainedModels, train_models
 from tiercel.train.plan import Plan
 from tiercel.train.session import Session
 from tiercel.train.summary import shortfalls, summary_lines
+from tiercel.train.tasks.automatic_aggregates import settle_aggregates
 from tiercel.train.tensorboard import write_curves
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
-_PROFILE = ("read", "rows", "dropped", "columns", "times")  # What a later feed of events is compared with.
+_PROFILE = (
+    "read",
+    "rows",
+    "dropped",
+    "unlabelled",
+    "columns",
+    "times",
+)  # What a later feed of events is compared with.
 
 
 def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat: Heartbeat) -> None:
@@ -45,7 +56,12 @@ def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat:
     session.warnings += manifest.get("warnings", [])
     if job.training.warm_start:
         _start_warm(session, job, processed, Path(job.training.warm_start))
-    models = train_models(session, TrainingData(session, processed, job.events.label), job)
+    data = TrainingData(session, processed, job.events.label)
+    job, automatic = settle_aggregates(session, data, job)
+    models = train_models(session, data, job)
+    if automatic:
+        models.results["ranking"]["automatic_aggregates"] = automatic
+    models.exports.append(partial(_write_point_in_time, data, job))
     heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
     if workers.leads:
         metrics = {
@@ -76,6 +92,13 @@ def _start_warm(session: Session, job: Job, processed: Processed, folder: Path) 
     session.earlier_metrics, session.earlier_ordering, session.spoilt_splits = opened
 
 
+def _write_point_in_time(data: TrainingData, job: Job, bundle: Path) -> None:
+    if (state := data.point_in_time(job)) and (state.totals or state.measures.tables):
+        state.write(bundle / FOLDER)
+        if state.totals and (recent := data.view.root / FOLDER / RECENT_FILE).exists():
+            shutil.copy(recent, bundle / FOLDER)
+
+
 def _write_bundle(
     session: Session, job: Job, processed: Processed, models: TrainedModels, metrics: dict, key: str, bundle: Path
 ) -> None:
@@ -85,7 +108,7 @@ def _write_bundle(
     record_events(bundle, processed, range(models.learnt_splits), session.earlier.bundle if session.earlier else None)
     shutil.copytree(view.encoding, bundle / layout.ENCODING)
     session.heartbeat.beat()
-    tables = {layout.USERS: view.users, layout.ITEMS: view.items}
+    tables = {layout.USERS: view.users, layout.ITEMS: view.todays_items if view.todays_items.exists() else view.items}
     write_bundle(
         bundle,
         key=key,

@@ -7,6 +7,9 @@ from tiercel.evaluate.retrieval_metrics import K
 
 Results = Mapping[str, Any]
 _NDCG = f"ndcg@{K}"
+_WITHIN = {"gauc": "auc within a user", "request_ndcg": "ndcg within a request"}
+# From this AUC, or this share of the variance, one feature alone is taken to give the label away.
+GIVES_AWAY = 0.95
 _NOVELTY = {"repeats": "repeats", "new": "new items"}
 
 
@@ -47,6 +50,8 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         yield f"Ranking on {split}, {result['rows']:,} rows{_of_candidates(metrics)}:"
         for name, own in result.get("labels", {"": result}).items():
             yield f"  {name + ': ' if name else ''}{_label_line(own)}"
+            if within := [f"{words} {own[key]:.4f}" for key, words in _WITHIN.items() if key in own]:
+                yield f"    {', '.join(within)}"
             if "network" in own:
                 yield f"    the network alone: {_brief(own['network'])}"
             for rival, figures in own["baselines"].items():
@@ -54,6 +59,8 @@ def summary_lines(metrics: Results) -> Iterator[str]:
                 yield f"    {_baseline_name(rival, figures, metrics)}: {_brief(figures)}{lead}"
         for name, own in result.get("by_user", {}).items():
             yield f"  {name} users, {own['rows']:,} of the rows: {_label_line(own)}"
+        if tried := metrics["ranking"].get("automatic_aggregates"):
+            yield f"  recent counts and rates are {'on' if tried['kept'] else 'off, as validation showed no gain'}"
 
 
 def shortfalls(metrics: Results) -> Iterator[str]:
@@ -67,6 +74,17 @@ def shortfalls(metrics: Results) -> Iterator[str]:
     yield from _list_shortfalls("Retrieval", split, result)
     yield from _list_shortfalls("Completing baskets", *_judged(metrics.get("retrieval", {}), "together"))
     split, result = _judged(metrics, "ranking")
+    for name, own in metrics.get("ranking", {}).get("features", {}).items():
+        if own["alone"] >= GIVES_AWAY:
+            figure = (
+                f"explains {own['alone']:.0%} of the variance"
+                if "rmse" in result
+                else f"has an AUC of {own['alone']:.3f}"
+            )
+            yield (
+                f"The feature {name!r} alone {figure}, so it nearly gives the label away. "
+                "If it is known only after the event, remove it: the ranker's figures then mean nothing."
+            )
     for name, own in result.get("labels", {"the label": result} if result else {}).items():
         error = "rmse" if "rmse" in own else "log_loss"
         if own[error] >= own[f"baseline_{error}"]:

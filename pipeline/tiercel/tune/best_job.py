@@ -8,6 +8,7 @@ from tiercel.errors import InputError
 from tiercel.job.document import Document, as_yaml
 from tiercel.job.model_specs import spec_of
 from tiercel.job.paths import move_paths
+from tiercel.job.redaction import without_credentials
 from tiercel.job.schema import Job
 from tiercel.recommend.files.outputs import staged
 from tiercel.store.run_folder import RunFolder
@@ -39,7 +40,7 @@ def write_best_job(document: Document, trials: list[Trial], output: Path) -> Non
         f"# Before tuning: {figures_text(trials[0])}.\n"
     )
     with staged(output) as staging:
-        staging.write_text(heading + as_yaml(document.values), encoding="utf-8")
+        staging.write_text(heading + as_yaml(without_credentials(document.values)), encoding="utf-8")
 
 
 def modules_left_behind(job: Job, job_file: Path, output: Path) -> Iterator[Path]:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from tiercel.errors import InputError, Interrupted, TiercelError
 from tiercel.formats.tables.fingerprint import inputs_key
+from tiercel.job.redaction import public_job
 from tiercel.job.schema import Job
 from tiercel.progress import say
 from tiercel.store.manifest import make_key
+from tiercel.store.processed import Processed
 from tiercel.store.run_folder import RunFolder
 from tiercel.tune.advice import Advice
 from tiercel.tune.space import Space, search_spaces
@@ -26,7 +28,8 @@ class Search:
         self._job, self._run, self._inputs_key = job, run, inputs_key(job)
         self._fixed: Collection[str] = sorted({each.partition("=")[0].strip() for each in overrides})
         searched_keys = [key for key in self._fixed if key.startswith(("retrieval.", "ranking."))]
-        self.folder = run.tuning / make_key(job.model_dump(mode="json"), self._inputs_key, searched_keys)[:12]
+        data = self._inputs_key, (Processed(run.processed).manifest() or {}).get("moment_key")
+        self.folder = run.tuning / make_key(public_job(job), data, searched_keys)[:12]
         self._record, self._trial_run = self.folder / "trials.json", RunFolder(self.folder / "trial")
         # Refitting and catching up learn from held-out rows, and change no figure on validation.
         unneeded = [

@@ -4,6 +4,7 @@ import os
 import shutil
 
 from tiercel.errors import InputError
+from tiercel.features.point_in_time.state import TOTALS_FILE
 from tiercel.formats.tables.fingerprint import inputs_key
 from tiercel.job.schema import Job
 from tiercel.store.manifest import fast_checksums, make_key, write_manifest
@@ -26,7 +27,8 @@ def share_processed(job: Job, run: RunFolder, trial: RunFolder) -> None:
     with trial.lock(), publish_folder(trial.processed) as folder:
         for path in run.processed.rglob("*"):
             name = path.relative_to(run.processed)
-            if path.is_file() and name.parts[0] not in (*_LEFT_OUT, "manifest.json"):
+            is_for_the_test = name.parts[0] in _LEFT_OUT or name.match(TOTALS_FILE.format("test", "*"))
+            if path.is_file() and not is_for_the_test and name.parts[0] != "manifest.json":
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     os.link(path, folder / name)

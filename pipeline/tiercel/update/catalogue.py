@@ -1,7 +1,5 @@
 """An update's item file, which is either the whole catalogue or only its new and changed rows."""
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,35 +8,20 @@ from tiercel.bundle.entities import Entities
 from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
 from tiercel.formats.tables.attributes import LISTED
-from tiercel.formats.tables.side_tables import read_side_table
 from tiercel.job.redaction import redact
 from tiercel.progress import say
-from tiercel.recommend.files.inputs import warn
-from tiercel.recommend.id_spellings import spelling_warnings
 from tiercel.store.processed import ID
 from tiercel.update.entities import changed_rows
 from tiercel.values.arrow import as_mask
 
 
-def read_items(bundle: Bundle, path: str, scratch: Path) -> pa.Table:
-    """Typed as the job's item table is."""
-    job = bundle.job
-    if not (job.items and job.items.path):
-        raise InputError("This bundle's job has no item table: its items are described by their events. Omit --items.")
-    job = job.model_copy(update={"items": job.items.model_copy(update={"format": None, "sheet": None})})
-    listed = read_side_table(job, "items", scratch, path)[0]
-    for text in spelling_warnings(bundle, pa.table({bundle.ids["items"].name: listed[ID]}), redact(path)):
-        warn(text)
-    return listed
-
-
 def differing_items(bundle: Bundle, items: Entities, attributes: pa.Table | None) -> np.ndarray:
     """[items]: which are new, or are described otherwise than in the bundle."""
-    known, differs = bundle.retrieval, np.zeros(len(items), bool)
-    differs[changed_rows(known.items, items)] = True
-    pairs: list[tuple[pa.Array, pa.Array]] = [(known.items.titles, items.titles)] if items.titles is not None else []
-    if attributes is not None and known.attributes.table is not None:
-        pairs += zip(known.attributes.table.columns, attributes.columns, strict=True)
+    known, differs = bundle.entities["items"], np.zeros(len(items), bool)
+    differs[changed_rows(known, items)] = True
+    pairs: list[tuple[pa.Array, pa.Array]] = [(known.titles, items.titles)] if items.titles is not None else []
+    if attributes is not None and bundle.attributes is not None:
+        pairs += zip(bundle.attributes.columns, attributes.columns, strict=True)
     for before, after in pairs:  # As text, one NaN equals another.
         texts = (np.array(list(map(repr, column[: len(before)].to_pylist())), object) for column in (before, after))
         differs[: len(before)] |= np.not_equal(*texts).astype(bool) if not before.equals(after) else False

@@ -13,17 +13,17 @@ from tiercel.ranking.reranker import Encoded
 from tiercel.recommend.scoring import stored
 from tiercel.store.event_log import EventLog
 from tiercel.store.processed import ID, TITLE
-from tiercel.update.new_events import NewEvents
+from tiercel.update.new_events import NewEvents, stored_log, time_span
 
 
 def updated_items(bundle: Bundle, events: NewEvents, listed: pa.Table | None) -> tuple[Entities, pa.Table | None]:
     """The items and their attributes. Rows of `listed` replace known ones; without an item table, last events do."""
-    known, section, ids = bundle.entities["items"], bundle.job.items, events.item_ids
-    if section and section.path:
-        source, nums = listed, Entities(ids, {}).nums_of(whole(listed[ID]) if listed else ids[:0])
-    else:
-        source, nums = _newest_rows(bundle, events, "items")
-    features, titles, attributes = _extended(bundle, "items", ids), known.titles, bundle.retrieval.attributes.table
+    known, ids, attributes = bundle.entities["items"], events.ids["items"], bundle.attributes
+    features, titles, (source, nums) = (
+        _extended(bundle, "items", ids),
+        known.titles,
+        _rows(bundle, events, "items", listed),
+    )
     picks = np.append(np.arange(len(known)), np.full(len(ids) - len(known), -1))
     if source:
         _describe(bundle, "items", features, source, nums)
@@ -36,17 +36,23 @@ def updated_items(bundle: Bundle, events: NewEvents, listed: pa.Table | None) ->
     return Entities(ids, features, titles and titles.take(rows)), attributes and attributes.take(rows)
 
 
-def updated_users(bundle: Bundle, events: NewEvents, log: EventLog, items: Entities) -> tuple[Entities, np.ndarray]:
-    """The users, given everyone's events, and the nums of those whose events have changed."""
-    known, features = bundle.entities["users"], _extended(bundle, "users", events.user_ids)
-    if bundle.job.users and not bundle.job.users.path and len(events):
-        _describe(bundle, "users", features, *_newest_rows(bundle, events, "users"))
-    have_lost_events = log.lengths[: len(known)] < known.log.lengths
-    changed = np.union1d(events.user_nums, np.flatnonzero(have_lost_events))
-    item_codes = items.features[bundle.ids["items"].name]
-    for name, values in look_up_all(bundle.features, log.take(changed), item_codes).items():
-        features[name][changed] = values
-    return Entities(events.user_ids, features, events=log), changed
+def updated_users(
+    bundle: Bundle, events: NewEvents, listed: pa.Table | None, log: EventLog | None, items: Entities | None
+) -> tuple[Entities, np.ndarray]:
+    """The users, given everyone's events, and the nums of those whose events or features have changed."""
+    known, ids = bundle.entities["users"], events.ids["users"]
+    features, (source, nums) = _extended(bundle, "users", ids), _rows(bundle, events, "users", listed)
+    if source:
+        _describe(bundle, "users", features, source, nums)
+    changed = changed_rows(known, Entities(ids, features))
+    if log is not None and items is not None:
+        have_lost_events = log.lengths[: len(known)] < known.log.lengths
+        followed = np.union1d(events.nums["users"], np.flatnonzero(have_lost_events))
+        item_codes = items.features[bundle.ids["items"].name]
+        for name, values in look_up_all(bundle.features, log.take(followed), item_codes).items():
+            features[name][followed] = values
+        changed = np.union1d(changed, followed)
+    return Entities(ids, features, events=log), changed
 
 
 def changed_rows(before: Entities, after: Entities) -> np.ndarray:
@@ -65,17 +71,28 @@ def _extended(bundle: Bundle, owner: Owner, ids: pa.Array) -> Encoded:
     return features
 
 
-def _newest_rows(bundle: Bundle, events: NewEvents, owner: Owner) -> tuple[pa.Table, np.ndarray]:
-    """Each one's last new event, with their nums. It is left out if the bundle has a later one."""
-    log = bundle.entities["users"].log
-    nums, known = (events.user_nums, log.rows) if owner == "users" else (events.columns["item_nums"], log.item_nums)
+def _rows(
+    bundle: Bundle, events: NewEvents, owner: Owner, listed: pa.Table | None
+) -> tuple[pa.Table | None, np.ndarray]:
+    """The rows that describe some of them, and their nums.
+
+    Without a table, that is each one's last new event. It is left out if the bundle has a later one.
+    """
+    ids, nums, log = events.ids[owner], events.nums[owner], stored_log(bundle)
+    if getattr(bundle.job, owner).has_table:
+        return listed, Entities(ids, {}).nums_of(whole(listed[ID]) if listed else ids[:0])
     distinct, from_the_end = np.unique(nums[::-1], return_index=True)
     lasts = len(nums) - 1 - from_the_end
-    if log.times is not None and len(nums):
-        newest = np.full(distinct[-1] + 1, np.iinfo(np.int64).min)
+    if log is not None and log.times is not None and len(nums):
+        known, newest = (
+            log.rows if owner == "users" else log.item_nums,
+            np.full(distinct[-1] + 1, np.iinfo(np.int64).min),
+        )
         among = np.isin(known, distinct)
         np.maximum.at(newest, known[among], log.times[among])
         lasts = lasts[events.columns["times"][lasts] >= newest[distinct]]
+    elif span := time_span(bundle):  # Without a log, only what is later than all its events is sure to be.
+        lasts = lasts[(events.columns["times"][lasts] >= span[1]) | (distinct >= len(bundle.entities[owner]))]
     return events.rows.take(lasts), nums[lasts]
 
 

@@ -17,9 +17,10 @@ from tiercel.formats.tables.outlier_rows import outlier_note
 from tiercel.job.redaction import redact
 from tiercel.job.schema import Job
 from tiercel.recommend.files.feed_check import check_feed
-from tiercel.recommend.files.inputs import warn
+from tiercel.recommend.files.inputs import for_any_format, warn
 from tiercel.recommend.id_spellings import spelling_warnings
 from tiercel.store.processed import TITLE
+from tiercel.update.new_events import time_span
 from tiercel.values import time_outliers
 from tiercel.values.columns import Column
 from tiercel.values.parsing import PLAIN_TYPES
@@ -34,10 +35,9 @@ def read_feed(
 
     Unless `trusted`, a file that looks broken is refused. `new_items` are ids that come with it.
     """
-    # The file's own name says what format it has, which need not be that of the job's files.
-    job = bundle.job.model_copy(update={"events": bundle.job.events.model_copy(update={"format": None, "sheet": None})})
+    job = bundle.job.model_copy(update={"events": for_any_format(bundle.job.events)})
     columns = event_columns(job)
-    if job.items and not job.items.path:
+    if job.items and not job.items.has_table:
         columns |= attribute_columns(job) | ({TITLE: Column(job.items.title, "text")} if job.items.title else {})
     rows = pa.table({name: pa.nulls(0, PLAIN_TYPES[column.kind]) for name, column in columns.items()})
     if path is None:
@@ -65,11 +65,11 @@ def read_feed(
 
 def _are_outliers(bundle: Bundle, job: Job, path: str, rows: pa.Table, usable: np.ndarray) -> np.ndarray:
     """[rows]. Where the whole file lies far off, none of its rows is isolated, and it is judged as a whole."""
-    known = bundle.entities["users"].log.times
+    known = time_span(bundle)
     if not job.events.drops_time_outliers or not usable.any() or known is None:
         return np.zeros(len(rows), bool)
     times = whole(rows[TIME]).fill_null(0).to_numpy()
-    usual = time_outliers.usual_range(time_outliers.events_by_hour(times[usable]), (int(known.min()), int(known.max())))
+    usual = time_outliers.usual_range(time_outliers.events_by_hour(times[usable]), known)
     are_outliers = usual.lacks(times) & usable
     if (are_outliers == usable).all():
         return np.zeros(len(rows), bool)

@@ -1,20 +1,26 @@
 """Which of a feed's events a bundle lacks, and its event log with them. An event counts once, at its own time."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
+from tiercel.encoding.keys import combine, hash_ids
 from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
-from tiercel.evaluate.event_digests import combine, hash_ids
-from tiercel.formats.tables.event_columns import SESSION, TIME, label_values
+from tiercel.features.point_in_time.recent_events import RECENT_FILE, digests_of, oldest_counted
+from tiercel.features.point_in_time.state import FOLDER
+from tiercel.formats.tables.event_columns import SESSION, TIME, are_labelled, label_values
 from tiercel.formats.tables.event_weights import are_targets, event_weights
+from tiercel.job.features import Owner
 from tiercel.job.periods import moment_text, start_of
 from tiercel.migrations.event_logs import matches_inexact_event
+from tiercel.recommend.files.feed_check import known_times
 from tiercel.store.event_log import EventLog
 
 
@@ -23,27 +29,29 @@ class NewEvents:
     """In order of time. Known users and items keep their nums, and new ones follow."""
 
     rows: pa.Table  # typed and named as by `event_columns`
-    user_ids: pa.Array  # all of them, by num
-    item_ids: pa.Array
-    user_nums: np.ndarray  # [events]
+    ids: dict[Owner, pa.Array]  # all users' and items', by num
+    nums: dict[Owner, np.ndarray]  # [events] each
     columns: dict[str, np.ndarray]  # of an `EventLog`, [events] each
 
     @classmethod
-    def of(cls, bundle: Bundle, rows: pa.Table, item_ids: pa.Array, source: str) -> "NewEvents":
-        """From rows of the file `source`. `item_ids` are the bundle's, and perhaps further ones."""
-        job = bundle.job
-        user_ids, user_nums = numbered(bundle.entities["users"], whole(rows[bundle.ids["users"].name]))
-        item_ids, item_nums = numbered(Entities(item_ids, {}), whole(rows[bundle.ids["items"].name]))
-        weights = event_weights(job, rows, source) / np.float32(bundle.retrieval.weight_scale)
-        columns = {"item_nums": item_nums, "weights": weights, "liked": weights > 0}
-        columns["targets"] = are_targets(job, rows, source)
+    def of(cls, bundle: Bundle, rows: pa.Table, known: Mapping[Owner, pa.Array], source: str) -> "NewEvents":
+        """From rows of the file `source`. `known` has the bundle's ids, and perhaps further ones."""
+        job, ids, nums = bundle.job, {}, {}
+        for owner, feature in bundle.ids.items():
+            ids[owner], nums[owner] = numbered(Entities(known[owner], {}), whole(rows[feature.name]))
+        weights = event_weights(job, rows, source)
+        weights /= np.float32(bundle.retrieval.weight_scale if bundle.can_recommend else 1)
+        columns = {"weights": weights, "liked": weights > 0, "targets": are_targets(job, rows, source)}
+        if "items" in nums:
+            columns["item_nums"] = nums["items"]
         if job.events.time:
             columns["times"] = rows[TIME].to_numpy()
         if label := job.positive_label:
-            columns["labels"] = (2 * label_values(label, whole(rows[label.output])) - 1).astype(np.int8)
+            values = whole(rows[label.output])
+            columns["labels"] = ((2 * label_values(label, values) - 1) * are_labelled(label, values)).astype(np.int8)
         if job.events.session:
             columns["sessions"] = hash_ids(whole(rows[SESSION])).astype(np.uint32)
-        return cls(rows, user_ids, item_ids, user_nums, columns)
+        return cls(rows, ids, nums, columns)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -51,7 +59,7 @@ class NewEvents:
     @property
     def pairs(self) -> np.ndarray:
         """[events], as `EventLog.pairs`."""
-        return self.user_nums.astype(np.int64) << 32 | self.columns["item_nums"]
+        return self.nums["users"].astype(np.int64) << 32 | self.nums["items"]
 
 
 def numbered(known: Entities, ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -64,17 +72,28 @@ def numbered(known: Entities, ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def are_new(bundle: Bundle, events: NewEvents, trusted: bool, dropped: Counter[str]) -> np.ndarray:
     """[events]: those that training would have kept, and that the bundle lacks. The others are added to `dropped`."""
-    job, log, kept = bundle.job, bundle.entities["users"].log, np.ones(len(events), bool)
-    tests = {"already in the bundle": _are_held(log, events) | matches_inexact_event(log, events.pairs, events.columns)}
+    job, log, kept, tests = bundle.job, stored_log(bundle), np.ones(len(events), bool), {}
     if job.events.window and len(events):
         start = _window_start(bundle, events)
-        tests = {"older than the window": events.columns["times"] < start} | tests
-        if not trusted and log.times is not None and (log.times < start).mean() > 0.5 > len(events) / len(log.times):
+        tests["older than the window"] = events.columns["times"] < start
+        times = None if trusted or log is None else log.times
+        if times is not None and (times < start).mean() > 0.5 > len(events) / len(times):
             raise InputError(
                 f"These {len(events):,} events go up to {moment_text(int(events.columns['times'].max()))}, so most of "
                 "the bundle's would leave `events.window`. Correct their times, train again, or pass --trust-events."
             )
-    if job.events.drop_repeats:
+    held = np.zeros(len(events), bool)
+    if log is not None:
+        held = _are_in_the_log(log, events) | matches_inexact_event(log, events.pairs, events.columns)
+    if (recent := recent_events(bundle)) is not None and bundle.point_in_time:
+        # Two events may differ only in what an aggregate reads, which the log does not have.
+        are_counted = events.columns["times"] >= oldest_counted(job, bundle.point_in_time.newest)
+        held[are_counted] = _are_among(digests_of(job, events.rows)["digest"].to_numpy(), recent["digest"].to_numpy())[
+            are_counted
+        ]
+        tests |= {"older than every aggregate's window": ~are_counted} if log is None else {}
+    tests["already in the bundle"] = held
+    if job.events.drop_repeats and log is not None:
         tests["repeat of an earlier event"] = _are_repeats(log, events)
     tests["left out of training by `min_events`"] = _were_too_rare(bundle, events)
     for reason, failed in tests.items():
@@ -83,9 +102,21 @@ def are_new(bundle: Bundle, events: NewEvents, trusted: bool, dropped: Counter[s
     return kept
 
 
-def log_with(bundle: Bundle, events: NewEvents) -> EventLog:
+def stored_log(bundle: Bundle) -> EventLog | None:
+    """Only a job with users and items has one."""
+    return bundle.entities["users"].log if len(bundle.entities) == 2 else None
+
+
+def recent_events(bundle: Bundle) -> pa.Table | None:
+    """As `digests_of` gives them, if the bundle has any."""
+    return bundle.files.table(f"{FOLDER}/{RECENT_FILE}") if bundle.files.has(f"{FOLDER}/{RECENT_FILE}") else None
+
+
+def log_with(bundle: Bundle, events: NewEvents) -> EventLog | None:
     """The log that training on the bundle's events and then these would have."""
-    log = bundle.entities["users"].log.merged(len(events.user_ids), events.user_nums, events.columns)
+    if (log := stored_log(bundle)) is None:
+        return None
+    log = log.merged(len(events.ids["users"]), events.nums["users"], events.columns)
     if bundle.job.events.window and len(events) and log.times is not None:
         log = log.where(log.times >= _window_start(bundle, events))
     if bundle.job.events.drop_repeats:  # A late event may be an earlier first.
@@ -94,21 +125,30 @@ def log_with(bundle: Bundle, events: NewEvents) -> EventLog:
 
 
 def _window_start(bundle: Bundle, events: NewEvents) -> int:
-    known, window = bundle.entities["users"].log.times, bundle.job.events.window
-    assert known is not None and window is not None
-    return start_of(window, int(known.max(initial=events.columns["times"].max())) + 1)
+    window = bundle.job.events.window
+    assert window is not None
+    return start_of(window, max(int(events.columns["times"].max()), *(time_span(bundle) or ())) + 1)
 
 
-def _are_held(log: EventLog, events: NewEvents) -> np.ndarray:
+def time_span(bundle: Bundle) -> tuple[int, int] | None:
+    """The first and the last time of the bundle's events."""
+    log = stored_log(bundle)
+    return known_times(bundle) if log is None or log.times is None else (int(log.times.min()), int(log.times.max()))
+
+
+def _are_in_the_log(log: EventLog, events: NewEvents) -> np.ndarray:
+    names, users = [name for name in log.columns if name in events.columns], events.nums["users"]
+    held = np.isin(log.rows, users)
+    new = _digests(users, [events.columns[name].astype(log.columns[name].dtype) for name in names])
+    return _are_among(new, _digests(log.rows[held], [log.columns[name][held] for name in names]))
+
+
+def _are_among(new: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Events that are alike are told apart by their count, so a file that has grown adds only its new ones."""
-    names = [name for name in log.columns if name in events.columns]
-    held = np.isin(log.rows, events.user_nums)
-    own = np.sort(_digests(log.rows[held], [log.columns[name][held] for name in names]))
-    new = _digests(events.user_nums, [events.columns[name].astype(log.columns[name].dtype) for name in names])
-    order = new.argsort(kind="stable")
+    held, order = np.sort(held), new.argsort(kind="stable")
     earlier_alike = np.empty(len(new), np.int64)
     earlier_alike[order] = np.arange(len(new)) - new[order].searchsorted(new[order])
-    return earlier_alike < own.searchsorted(new, "right") - own.searchsorted(new)
+    return earlier_alike < held.searchsorted(new, "right") - held.searchsorted(new)
 
 
 def _digests(user_nums: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
@@ -126,9 +166,16 @@ def _are_repeats(log: EventLog, events: NewEvents) -> np.ndarray:
     return np.bincount(firsts, minlength=len(pairs))[len(log.item_nums) :] == 0
 
 
+def _trained_until(bundle: Bundle) -> int | None:
+    """An update moves the end of `times`, and first notes where it was."""
+    data = bundle.files.json(layout.METRICS).get("data", {})
+    return data.get("trained_until", data.get("times", [None])[-1])
+
+
 def _were_too_rare(bundle: Bundle, events: NewEvents) -> np.ndarray:
     """`min_events` holds only for the time that training had: a user's first events are what an update is for."""
-    until, rare = bundle.retrieval.trained_until, np.zeros(len(events), bool)
+    until = bundle.retrieval.trained_until if bundle.can_recommend else _trained_until(bundle)
+    rare = np.zeros(len(events), bool)
     for owner, feature in bundle.ids.items() if until is not None and "times" in events.columns else ():
         if getattr(bundle.job, owner).min_events > 1:
             codes = bundle.encoder.encode(events.rows.select([feature.name]))[feature.name]

@@ -1,6 +1,7 @@
 """Arrow idioms that the value rules share."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,14 @@ class Parsed(NamedTuple):
     values: pa.Array
     bad: np.ndarray | None = None
     problem: str = ""
+
+
+def array_of(values: Sequence[Any]) -> pa.Array:
+    """Single Python values in their own type, or as text where they have several."""
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([value if value is None or isinstance(value, bytes) else str(value) for value in values])
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -47,6 +47,14 @@ def as_text(array: pa.Array) -> pa.Array:
         return pa.array([None if value is None else _bytes_as_text(value) for value in array.to_pylist()], pa.string())
 
 
+def dominant_value(counts: np.ndarray) -> int | None:
+    """The place of an id that has a fifth of the rows, and ten times as many as any other."""
+    if len(counts) < 2:
+        return None
+    second, first = np.partition(counts, -2)[-2:]
+    return int(counts.argmax()) if first >= max(counts.sum() / 5, 10 * second, 20) else None
+
+
 def uuid_text(stored: pa.Array) -> pa.Array:
     """Arrow holds a UUID as its 16 bytes; every other file and request spells it with dashes."""
     return pa.array([value and str(uuid.UUID(bytes=value)) for value in stored.to_pylist()], pa.string())

@@ -36,9 +36,9 @@ def kept(output):
 def test_each_dropped_row_is_counted_once_with_its_reason(prepare, capsys):
     events = log([None, 1, 1, 1, 1, 1], [None, None, 2, 2, 2, 2], time=[START, START, None, START, START, START])
     output = prepare(job({"time": "time"}), events={**events, "row": [0, 1, 2, None, np.inf, 5]})
-    assert kept(output) == [5]
-    assert output.manifest()["dropped"] == {"null user id": 1, "null item id": 1, "null time": 1, "null label": 2}
-    assert "Read 6 rows and dropped 5.\n  1: null user id" in capsys.readouterr().err
+    assert (kept(output), output.manifest()["unlabelled"]) == ([0, 0, 5], {"row": 2})
+    assert output.manifest()["dropped"] == {"null user id": 1, "null item id": 1, "null time": 1}
+    assert "Read 6 rows and dropped 3.\n  1: null user id" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

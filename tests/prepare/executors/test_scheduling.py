@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from tiercel.errors import InputError, TiercelError
-from tiercel.prepare.events import by_user, event_index, reading
+from tiercel.prepare.events import dealing, event_index, reading
 from tiercel.prepare.executors import scheduling
 
 
@@ -76,7 +76,7 @@ def busy_shop(write_job):
 
 
 def in_small_tasks(monkeypatch):
-    monkeypatch.setattr(by_user, "BLOCK_EVENTS", 150)
+    monkeypatch.setattr(dealing, "BLOCK_EVENTS", 150)
     monkeypatch.setattr(event_index, "CHUNK", 300)
 
 

@@ -7,14 +7,14 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from tiercel.prepare.events import by_user, event_index, rows
+from tiercel.prepare.events import dealing, event_index, rows
 
 LAST = 3
 
 
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
-    monkeypatch.setattr(by_user, "BLOCK_EVENTS", 50)
+    monkeypatch.setattr(dealing, "BLOCK_EVENTS", 50)
     monkeypatch.setattr(event_index, "CHUNK", 64)
     monkeypatch.setattr(rows, "SLICE_BYTES", 2000)
 

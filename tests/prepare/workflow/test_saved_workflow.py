@@ -64,7 +64,7 @@ def test_it_has_nvtabulars_operators_fitted_in_one_pass(job, run_job, monkeypatc
         name: [node.op for node in graph.get_nodes_by_op_type([graph.output_node], getattr(nvt.ops, name))]
         for name in ("Categorify", "ListSlice", "ValueCount", "FillMissing", "Normalize")
     }
-    assert [len(operators) for operators in found.values()] == [1, 2, 1, 1, 1]
+    assert [len(operators) for operators in found.values()] == [1, 2, 1, 2, 3]  # with those of the aggregates
     assert found["ValueCount"][0].stats["tags"] == {"value_count": {"min": 0, "max": 3}}
     assert found["Categorify"][0].get_embedding_sizes(["tags"]) == {"tags": (7, 16)}
 

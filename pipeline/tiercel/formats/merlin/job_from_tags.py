@@ -19,7 +19,7 @@ def training_files(job: Job) -> list["SourceFile"]:
     """The files whose schema and categories count for the whole job."""
     from tiercel.formats.files.listing import find_files
 
-    path = job.events.path
+    path = job.events.location
     return find_files(path if isinstance(path, str) else path.train)
 
 

@@ -1,7 +1,7 @@
 """Files that cannot be read in place, typed once and kept as local Parquet."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tiercel.errors import InputError
 from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.parquet import Piece
 from tiercel.formats.raw import BadRow, RawBatch
+from tiercel.formats.tables.bad_rows import BadRows
 from tiercel.formats.tables.source import Source
 from tiercel.values.columns import Column
 from tiercel.values.limits import PIECE_ROWS, PIECE_VALUES
@@ -23,36 +23,13 @@ from tiercel.values.times import TimeRule
 PIECE_BYTES = 4 * PIECE_VALUES
 
 
-class BadRows:
-    """Rows that cannot be read: an error, or up to `max_bad_rows` of them counted and written aside."""
-
-    def __init__(self, allowed: int, file: Path) -> None:
-        self.count = 0
-        self.file = file
-        self._allowed = allowed
-
-    def add(self, source: str, row_word: str, rows: Iterable[BadRow]) -> None:
-        """Set these rows of the file `source` aside, or stop at the first that is one too many."""
-        notes = []
-        for row in sorted(rows):
-            self.count += 1
-            if self.count > self._allowed:
-                more = f"That is more than the {self._allowed:,} that `max_bad_rows` allows"
-                advice = more if self._allowed else "To skip some bad rows, set `max_bad_rows`"
-                raise InputError(f"{source}, {row_word} {row.number:,}: {row.problem}. {advice}.")
-            notes.append(json.dumps({"file": source, row_word: row.number, "problem": row.problem, "row": row.text}))
-        if notes:
-            with self.file.open("a", encoding="utf-8") as aside:
-                aside.write("\n".join(notes) + "\n")
-
-
 class Converter:
     """Packs rows into pieces as they come, so that many small files make few pieces."""
 
     def __init__(
         self, source: Source, columns: Mapping[str, Column], rules: Mapping[str, TimeRule], folder: Path
     ) -> None:
-        self.bad_rows = BadRows(source.options.max_bad_rows, folder / "bad-rows.jsonl")
+        self.bad_rows = source.bad_rows or BadRows(source.options.max_bad_rows, folder / "bad-rows.jsonl")
         self._source, self._columns, self._rules, self._folder = source, columns, rules, folder
         self._held: list[pa.Table] = []
         self._held_rows = self._held_bytes = self._written = 0

@@ -130,7 +130,7 @@ def _one_for_each_id(
     table: pa.Table,
     columns: Mapping[str, Column],
     where: str,
-    remedy: str = "Keep one row for each id, or set `long` if each row is one property or tag",
+    remedy: str = "Keep one row for each id, set `valid_from` for dated rows, or `long` for one property or tag a row",
 ) -> pa.Table:
     """Repeated rows are dropped, and rows that disagree are an error."""
     _, places = distinct(whole(table[ID]))
@@ -140,8 +140,8 @@ def _one_for_each_id(
     repeated = np.flatnonzero(firsts[group] != np.arange(len(table)))
     originals, copies = table.take(firsts[group][repeated]), table.take(repeated)
     for name, column in columns.items():
-        if (differs := _differs(whole(originals[name]), whole(copies[name]))).any():
-            row = int(differs.argmax())
+        if (unequal := differs(whole(originals[name]), whole(copies[name]))).any():
+            row = int(unequal.argmax())
             first, second = (repr(side[name][row].as_py())[:60] for side in (originals, copies))
             raise InputError(
                 f"{where} has conflicting rows for the id {copies[ID][row].as_py()!r}: {column.name!r} is {first} "
@@ -150,13 +150,16 @@ def _one_for_each_id(
     return table.take(np.sort(firsts))
 
 
-def _differs(first: pa.Array, second: pa.Array) -> np.ndarray:
+def differs(first: pa.Array, second: pa.Array) -> np.ndarray:
+    """[rows], for two plain columns of one type. A null equals a null."""
     if is_list(first):
         lengths = lengths_of(first)
         if (unequal := lengths != lengths_of(second)).any():
             return unequal
         rows = np.repeat(np.arange(len(first)), lengths)
-        return np.bincount(rows[_differs(first.flatten(), second.flatten())], minlength=len(first)) > 0
+        return np.bincount(rows[differs(first.flatten(), second.flatten())], minlength=len(first)) > 0
     if pa.types.is_floating(first.type):
         return ~np.isclose(as_floats(first), as_floats(second), rtol=0, atol=0, equal_nan=True)
-    return pc.not_equal(first.fill_null(""), second.fill_null("")).to_numpy(zero_copy_only=False)
+    return pc.not_equal(*(own.cast(pa.string()).fill_null("") for own in (first, second))).to_numpy(
+        zero_copy_only=False
+    )

@@ -4,19 +4,21 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tiercel.encoding.counting import distinct
-from tiercel.job.features import Feature, features_of
-from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, Time, plain_type
+from tiercel.encoding.list_columns import whole
+from tiercel.encoding.numeric import as_floats, is_present
+from tiercel.formats.tables.conditions import as_stored, condition_columns, condition_tests
+from tiercel.formats.tables.lookups import lookup_columns
+from tiercel.job.features import Feature, features_of, id_features
+from tiercel.job.schema import POSITION, Condition, Job, Label, Scalar, plain_type
 from tiercel.values.arrow import as_mask
-from tiercel.values.columns import Column, Kind, plain_name
-from tiercel.values.parsing import convert, id_text
+from tiercel.values.columns import Column, Kind
+from tiercel.values.parsing import id_text
 
 TIME = "\0time"  # like the conditions' names, one that no feature can have
-KIND, WEIGHT, SESSION = "\0type", "\0weight", "\0session"
+KIND, WEIGHT, SESSION, SAMPLE_WEIGHT = "\0type", "\0weight", "\0session", "\0sample weight"
 _UNFOLDED = "\0unfolded"
-_EPOCH_SECONDS = (3e8, 4e9)  # 1979 to 2096
 _KINDS: dict[str, Kind] = {"categorical": "id", "numeric": "number", "multi_hot": "id_list", "vector": "vector"}
 
 
@@ -25,20 +27,10 @@ def column_of(feature: Feature) -> Column:
     return Column(feature.column, _KINDS[feature.kind], getattr(feature.options, "separator", None), text=feature.text)
 
 
-def condition_name(position: int, kind: Kind) -> str:
-    """The output name of the column that a condition tests."""
-    return f"\0where {position} {kind}"
-
-
 def features_in_events(job: Job) -> list[Feature]:
     """Those that are read from the events as they are: no id, join or history."""
-    joined = {name for name in ("users", "items") if getattr(getattr(job, name), "path", None)}
-    return [feature for feature in features_of(job) if feature.role == "feature" and feature.table not in joined]
-
-
-def id_features(job: Job) -> dict[str, Feature]:
-    """By table: `users`, `items`."""
-    return {feature.table: feature for feature in features_of(job) if feature.role == "id"}
+    joined = {name for name in ("users", "items") if getattr(getattr(job, name), "has_table", False)}
+    return [own for own in features_of(job) if own.role in ("feature", "position") and own.table not in joined]
 
 
 def event_columns(job: Job) -> dict[str, Column]:
@@ -62,38 +54,31 @@ def event_columns(job: Job) -> dict[str, Column]:
         columns[WEIGHT] = Column(job.events.weight.column, "number")
     if job.events.session:
         columns[SESSION] = Column(job.events.session, "id", optional=True)  # Only preprocessing needs it.
-    return columns | condition_columns(job.events.where, job.events.time)
-
-
-def condition_columns(conditions: Sequence[Condition], time: Time | None = None) -> dict[str, Column]:
-    """The columns that `condition_tests` needs. `time` says how the table spells its dates."""
-    columns = {}
-    for position, test in enumerate(conditions):
-        is_the_time = time is not None and plain_name(time.column) == plain_name(test.column)
-        spelling = time if is_the_time else Time(column=test.column, day_first=time.day_first if time else None)
-        in_seconds = time is not None and is_the_time and time.unit in (None, "s") and not time.format
-        for _, bound in _bounds(test):
-            if isinstance(bound, str) or (in_seconds and _EPOCH_SECONDS[0] <= bound <= _EPOCH_SECONDS[1]):
-                columns[condition_name(position, "time")] = Column(test.column, "time", time=spelling)
-            else:
-                columns[condition_name(position, "number")] = Column(test.column, "number")
-        if test.one_of is not None or test.none_of is not None:
-            kind: Kind = "flag" if _are_flags([*(test.one_of or ()), *(test.none_of or ())]) else "id"
-            columns[condition_name(position, kind)] = Column(test.column, kind)
-    return columns
-
-
-def _are_flags(values: Sequence[object]) -> bool:
-    return bool(values) and all(isinstance(value, bool) for value in values)
+    if job.ranking and job.ranking.sample_weight:
+        columns[SAMPLE_WEIGHT] = Column(job.ranking.sample_weight, "number")
+    return (
+        columns | lookup_columns(job, "events") | condition_columns(dict(enumerate(job.events.where)), job.events.time)
+    )
 
 
 def label_values(label: Label, column: pa.Array) -> np.ndarray:
-    """A label's targets as float32."""
+    """A label's targets as float32, with 0 where it is null."""
     if label.one_of:
         return (places_among(column, label.one_of) >= 0).astype(np.float32)
     if label.at_least is None:
-        return _floats(column).astype(np.float32)
-    return (_floats(column) >= _as_stored(label.at_least, column)).astype(np.float32)
+        return np.where(are_labelled(label, column), as_floats(column), 0).astype(np.float32)
+    return (as_floats(column) >= as_stored(label.at_least, column)).astype(np.float32)
+
+
+def are_labelled(label: Label, column: pa.Array) -> np.ndarray:
+    """[rows]: where the label is not null."""
+    return as_mask(column.is_valid()) if label.one_of else is_present(as_floats(column))
+
+
+def label_weights(label: Label, rows: pa.Table) -> np.ndarray:
+    """[rows]: how much each typed row counts in the label's loss and metrics. That is 0 where the label is null."""
+    weights = as_floats(whole(rows[SAMPLE_WEIGHT])) if SAMPLE_WEIGHT in rows.column_names else 1.0
+    return weights * are_labelled(label, whole(rows[label.output]))
 
 
 def places_among(column: pa.Array, values: Sequence[Scalar]) -> np.ndarray:
@@ -110,65 +95,20 @@ def row_tests(job: Job, columns: dict[str, pa.Array]) -> Iterator[tuple[str, np.
         yield f"null {table.removesuffix('s')} id", as_mask(columns[feature.name].is_valid())
     if job.events.time:
         yield "null time", as_mask(columns[TIME].is_valid())
-    for label in job.events.label:
-        column = columns[label.output]
-        yield "null label", as_mask(column.is_valid()) if label.one_of else _are_finite(column)
+    if job.positive_label and not job.predicts_labels:
+        yield "null label", are_labelled(job.positive_label, columns[job.positive_label.output])
+    if SAMPLE_WEIGHT in columns:
+        weights = as_floats(columns[SAMPLE_WEIGHT])
+        yield "null or negative sample weight", is_present(weights) & (weights >= 0)
     if job.events.type:
         yield "null event type", as_mask(columns[KIND].is_valid())
     if job.events.weight:
-        yield "null weight", _are_finite(columns[WEIGHT])
+        yield "null weight", is_present(as_floats(columns[WEIGHT]))
     for position, condition in enumerate(job.events.where):
         for passed in condition_tests(condition, position, columns):
-            yield f"failed the condition on {condition.column}", passed
+            yield condition_reason(condition), passed
 
 
-def condition_tests(test: Condition, position: int, columns: dict[str, pa.Array]) -> Iterator[np.ndarray]:
-    """Which rows pass each test of a condition. A null passes `none_of` and fails every other test."""
-    kinds: tuple[Kind, ...] = ("number", "time", "flag", "id")
-    numbers, times, flags, ids = (columns.get(condition_name(position, kind)) for kind in kinds)
-    for compare, bound in _bounds(test):
-        if isinstance(bound, float) and numbers is not None:
-            yield compare(_floats(numbers), _as_stored(bound, numbers))
-        elif times is not None:
-            ends_day = compare in (np.greater, np.less_equal)
-            yield compare(times.fill_null(0).to_numpy(), _micros(bound, ends_day)) & as_mask(times.is_valid())
-
-    def among(values: list[Scalar]) -> np.ndarray:
-        if flags is not None:
-            return np.isin(_floats(flags), values)
-        texts = [str(value) if type(value) is int else value for value in values]
-        by_type = (pa.array([text for text in texts if type(text) is own]) for own in (str, float, bool))
-        wanted = pa.concat_arrays([id_text(array) for array in by_type]).drop_null()
-        return as_mask(pc.is_in(id_text(ids), value_set=wanted))
-
-    if test.one_of is not None:
-        yield among(test.one_of)
-    if test.none_of is not None:
-        yield ~among(test.none_of)
-
-
-def _bounds(test: Condition) -> list[tuple[np.ufunc, float | str]]:
-    comparisons: tuple[np.ufunc, ...] = (np.greater, np.greater_equal, np.less, np.less_equal)
-    bounds = (test.above, test.at_least, test.below, test.at_most)
-    return [(compare, bound) for compare, bound in zip(comparisons, bounds, strict=True) if bound is not None]
-
-
-def _micros(bound: float | str, ends_day: bool) -> int:
-    """A date without a time stands for its whole day: `at_most: 2020-01-31` keeps that evening."""
-    if not isinstance(bound, str):
-        return round(bound * 10**6)
-    micros = convert(pa.array([bound]), Column("where", "time"), "The job")[0].as_py()
-    return micros + 86_400 * 10**6 - 1 if ends_day and "T" not in bound else micros
-
-
-def _as_stored(bound: float, column: pa.Array) -> float:
-    """3.3 in a float32 column is a little under 3.3, and is still at least 3.3."""
-    return float(np.float32(bound)) if column.type == pa.float32() else bound
-
-
-def _are_finite(numbers: pa.Array) -> np.ndarray:
-    return np.abs(_floats(numbers)) <= np.finfo(np.float32).max
-
-
-def _floats(numbers: pa.Array) -> np.ndarray:
-    return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
+def condition_reason(condition: Condition) -> str:
+    """What the rows that fail it are counted under."""
+    return f"failed the condition on {condition.column}"

@@ -10,8 +10,9 @@ from tiercel.formats.files.copies import shared_file
 from tiercel.formats.files.source_file import notice
 from tiercel.formats.tables.attributes import attribute_columns
 from tiercel.formats.tables.fingerprint import paths_of
+from tiercel.formats.tables.lookups import lookup_columns
 from tiercel.formats.tables.source import Source
-from tiercel.job.features import declared_features, tables_of
+from tiercel.job.features import all_tables, declared_features
 from tiercel.job.schema import POSITION, Job
 from tiercel.values.arrow import decoded, is_list, is_text, list_lengths
 from tiercel.values.columns import Column
@@ -26,14 +27,20 @@ _CELLS_SAMPLED = 5_000
 def columns_by_table(job: Job) -> dict[str, list[str]]:
     """Every column that the job names, under the table whose files must hold it."""
     events = job.events
-    needed: dict[str, list[str]] = {owner: [] for owner, table in tables_of(job).items() if paths_of(table)}
+    needed: dict[str, list[str]] = {owner: [] for owner, table in all_tables(job).items() if paths_of(table)}
     needed["events"] += [entity.id_in_events for entity in (job.users, job.items) if entity]
     parts = (events.unfold, events.time, events.type, events.weight, *events.label, *events.where)
     needed["events"] += [part.column for part in parts if part and part.column != POSITION]
     needed["events"] += [events.session] if events.session else []
     for feature in declared_features(job):
         if feature.table in needed or feature.role != "id":
-            needed.get(feature.table, needed["events"]).append(feature.column)
+            needed.get(feature.source or feature.table, needed["events"]).append(feature.column)
+    needed["events"] += [job.ranking.sample_weight] if job.ranking and job.ranking.sample_weight else []
+    for name, table in all_tables(job).items():
+        if name in needed:
+            needed[name] += [column.name for column in lookup_columns(job, name).values()]
+            needed[name] += [own.column for key in ("valid_from", "valid_to") if (own := getattr(table, key, None))]
+            needed[name] += getattr(table, "keys", ())
     if job.items and job.items.title:
         needed.get("items", needed["events"]).append(job.items.title)
     needed.get("items", needed["events"]).extend(column.name for column in attribute_columns(job).values())
@@ -48,7 +55,7 @@ def columns_by_table(job: Job) -> dict[str, list[str]]:
 def check_headers(job: Job) -> list[tuple[str, Source]]:
     """Each table with its files. A missing file or column is an error, and so are lists in a column of ids."""
     needed, sources = columns_by_table(job), []
-    for owner, table in tables_of(job).items():
+    for owner, table in all_tables(job).items():
         for path in paths_of(table):
             source = Source(path, table, needed[owner])
             source.match({name: Column(name, "text") for name in needed[owner]})
@@ -71,7 +78,7 @@ def _check_splits_apart(splits: list[Source]) -> None:
 def _look_for_lists(job: Job, owner: str, source: Source, names: list[str]) -> None:
     """`a|b` could be one id, so it takes a sample of the column to tell. A list may be meant as one category."""
     ids = [entity.id_in_events for entity in (job.users, job.items) if entity and owner == "events"]
-    categories = {name for table in tables_of(job).values() for name in table.categorical}
+    categories = {name for table in all_tables(job).values() for name in table.categorical}
     columns = {name: Column(name, "id") for name in names if name in ids or name in categories}
     if not columns:
         return

@@ -62,7 +62,8 @@ def open_table(path: str, columns: Mapping[str, Column], options: Table | None, 
                 pieces += converter.convert(file, stored_as)
             else:
                 pieces += converter.flush()
-                pieces += [Piece(file.path, *plan, columns, stored_as, file.partitions, rules) for plan in plans]
+                details = columns, stored_as, file.partitions, rules
+                pieces += [Piece(file.path, *plan, *details, name=file.name) for plan in plans]
             advance(1)
     pieces += converter.flush()
     bad_rows = converter.bad_rows

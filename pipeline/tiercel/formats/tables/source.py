@@ -10,10 +10,10 @@ from tiercel.formats.excel import with_sheet
 from tiercel.formats.files.source_file import SourceFile, reading
 from tiercel.formats.parquet import constant
 from tiercel.formats.raw import RawBatch
+from tiercel.formats.sql.results import is_queried, result_of
 from tiercel.formats.tables.unfolding import unfolded
-from tiercel.job.features import KINDS
 from tiercel.job.redaction import redact
-from tiercel.job.schema import Entity, Events, Table
+from tiercel.job.schema import Table
 from tiercel.values.columns import Column, find_name, missing_column
 from tiercel.values.limits import check_column_count
 from tiercel.values.parsing import single_values
@@ -21,15 +21,19 @@ from tiercel.values.times import TimeRule, settle_rule
 
 
 class Source:
-    """Opening one reads only headers. `expected` are names that they probably hold."""
+    """Opening one reads only headers, unless it has a query. `expected` are names that they probably hold."""
 
     def __init__(self, path: str, options: Table | None, expected: Collection[str] = ()) -> None:
-        self.name = redact(path)
-        self.options = options or Table()
-        self.files = table_files(path, self.options)
+        self.name, self.options, self.bad_rows = redact(path), options or Table(), None
+        if is_queried(path, self.options):
+            result = result_of(path, self.options)
+            self.name, self.files, self.bad_rows = result.files[0].name, result.files, result.bad_rows
+            self.options = self.options.model_copy(update={"format": "parquet", "sheet": None})
+        else:
+            self.files = table_files(path, self.options)
         self.format = format_of(self.files, self.options)
         self.reader = reader_for(self.format)
-        expected = expected or _declared_names(self.options)
+        expected = expected or self.options.declared_columns
         if self.format == "excel":
             with reading(self.name):
                 self.files = [with_sheet(file, self.options, expected) for file in self.files]
@@ -103,12 +107,3 @@ class Source:
             names = self.reader.names(file, self.options, expected)
         check_column_count(names, file.name)
         return [*names, *(name for name in file.partitions if name not in names)] if names else []
-
-
-def _declared_names(options: Table) -> list[str]:
-    names = [name for kind in KINDS for name in getattr(options, kind)]
-    if isinstance(options, Entity):
-        names.append(options.id)
-    if isinstance(options, Events):
-        names += [part.column for part in (options.unfold, options.time, *options.label) if part]
-    return names

@@ -24,11 +24,12 @@ def label_loss(targets: Sequence[Target], outputs: Sequence[tf.Tensor], batch: M
     """Log loss, or half the squared error in deviations, weighted and summed over rows and labels."""
     losses = []
     for target, output in zip(targets, outputs, strict=True):
-        labels = batch[target.name]
+        labels, weights = batch[target.name], target.weights_in(batch)
         if target.kind == "binary":
-            losses.append(target.weight * tf.nn.sigmoid_cross_entropy_with_logits(labels, output))
+            loss = target.weight * tf.nn.sigmoid_cross_entropy_with_logits(labels, output)
         else:
-            losses.append(target.weight * (tf.square(output - (labels - target.mean) / target.deviation) / 2))
+            loss = target.weight * (tf.square(output - (labels - target.mean) / target.deviation) / 2)
+        losses.append(loss if weights is None else loss * weights)
     return tf.reduce_sum(added(losses))
 
 

@@ -27,11 +27,13 @@ def label_losses(
     """For each label, its log loss or half its squared error in deviations, weighted and summed over rows."""
     losses = []
     for target, output in zip(targets, outputs, strict=True):
-        labels = batch[target.name].float()
+        labels, weights = batch[target.name].float(), target.weights_in(batch)
+        reduction = "sum" if weights is None else "none"
         if target.kind == "binary":
-            loss = functional.binary_cross_entropy_with_logits(output, labels, reduction="sum")
+            loss = functional.binary_cross_entropy_with_logits(output, labels, reduction=reduction)
         else:
-            loss = functional.mse_loss(output, (labels - target.mean) / target.deviation, reduction="sum") / 2
+            loss = functional.mse_loss(output, (labels - target.mean) / target.deviation, reduction=reduction) / 2
+        loss = loss if weights is None else (loss * weights).sum()
         losses.append(loss if target.weight == 1 else target.weight * loss)
     return losses
 

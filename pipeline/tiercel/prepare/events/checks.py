@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.errors import InputError
+from tiercel.formats.tables.conditions import BLANKS_REMEDY, MANY_BLANKS
 from tiercel.formats.tables.event_columns import places_among
 from tiercel.job.features import Feature
 from tiercel.job.periods import moment_text
@@ -46,6 +47,15 @@ def check_rows_left(path: str | SplitPaths, read: int, dropped: Counter[str]) ->
         )
 
 
+def blank_warnings(blanks: Counter[str], rows: int) -> list[str]:
+    """For each reason by which many of the `rows` were dropped only for having no value."""
+    return [
+        f"{count:,} of {rows:,} events ({count / rows:.0%}) are dropped only for a blank: {reason}. {BLANKS_REMEDY}"
+        for reason, count in blanks.items()
+        if count > MANY_BLANKS * rows
+    ]
+
+
 def check_named_values(job: Job, found: dict[str, pa.Array]) -> list[str]:
     """Refuse target types or a label's values of which none is `found`. Returns a warning for each absent one."""
     notes = []
@@ -54,7 +64,7 @@ def check_named_values(job: Job, found: dict[str, pa.Array]) -> list[str]:
         absent = [value for place, value in enumerate(named) if place not in present]
         for value in absent:
             nearest = difflib.get_close_matches(value, values[:10_000], n=1, cutoff=0)[0]
-            source = source_of(job.events.path, "train")
+            source = source_of(job.events.location, "train")
             notes.append(f"No event of {source} has {value!r} in the column {column!r}. Did you mean {nearest!r:.60}?")
         if absent and absent == named:
             raise InputError(notes[-1])
@@ -88,26 +98,29 @@ def check_splits(job: Job, index: EventIndex) -> list[str]:
 
 def check_labels(job: Job, index: EventIndex) -> list[str]:
     """Refuse a label with one class in training. Returns a warning for each other split in which it has one."""
-    sizes, notes = split_sizes(index), []
+    notes = []
     for column, label in binary_labels(job.events.label).items():
-        for split, positives in enumerate(index.fold("Counting labels", partial(_positives, column))):
+        for split, (known, positives) in enumerate(index.fold("Counting labels", partial(_label_counts, column)).T):
             name = SPLITS[split]
-            if sizes[name] == 0 or 0 < positives < sizes[name]:
+            if not index.sizes[:, split].any() or 0 < positives < known:
                 continue
-            problem = (
-                f"The label {label.column!r} of {source_of(job.events.path, name)} has one class in the {name} split: "
-                f"all {sizes[name]:,} rows are {'positive' if positives else 'negative'}."
-            )
+            problem = f"The label {label.column!r} of {source_of(job.events.location, name)} "
+            if known:
+                sign = "positive" if positives else "negative"
+                problem += f"has one class in the {name} split: all {known:,} rows are {sign}."
+            else:
+                problem += f"is null in all of the {name} split."
             if split == TRAIN:
                 raise InputError(f"{problem} Choose another column or `at_least`, or for retrieval remove `label`.")
             notes.append(f"{problem} Results on that split will say little.")
     return notes
 
 
-def _positives(label: str, chunk: Chunk) -> np.ndarray:
-    """How many rows of each split have the label."""
+def _label_counts(label: str, chunk: Chunk) -> np.ndarray:
+    """[2, splits]: in how many rows the label is known, and in how many positive."""
     kept = chunk.kept()
-    return np.bincount(kept["split"][kept[label]], minlength=len(SPLITS))
+    masks = kept[label.replace("label", "known")], kept[label]
+    return np.stack([np.bincount(kept["split"][mask], minlength=len(SPLITS)) for mask in masks])
 
 
 def new_user_notes(split_by: str, index: EventIndex, users: int) -> list[str]:
@@ -169,7 +182,7 @@ def _is_wanted(job: Job, split: str) -> bool:
 
 
 def _empty_split(job: Job, split: str, index: EventIndex) -> str:
-    problem = f"The {split} split of {source_of(job.events.path, split)} is empty"
+    problem = f"The {split} split of {source_of(job.events.location, split)} is empty"
     window = ", or widen `events.window`" if job.events.window else ""
     if job.split_by == "given":
         return f"{problem}. Give `events.path.{split}` a file with usable rows{window}."

@@ -24,6 +24,15 @@ _TYPES = {
     "users": np.int32,  # user_num
     "items": np.int32,  # item_num
     "label": np.bool_,  # "label 0", "label 1", ... for the binary labels
+    "known": np.bool_,  # "known 0", ...: whether that label is not null
+    "sample_weight": np.float32,
+    "too_old": np.bool_,  # dropped by `events.window`
+    # See `point_in_time.backfill`.
+    "joined": np.int32,
+    "aggregate": np.float32,
+    "context": np.uint64,
+    "key": np.uint64,
+    "amount": np.float64,
     "weight": np.float32,  # only where the job has event types or weights, as is "target"
     "pair_weight": np.float32,
     "target": np.bool_,
@@ -61,6 +70,10 @@ class Events:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.read(name)
+
+    def get(self, name: str, default: Any) -> Any:
+        """The column, if there is one."""
+        return self[name] if name in self else default  # noqa: SIM401
 
     def between(self, start: int, stop: int) -> "Events":
         """A run of them."""

@@ -44,6 +44,7 @@ def drop_older(window: str, index: EventIndex, dropped: Counter[str]) -> None:
             f"`events.window` starts on {window}, but the newest event is of {moment_text(newest)}. "
             "Give an earlier date, or a duration such as 90d."
         )
+    index.update("Filtering", lambda chunk: {"too_old": (chunk["time"] < start) & (chunk["split"] != DROPPED)})
     with _counting(index, dropped, "older than the window"):
         _drop(index, lambda chunk: chunk["time"] < start)
 

@@ -1,5 +1,6 @@
 """Numbering users and items. Row n of their table describes number n, so a join is a `take`."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tiercel.job.schema import Entity, Items
 from tiercel.prepare.events.event_index import TEST, TRAIN, VALID, Chunk, Columns, EventIndex
 from tiercel.prepare.events.reading import EventPiece
 from tiercel.store.processed import ID, TITLE
+from tiercel.values.ids import dominant_value
 
 FEW_MATCHES = 0.8
 _EXAMPLES = 3
@@ -42,9 +44,9 @@ class StoredIdTable:
     size: int
 
     @classmethod
-    def write(cls, path: Path, id_table: IdTable) -> "StoredIdTable":
+    def write(cls, path: Path, rows: pa.Table) -> "StoredIdTable":
         """Store it as an Arrow file at `path`."""
-        columns = {name: whole(id_table.table[name]) for name in id_table.table.column_names}
+        columns = {name: whole(rows[name]) for name in rows.column_names}
         table = pa.table({name: c if name in (ID, TITLE) else _with_dictionary(c) for name, c in columns.items()})
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
@@ -129,7 +131,7 @@ def describe_join(entity: Entity, name: str, id_table: IdTable, index: EventInde
         return figures, None
     matched = f"Only {share:.1%}" if share else "None"
     message = (
-        f"{matched} of the events match a row of {redact(str(entity.path))}. "
+        f"{matched} of the events match a row of {redact(entity.location)}. "
         f"The events' {entity.id_in_events!r} has ids like {', '.join(map(repr, in_events))}; "
         f"the table's {entity.id!r} has ids like {', '.join(map(repr, in_table))}. "
         f"Check `{name}.id` and `{name}.event_column`, and that both files spell ids the same way."
@@ -139,12 +141,25 @@ def describe_join(entity: Entity, name: str, id_table: IdTable, index: EventInde
     return figures, message
 
 
+def dominant_id_warnings(name: str, column: str, id_table: IdTable, index: EventIndex) -> list[str]:
+    """Says so if one user or item has so many of the events that its id probably stands for a missing one."""
+    counts = index.count_by(name, len(id_table))
+    if (num := dominant_value(counts)) is None:
+        return []
+    value = id_table.table[ID][num].as_py()[:60]
+    condition = f"{{column: {json.dumps(column)}, none_of: [{json.dumps(value)}]}}"
+    return [
+        f"The {name.removesuffix('s')} {value!r} has {counts[num] / counts.sum():.0%} of the events. If that id stands "
+        f"for a missing one, add `where: [{condition}]` under `events`, or replace it with a `query`."
+    ]
+
+
 def catalogue_notes(section: Items, items: IdTable, matched_share: float) -> list[str]:
     """Which items no list will hold. If those have most of the events, the job has to say what the table means."""
     unlisted = np.flatnonzero(~items.listed)
     if not (section.table_is_catalogue and len(unlisted)):
         return []
-    table = redact(section.path or "")
+    table = redact(section.location)
     examples = ", ".join(repr(text[:60]) for text in items.table[ID].take(unlisted[:_EXAMPLES]).to_pylist())
     if section.partial is None and matched_share < 0.5:
         raise InputError(

@@ -38,12 +38,12 @@ class EventPiece:
 
 def open_events(job: Job, scratch: Path) -> tuple[list[EventPiece], list[OpenTable]]:
     """The pieces in the order of the input, and the tables that they belong to."""
-    path = job.events.path
+    path = job.events.location
     paths = {TRAIN: path.train, VALID: path.valid, TEST: path.test} if isinstance(path, SplitPaths) else {TRAIN: path}
     columns = for_training(job, event_columns(job))
-    if job.items and job.items.title and not job.items.path:
+    if job.items and job.items.title and not job.items.has_table:
         columns[TITLE] = Column(job.items.title, "text")
-    if job.items and not job.items.path:
+    if job.items and not job.items.has_table:
         columns |= attribute_columns(job)
     tables = {split: open_table(at, columns, job.events, scratch) for split, at in paths.items() if at}
     pieces, row, decoded = [], 0, DecodedColumns(scratch)

@@ -61,7 +61,7 @@ class UserBlock:
         if "weight" in events or "label 0" in events:
             columns["liked"] = self.positive
         if "label 0" in events:
-            columns["labels"] = np.where(events["label 0"], np.int8(1), np.int8(-1))
+            columns["labels"] = np.where(events["label 0"], np.int8(1), np.int8(-1)) * events["known 0"]
         if "session" in events:
             columns["sessions"] = events["session"].astype(np.uint32)
         return EventLog(self.bounds, **columns)

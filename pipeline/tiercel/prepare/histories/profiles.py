@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column
-from tiercel.formats.tables.event_columns import features_in_events, id_features
+from tiercel.formats.tables.event_columns import features_in_events
+from tiercel.job.features import id_features
 from tiercel.prepare.events.event_index import Chunk
 from tiercel.prepare.events.numbering import StoredIdTable
 from tiercel.prepare.events.rows import EventRows
@@ -66,7 +67,10 @@ class Profiles:
 def gather_profiles(
     rows: EventRows, encoder: Encoder, name: str, choices: dict[str, np.ndarray]
 ) -> dict[str, Profiles]:
-    """One set of profiles for each choice of events, in one pass over the pieces. NO_ROW gives missing values."""
+    """One set of profiles for each choice of events, in one pass over the pieces. NO_ROW gives missing values.
+
+    A choice that is named as a split has a dated table's rows as they were before it.
+    """
     names, size = event_feature_names(rows, name), rows.id_tables[name].size
 
     def encode(table: pa.Table) -> dict[str, np.ndarray]:
@@ -89,4 +93,7 @@ def gather_profiles(
             for feature, values in encoded.items():
                 found[key][feature][orders[key][span]] = values
     id_feature = id_features(rows.job)[name].name
-    return {key: Profiles(rows.id_tables[name], id_feature, encoder, found[key]) for key in choices}
+    return {
+        key: Profiles(rows.dated.earlier.get((name, key), rows.id_tables[name]), id_feature, encoder, found[key])
+        for key in choices
+    }

@@ -12,7 +12,7 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.encoding.list_columns import as_column, as_lists
 from tiercel.features.registry import look_up_all
 from tiercel.features.seen import first_met
-from tiercel.formats.tables.event_columns import id_features
+from tiercel.job.features import id_features
 from tiercel.prepare.events.by_user import ByUser
 from tiercel.prepare.events.event_index import KEPT, TEST, VALID, Columns
 from tiercel.prepare.events.rows import EventRows

@@ -70,7 +70,7 @@ def _write(rows: EventRows, fitted: Fitted, scratch: Path, part: _Part) -> Tally
                 raw = rows.widen(selection, names, histories=True)
                 encoded = fitted.transform(raw)
                 counts.update(tally(fitted.encoder, raw, encoded, validation=part.split == VALID))
-                yield balancing.without_nulls(pa.table({**encoded, **rows.bookkeeping(selection.events)}))
+                yield balancing.without_nulls(pa.table({**encoded, **rows.bookkeeping(selection)}))
 
     group_size = rows.job.parts.row_group_size or balancing.default_row_group_size(
         list_bytes + _VALUE_BYTES * len(names)

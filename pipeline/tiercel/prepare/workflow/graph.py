@@ -58,7 +58,7 @@ def raw_columns(job: Job) -> dict[str, RawColumn]:
         name: str | None = feature.column if uses[feature.column] == 1 else feature.name
         if feature.role == "id":
             name = getattr(job, feature.table).id_in_events
-        elif feature.role != "feature":
+        elif feature.role not in ("feature", "joined", "position"):
             name = None
         columns[feature.name] = RawColumn(name, column.kind, column.separator, text=column.text)
     in_events = event_columns(job)
@@ -111,6 +111,7 @@ class FeatureGraph:
                 self._add_stock_number(feature.name, options, *scaling)
             else:
                 filling: str = options.fill if isinstance(options.fill, str) else "constant"
+                filling = "scaling" if feature.role == "aggregate" and filling == "mean" else filling
                 numbers.setdefault((options.transform, filling), {})[feature.name] = options.fill
         for (transform, filling), fills in numbers.items():
             self._add_numbers(transform, filling, fills)
@@ -175,6 +176,14 @@ class FeatureGraph:
         self._rule_of |= dict.fromkeys(by_name, rule)
 
     def _add_numbers(self, transform: Any, filling: str, fills: dict[str, Any]) -> None:
+        if filling == "scaling":  # which by itself puts a missing value at the mean, and saves a pass over the rows
+            alone = ops.Normalize(out_dtype=np.float32)
+
+            def centred(name: str) -> Rule:
+                return Rule(transform, fill=alone.means[name], mean=alone.means[name], deviation=alone.stds[name])
+
+            self._add(list(fills), [alone], centred)
+            return
         fill = {"constant": ops.FillMissing(fills), "mean": ops.FillMean(), "median": ops.FillMedian()}[filling]
         quantiles, scale = ops.Quantiles(), ops.Normalize(out_dtype=np.float32)
 

@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
+from tiercel.encoding.keys import hash_ids
 from tiercel.encoding.list_columns import whole
 from tiercel.encoding.vocabulary import NULL
 from tiercel.errors import InputError
-from tiercel.evaluate.event_digests import hash_ids
+from tiercel.evaluate.grouped_metrics import GroupedMetrics
 from tiercel.evaluate.ranking_metrics import metrics_for
-from tiercel.formats.tables.event_columns import label_values
+from tiercel.features.position import in_slot
+from tiercel.formats.tables.event_columns import SESSION, label_values, label_weights
 from tiercel.formats.tables.event_weights import are_targets
 from tiercel.job.redaction import redact
 from tiercel.recommend.files.chosen_items import ChosenItems
@@ -37,6 +39,7 @@ def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> d
         )
     labels = [label for label in job.events.label if bundle.can_score and label.output in score_names(bundle)]
     states = {label.output: metrics_for(label.kind) for label in labels}
+    grouped = {label.output: GroupedMetrics(label.kind, events.table.rows) for label in labels}
     chosen = ChosenItems(bundle) if bundle.can_recommend else None
     unknown = _UnknownIds(bundle)
     warnings: list[str] = []
@@ -51,9 +54,14 @@ def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> d
         some_cases.update(np.unique(cases)[:FEWEST_CASES].tolist())
         warnings = warnings or spelling_warnings(bundle, rows, redact(path))
         if states:
-            predictions = predict(bundle, encode_rows(bundle, rows))
-            for name, state in states.items():
-                state.add(truth[name], predictions[name], cases)
+            encoded, users = encode_rows(bundle, rows), cases if "users" in bundle.ids else None
+            shown = predict(bundle, encoded)
+            scored = predict(bundle, in_slot(encoded, bundle.top_slot)) if bundle.top_slot else shown
+            sessions = hash_ids(whole(rows[SESSION])) if job.events.session else None
+            for label in labels:
+                name, weights = label.output, label_weights(label, rows)
+                states[name].add(truth[name], shown[name], cases, weights)
+                grouped[name].add(truth[name], scored[name], users, sessions, weights)
         if chosen is not None:
             chosen.add(rows.filter(pa.array(are_targets(job, rows, path))))
 
@@ -66,9 +74,11 @@ def assess(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> d
             obstacles.append("Every chosen item is unknown to the bundle.")
         for figures in lists.get("baselines", {}).values() if obstacles else ():
             figures["verdict"] = "unclear"
+    by_label = {name: own | grouped[name].result() for name, state in states.items() if (own := state.result())["rows"]}
+    if labels and labels[0].output not in by_label:
+        obstacles.append(f"The label {labels[0].column!r} is null in every row.")
     refuse_unless_trusted(path, obstacles, trusted)
-    if states:
-        by_label = {name: state.result() for name, state in states.items()}
+    if labels and labels[0].output in by_label:
         result["ranking"] = by_label[labels[0].output] | ({"labels": by_label} if len(labels) > 1 else {})
     return result | {"warnings": [*events.warnings, *warnings, *obstacles]}
 

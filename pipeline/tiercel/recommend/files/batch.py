@@ -1,6 +1,6 @@
 """Recommending and scoring from file to file, out of core."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,34 +8,71 @@ import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
+from tiercel.errors import InputError
 from tiercel.formats.tables.event_columns import TIME
+from tiercel.formats.tables.lookups import context_keys
 from tiercel.formats.tables.opening import OpenTable
 from tiercel.job.redaction import redact
 from tiercel.progress import say, step
-from tiercel.recommend.caller_columns import RESULT_IDS, misspelt_row_columns, row_columns
-from tiercel.recommend.files.inputs import open_ids, open_input, warn
+from tiercel.recommend.audience import audiences
+from tiercel.recommend.caller_columns import lookup_keys, misspelt_row_columns, row_columns, typed_ids
+from tiercel.recommend.files.inputs import open_events, open_ids, warn
 from tiercel.recommend.files.outputs import Output, open_output
-from tiercel.recommend.id_spellings import listed_item_nums, spelling_warnings
+from tiercel.recommend.id_spellings import known_nums, listed_item_nums, spelling_warnings
+from tiercel.recommend.item_columns import item_columns
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.recommend.results import first_rows, recommendation_schema, recommendation_tables, score_table, users_in
-from tiercel.recommend.scoring import score_names
+from tiercel.recommend.results import (
+    count_too_early,
+    first_rows,
+    recommendation_schema,
+    recommendation_tables,
+    score_schema,
+    score_table,
+    too_early_notes,
+    users_in,
+)
 from tiercel.values.columns import Column
 from tiercel.values.parsing import id_text
 
 SCORED_AT_ONCE = 32_768
 
 
-def recommend_to_file(bundle: Bundle, users: str | None, options: ListOptions, output: Output, scratch: Path) -> None:
-    """For all known users, or once for each user in the file `users`, in its order."""
-    known = bundle.retrieval.users
+def recommend_to_file(
+    bundle: Bundle, users: str | None, options: ListOptions, output: Output, scratch: Path, columns: Sequence[str] = ()
+) -> None:
+    """For all known users, or once for each user in the file `users`, in its order. `columns` are the items'."""
+    known, added = bundle.retrieval.users, item_columns(bundle, columns, recommendation_schema(options).names)
     if users is None:
         everyone = known.ids, RequestedUsers(np.arange(len(known))), 0
-        _write_lists(bundle, [everyone], len(known), options, output)
+        _write_lists(bundle, [everyone], len(known), options, output, added)
     else:
         table = open_ids(bundle, users, "users", scratch)
         pieces = _checking_spellings(bundle, table.batches(), users)
-        _write_lists(bundle, _distinct_users(bundle, pieces), table.rows, options, output)
+        _write_lists(bundle, _distinct_users(bundle, pieces), table.rows, options, output, added)
+
+
+def audiences_to_file(bundle: Bundle, items: Sequence[str], options: ListOptions, output: Output) -> None:
+    """The likeliest users for each of the `items`."""
+    model, ids = bundle.retrieval, typed_ids(items, "ITEM").unique()
+    if bundle.job.sessions_are_users:
+        raise InputError("This bundle knows sessions and no users, so it has no audience. Add `users` to the job.")
+    nums = known_nums(model.items, ids, "item")
+    if (available := model.attributes.available) is not None and not available[nums].all():
+        warn(f"{ids[int(available[nums].argmin())].as_py()!r:.60} is not available, so no list would hold it.")
+    with step("Scoring users", len(model.users), "users") as advance:
+        users, scores = audiences(bundle, nums, options, advance)
+    rows, places = (users >= 0).nonzero()
+    columns = (
+        ids.take(rows),
+        model.users.ids.take(users[rows, places]),
+        places.astype(np.int32) + 1,
+        scores[rows, places],
+    )
+    table = pa.table(list(columns), ["item_id", "user_id", "rank", "score"])
+    with open_output(output, table.schema, bundle) as write:
+        write(table)
+    say(f"Wrote {len(table):,} users to {output.place} for {len(ids):,} items.")
 
 
 def read_item_nums(bundle: Bundle, path: str | None, scratch: Path) -> np.ndarray | None:
@@ -51,7 +88,7 @@ def read_item_nums(bundle: Bundle, path: str | None, scratch: Path) -> np.ndarra
     return nums
 
 
-def score_to_file(bundle: Bundle, path: str, output: Output, scratch: Path) -> None:
+def score_to_file(bundle: Bundle, path: str, output: Output, scratch: Path, with_features: bool = False) -> None:
     """One row of scores for each row of the file, in its order."""
     bundle.require_ranker()
     warnings: list[str] = []
@@ -61,23 +98,35 @@ def score_to_file(bundle: Bundle, path: str, output: Output, scratch: Path) -> N
         warnings[:] = misspelt_row_columns(bundle, names, columns, where)
         return columns
 
-    table, names = open_input(bundle, path, match, scratch)
+    table, names = open_events(bundle, path, match, scratch)
     for text in warnings:
         warn(text)
-    context = [feature for feature in bundle.features_in("events") if feature.role != "clock" or TIME not in names]
-    if absent := [feature.column for feature in context if feature.name not in names]:
+    context = [
+        own
+        for own in bundle.features_in("events")
+        if own.role == "feature" or (own.role == "clock" and TIME not in names)
+    ]
+    absent = [feature.column for feature in context if feature.name not in names]
+    absent += [
+        column.name
+        for name, column in lookup_keys(bundle).items()
+        if name in context_keys(bundle.job) and name not in names
+    ]
+    if absent := list(dict.fromkeys(absent)):
         say(f"The file has no context features ({', '.join(absent)}), so each score is an average over contexts.")
-    fields = [(RESULT_IDS[owner], pa.string()) for owner in bundle.ids]
-    schema = pa.schema(fields + [(name, pa.float32()) for name in score_names(bundle).values()])
+    schema, too_early = score_schema(bundle, with_features), 0
     unknown = dict.fromkeys(bundle.entities, 0)
-    with open_output(output, schema) as write, step("Scoring", table.rows) as advance:
+    with open_output(output, schema, bundle) as write, step("Scoring", table.rows) as advance:
         for rows in _checking_spellings(bundle, slices_of(table), path):
-            write(score_table(bundle, rows))
+            write(score_table(bundle, rows, with_features))
+            too_early += count_too_early(bundle, rows)
             for owner, entities in bundle.entities.items():
                 unknown[owner] += int((entities.nums_of(whole(rows[bundle.ids[owner].name])) < 0).sum())
             advance(rows.num_rows)
+    for text in too_early_notes(bundle, too_early):
+        warn(text)
     notes = "".join(f"; {count:,} have unknown {owner}" for owner, count in unknown.items() if count)
-    say(f"Scored {table.rows:,} rows into {output.path}{notes}.")
+    say(f"Scored {table.rows:,} rows into {output.place}{notes}.")
 
 
 def slices_of(table: OpenTable) -> Iterator[pa.Table]:
@@ -103,12 +152,15 @@ def _write_lists(
     total: int,
     options: ListOptions,
     output: Output,
+    added: Mapping[str, pa.Array],
 ) -> None:
     served = unknown = written = 0
-    with open_output(output, recommendation_schema(options)) as write, step("Recommending", total, "users") as advance:
+    schema = pa.schema([*recommendation_schema(options), *((name, own.type) for name, own in added.items())])
+    with open_output(output, schema, bundle) as write, step("Recommending", total, "users") as advance:
         for ids, users, skipped in groups:
             for covered, table in recommendation_tables(bundle, ids, users, options):
-                write(table)
+                nums = bundle.retrieval.items.nums_of(whole(table["item_id"])) if added else None
+                write(pa.table([*table.columns, *(own.take(nums) for own in added.values())], schema=schema))
                 written += table.num_rows
                 advance(covered)
             served += len(ids)
@@ -116,7 +168,7 @@ def _write_lists(
             advance(skipped)
     notes = f"; the bundle does not know {unknown:,} of them" if unknown else ""
     notes += f"; {total - served:,} rows repeat an id or have none" if total > served else ""
-    say(f"Wrote {written:,} recommendations to {output.path} for {served:,} users{notes}.")
+    say(f"Wrote {written:,} recommendations to {output.place} for {served:,} users{notes}.")
 
 
 def _distinct_users(bundle: Bundle, pieces: Iterable[pa.Table]) -> Iterator[tuple[pa.Array, RequestedUsers, int]]:

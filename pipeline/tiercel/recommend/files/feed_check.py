@@ -18,7 +18,7 @@ from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import elements_of, whole
 from tiercel.encoding.vocabulary import NULL
 from tiercel.errors import InputError
-from tiercel.formats.tables.event_columns import TIME, features_in_events, row_tests
+from tiercel.formats.tables.event_columns import TIME, are_labelled, features_in_events, row_tests
 from tiercel.job.features import Owner
 from tiercel.job.schema import POSITION
 from tiercel.values.parsing import id_text, shown
@@ -72,6 +72,12 @@ def _faults(bundle: Bundle, profile: Profile, rows: pa.Table, new_items: pa.Arra
     rows = rows.filter(pa.array(kept, pa.bool_()))
     if not rows.num_rows:
         return
+    for label in job.events.label if rows.num_rows >= FEWEST_ROWS else ():
+        share = 1 - are_labelled(label, whole(rows[label.output])).mean()
+        usual = profile.get("unlabelled", {}).get(label.output, 0) + profile.get("dropped", {}).get("null label", 0)
+        usual = usual / profile["read"] if "read" in profile else None
+        if _exceeds(share, rows.num_rows, _ASSUMED_NULL_IDS if usual is None else usual, NULL_SLACK):
+            yield f"has a null label in {share:.0%} of its rows{_against(usual)}"
     ids = {owner: id_text(rows[bundle.ids[owner].name]) for owner in bundle.entities}
     if len(ids) == 2 and _are_swapped(bundle, profile, ids):
         users, items = (getattr(job, owner).id_in_events for owner in ("users", "items"))

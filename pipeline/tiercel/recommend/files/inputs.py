@@ -7,12 +7,14 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
 from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
 from tiercel.formats.merlin.decoding import for_scoring
+from tiercel.formats.sql.results import UnfitQuery, is_queried
 from tiercel.formats.tables.opening import OpenTable, open_table
 from tiercel.formats.tables.source import Source
 from tiercel.job.features import Owner
@@ -23,6 +25,7 @@ from tiercel.recommend.caller_columns import id_column, spellings, unused_user_c
 from tiercel.values.columns import Column, find_name, plain_name
 from tiercel.values.parsing import id_text
 
+AnyTable = TypeVar("AnyTable", bound=Table)
 Matcher = Callable[[Sequence[str], str], dict[str, Column]]
 """Picks columns from a file's names, or raises InputError."""
 
@@ -30,6 +33,27 @@ Matcher = Callable[[Sequence[str], str], dict[str, Column]]
 def warn(text: str) -> None:
     """Tell the person who runs the command."""
     say(f"warning: {text}")
+
+
+def open_events(bundle: Bundle, path: str, match: Matcher, scratch: Path) -> tuple[OpenTable, list[str]]:
+    """As `open_input`, through the job's query. A file without the columns that it reads is taken for its result."""
+    events = for_any_format(bundle.job.events).model_copy(update={"max_bad_rows": 0, "unfold": None})
+    if not is_queried(path, events):
+        return open_input(bundle, path, match, scratch)
+    try:
+        source = Source(path, events)
+    except UnfitQuery as failure:
+        try:
+            return open_input(bundle, path, match, scratch)
+        except InputError:
+            raise failure from None
+    columns = match(source.names, source.name)
+    return open_table(path, columns, events, scratch), list(columns)
+
+
+def for_any_format(table: AnyTable) -> AnyTable:
+    """A file that a command is given says itself what format it has, which need not be that of the job's files."""
+    return table.model_copy(update={"format": None, "sheet": None})
 
 
 def open_input(
@@ -94,7 +118,7 @@ def open_ids(bundle: Bundle, path: str, owner: Owner, scratch: Path) -> OpenTabl
         return columns
 
     try:
-        table, _ = open_input(bundle, path, match, scratch, [entity.csv] if entity.path else [])
+        table, _ = open_input(bundle, path, match, scratch, [entity.csv] if entity.has_table else [])
     except InputError:
         with suppress(InputError):
             table = open_table(path, {name: Column(name, "id")}, Table(csv=Csv(columns=[name])), scratch)

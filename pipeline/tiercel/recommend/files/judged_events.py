@@ -25,7 +25,7 @@ from tiercel.progress import step
 from tiercel.recommend.caller_columns import row_columns
 from tiercel.recommend.files.batch import slices_of
 from tiercel.recommend.files.feed_check import TRUST_FLAG, check_feed, evenly_spaced, known_times
-from tiercel.recommend.files.inputs import open_input
+from tiercel.recommend.files.inputs import for_any_format, open_events
 from tiercel.values import time_outliers
 from tiercel.values.columns import Column, find_name
 from tiercel.values.parsing import id_text
@@ -75,7 +75,7 @@ class Numbering:
 
 def select_judged_events(bundle: Bundle, path: str, scratch: Path, trusted: bool = False) -> JudgedEvents:
     """Raises InputError for a broken feed, unless it is `trusted`. The time is used where the file has it."""
-    features, time = {feature.name for feature in bundle.features}, bundle.job.events.time
+    features, time = {own.name for own in bundle.features if own.role != "position"}, bundle.job.events.time
     judging = {name: column for name, column in event_columns(bundle.job).items() if name not in features}
     time_column = judging.pop(TIME, None)
 
@@ -83,7 +83,7 @@ def select_judged_events(bundle: Bundle, path: str, scratch: Path, trusted: bool
         has_time = time and time.column != POSITION and find_name(time.column, names, where)
         return row_columns(bundle, names, where) | judging | ({TIME: time_column} if has_time and time_column else {})
 
-    table, names = open_input(bundle, path, match, scratch)
+    table, names = open_events(bundle, path, match, scratch)
     job, hasher = bundle.job, EventHasher(bundle.job)
     timeless = job.model_copy(update={"events": job.events.model_copy(update={"time": None})})
     counts_events = job.events.drop_repeats or any(getattr(job, owner).min_events > 1 for owner in bundle.entities)
@@ -130,7 +130,7 @@ def _far_off(bundle: Bundle, path: str, times: np.ndarray) -> tuple[np.ndarray, 
     usual = time_outliers.usual_range(time_outliers.events_by_hour(times[has_time]), known_times(bundle))
     if not (far_off := usual.lacks(times) & has_time).any():
         return far_off, []
-    job = job.model_copy(update={"events": job.events.model_copy(update={"format": None, "sheet": None})})
+    job = job.model_copy(update={"events": for_any_format(job.events)})
     try:
         return far_off, [outlier_note(job, [path], usual, int(far_off.sum()))]
     except InputError:  # The file is not laid out as the job's own are.

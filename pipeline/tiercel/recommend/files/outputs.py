@@ -10,9 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tiercel.encoding.list_columns import as_lists, whole
+from tiercel.bundle.contents import Bundle
+from tiercel.encoding.list_columns import as_lists, is_list, whole
 from tiercel.errors import InputError
+from tiercel.formats.databases.replacing import OutputTable
 from tiercel.progress import say
+from tiercel.recommend.caller_columns import RESULT_IDS
+from tiercel.recommend.files.table_output import joined_by_bars, open_table_output
 from tiercel.store.publishing import publish_file
 from tiercel.values.arrow import matches
 from tiercel.values.parsing import shown
@@ -28,7 +32,7 @@ _SIGNED_WORD = r"^\s*[+@-]([\pL\pN_. -]*|[\d.]+[eE]\+\d+)$"
 class Output:
     """Where results go. Without `exact_ids`, a CSV cell that a spreadsheet would run is marked as text."""
 
-    path: Path
+    place: Path | OutputTable
     exact_ids: bool = False
 
 
@@ -57,10 +61,15 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def open_output(output: Output, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+def open_output(output: Output, schema: pa.Schema, bundle: Bundle) -> Iterator[Callable[[pa.Table], None]]:
     """Yields a function that appends rows."""
-    name = output.path.name.lower()
-    with staged(output.path) as staging, ExitStack() as stack:
+    if isinstance(output.place, OutputTable):
+        known_ids = {RESULT_IDS[owner]: known.ids for owner, known in bundle.entities.items()}
+        with open_table_output(output.place, schema, known_ids) as write:
+            yield write
+        return
+    name = output.place.name.lower()
+    with staged(output.place) as staging, ExitStack() as stack:
         if name.endswith(".parquet"):
             yield stack.enter_context(pq.ParquetWriter(staging, schema)).write_table
             return
@@ -70,7 +79,7 @@ def open_output(output: Output, schema: pa.Schema) -> Iterator[Callable[[pa.Tabl
         yield writer.write
     if writer.formulas:
         say(
-            f"A spreadsheet would run {writer.formulas:,} cells of {output.path} as formulas, "
+            f"A spreadsheet would run {writer.formulas:,} cells of {output.place} as formulas, "
             f"such as {writer.example}, so each has an apostrophe in front. "
             "For the ids as they are, add --exact-ids or write .parquet."
         )
@@ -89,6 +98,8 @@ class _CsvWriter:
         self._file.write(pc.binary_join(as_lists(lines, np.array([len(lines)])), "")[0].as_buffer())
 
     def _fields(self, column: pa.Array) -> pa.Array:
+        if is_list(column):
+            column = joined_by_bars(column)
         text = column.cast(pa.string()).fill_null("")
         if column.type != pa.string() or not matches(text, f"{_FORMULA}|{_NEEDS_QUOTES}").any():
             return text

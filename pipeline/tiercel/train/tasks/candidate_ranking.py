@@ -20,8 +20,12 @@ from tiercel import progress
 from tiercel.bundle import layout
 from tiercel.encoding.list_columns import as_column
 from tiercel.encoding.recoding import recoded
+from tiercel.features.point_in_time.measures import NO_TIME
+from tiercel.formats.tables.event_columns import TIME
+from tiercel.formats.tables.lookups import context_keys
 from tiercel.frameworks.interface import Learner
-from tiercel.job.schema import Label, Ranking
+from tiercel.job.features import features_of
+from tiercel.job.schema import Job, Label
 from tiercel.loader.arrays import Batch
 from tiercel.models.columns import vocabulary_of, vocabulary_sizes
 from tiercel.ranking.candidates import Choices
@@ -35,7 +39,7 @@ from tiercel.ranking.reranker import (
     head_table,
 )
 from tiercel.store.manifest import make_key
-from tiercel.store.processed import ITEM_NUM, Processed, part_name
+from tiercel.store.processed import ID, ITEM_NUM, Processed, part_name
 from tiercel.tabular.columns import take
 from tiercel.tabular.context_lifts import CONTEXT_LIFTS, ContextLifts, Pair, count_pairs, countable_pairs
 from tiercel.train.data import TrainingData
@@ -52,8 +56,9 @@ ListsBefore = Callable[[str, int], CandidateLists | None]  # from a held-out spl
 class CandidateRanker:
     """Get one from `trained`. `results` says how the learning went."""
 
-    def __init__(self, session: Session, data: TrainingData, section: Ranking, events: ListedEvents) -> None:
-        self._session, self._data = session, data
+    def __init__(self, session: Session, data: TrainingData, job: Job, events: ListedEvents) -> None:
+        assert job.ranking is not None
+        self._session, self._data, self._job, section = session, data, job, job.ranking
         self._folder = tempfile.TemporaryDirectory(prefix="tiercel-candidates-")  # Each worker writes its own copy.
         self._rows: dict[str, Batch] = {}
         self._judged: dict[str, ListedEvents] = {}
@@ -66,16 +71,16 @@ class CandidateRanker:
         session, rows = replace(session, data_key=data_key), self._written(data, self._rows, "first")
         self._task = RankingTask(session, rows, section)
         learning = self._task.train()
-        self._model = LabelModel(session, rows, self._task)
+        self._model = LabelModel(session, rows, job, self._task)
         self.results: dict[str, Any] = learning | self._model.fit(section.calibrate) | {"learns_from": "candidates"}
 
     @classmethod
     def trained(
-        cls, session: Session, data: TrainingData, section: Ranking, lists_before: ListsBefore
+        cls, session: Session, data: TrainingData, job: Job, lists_before: ListsBefore
     ) -> "CandidateRanker | None":
         """None if there is too little to learn from."""
         progress.say("ranking: retrieving candidates for the validation users")
-        events = _events(session, data, lists_before, "valid") if data.has("valid") else None
+        events = _events(session, data, job, lists_before, "valid") if data.has("valid") else None
         judges = np.zeros(0, bool) if events is None else _are_judges(events)
         if events is None or min(judges.sum(), (~judges).sum()) < LEAST_EVENTS:
             session.warn(
@@ -83,7 +88,7 @@ class CandidateRanker:
                 f"and there are only {len(judges):,}. Raise `split.valid`, or remove `ranking`."
             )
             return None
-        return cls(session, data, section, events)
+        return cls(session, data, job, events)
 
     @property
     def learner(self) -> Learner:
@@ -92,20 +97,18 @@ class CandidateRanker:
 
     def weigh(self, is_forced: bool) -> dict[str, Any]:
         """`retrieval.rerank` of metrics.json: the ranker's weight, and under `with_context` that in a given context."""
-        events = self._judged["valid"]
-        results: dict[str, Any] = fitted_weight(self._choices(events, with_context=False), is_forced)
-        if events.context:
-            results["with_context"] = fitted_weight(self._choices(events, with_context=True), is_forced)
+        results: dict[str, Any] = fitted_weight(self._choices("valid", with_context=False), is_forced)
+        if self._judged["valid"].context:
+            results["with_context"] = fitted_weight(self._choices("valid", with_context=True), is_forced)
         return self._session.workers.broadcast(results)
 
-    def reranker(self) -> Reranker:
-        """Scores candidates in no particular context."""
-        model, lifts = self._model.reranker(), self._lifts
-        return replace(model, predict=lambda rows: model.predict(lifts.added_to(rows)), of_candidates=self.record)
+    def reranker(self, split: str) -> Reranker:
+        """Scores candidates in no particular context, as the bundle would have just before the split."""
+        return replace(self._model.reranker(split, self._lifts.added_to), of_candidates=self.record)
 
     def add_test(self, lists_before: ListsBefore) -> bool:
         """Make the test's labelled rows. Returns whether there are any."""
-        if events := _events(self._session, self._data, lists_before, "test"):
+        if events := _events(self._session, self._data, self._job, lists_before, "test"):
             self._add("test", events)
             self._written(self._data, {"test": self._rows["test"]}, "first")
         return bool(events)
@@ -116,7 +119,7 @@ class CandidateRanker:
 
     def test_figures_in_context(self, weight: float) -> dict[str, float]:
         """NDCG@10 of the test's listed events, each in its own context, with the ranker and without."""
-        choices = self._choices(self._judged["test"], with_context=True)
+        choices = self._choices("test", with_context=True)
         return {"test_without": head_ndcg(choices, 0.0), "test_with": head_ndcg(choices, weight)}
 
     def refit(self, data: TrainingData) -> None:
@@ -147,9 +150,18 @@ class CandidateRanker:
         return ContextLifts.of_counts(pairs, (np.sum(own, axis=0) for own in zip(*counts, strict=True)))
 
     def _add(self, split: str, events: ListedEvents) -> None:
-        no_context = self._data.nulls(list(events.context)) if split == "train" else None
+        data, no_context = self._data, None
+        if split == "train":
+            no_context = {
+                name: np.full(1, NO_TIME if name == TIME else 0, own.dtype) for name, own in events.context.items()
+            }
+            no_context |= data.nulls(list(events.context))
         rows = events.labelled_rows(self.record, no_context, self._session.seed)
-        joined = self._lifts.added_to(rows | take(self._data.catalogue, rows[ITEM_NUM]))
+        ids = pq.read_table(data.view.items, columns=[ID])[ID]
+        rows |= take(data.catalogue | data.entity_keys(Tags.ITEM_ID, ids), rows[ITEM_NUM])
+        if state := data.point_in_time(self._job, "test" if split == "test" else "valid"):
+            rows = state.encoded(rows, data.encoder)
+        joined = self._lifts.added_to(rows)
         self._rows[split] = {name: values for name, values in joined.items() if name not in self._data.catalogue}
         self._judged[split] = events.where(slice(MOST_JUDGED_EVENTS))
 
@@ -167,18 +179,25 @@ class CandidateRanker:
         added.append(ColumnSchema(CHOSEN, [Tags.TARGET, Tags.BINARY_CLASSIFICATION], dtype=np.float32))
         return TrainingData(self._session, view, [_Chosen(column=CHOSEN)], base.schema + Schema(added))
 
-    def _choices(self, events: ListedEvents, with_context: bool) -> Choices:
+    def _choices(self, split: str, with_context: bool) -> Choices:
         """A row for each event, in which only its own item counts."""
+        events = self._judged[split]
         lists, rows = events.lists, events.rows
         users, nums = take(lists.features, rows) | (events.context if with_context else {}), lists.item_nums[rows]
-        table = head_table(nums, lists.scores[rows], self.reranker().bonuses(users, nums, lists.parts[rows]))
+        table = head_table(nums, lists.scores[rows], self.reranker(split).bonuses(users, nums, lists.parts[rows]))
         gains = np.arange(nums.shape[1]) == events.places[:, None]
         return Choices.of(table, gains.astype(np.float32), len(rows), users=rows)
 
 
-def _events(session: Session, data: TrainingData, lists_before: ListsBefore, split: str) -> ListedEvents | None:
+def _events(
+    session: Session, data: TrainingData, job: Job, lists_before: ListsBefore, split: str
+) -> ListedEvents | None:
     session.heartbeat.enter(f"ranking, retrieving candidates on {split}")
-    lists, context = lists_before(split, MOST_USERS), data.schema.select_by_tag(Tags.CONTEXT).column_names
+    # What is looked up belongs to the chosen item. The context has its keys and its time, to look up the others' too.
+    looked_up = {feature.name for feature in features_of(job) if feature.role in ("aggregate", "joined")}
+    context = [name for name in data.schema.select_by_tag(Tags.CONTEXT).column_names if name not in looked_up]
+    context += [*context_keys(job), *([TIME] if job.events.time else [])] if looked_up else []
+    lists = lists_before(split, MOST_USERS)
     return ListedEvents.read(lists, data.view.split(split), context, session.seed) if lists else None
 
 

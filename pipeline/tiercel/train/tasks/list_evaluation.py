@@ -28,7 +28,7 @@ from tiercel.search.popular import PopularSearch
 from tiercel.signals.baselines import Baselines, own_lists
 from tiercel.signals.interface import Signal, Users
 from tiercel.store.event_log import EventLog
-from tiercel.store.processed import TRUTH, USER_NUM
+from tiercel.store.processed import ID, TRUTH, USER_NUM
 from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_rows import CandidateLists
@@ -43,13 +43,13 @@ _MOST_REPEATS = 300  # of each, which bounds the table that their order is fitte
 class HeldOutUsers:
     """Some users as they stood before the split, and what they chose in it. `nulls` is one user's unknown features."""
 
-    def __init__(self, table: pa.Table, job: Job, names: list[str], nulls: Batch, in_order: bool) -> None:
+    def __init__(self, table: pa.Table, job: Job, features: Batch, nulls: Batch, in_order: bool) -> None:
         include_seen = job.retrieval is not None and job.retrieval.include_seen
         log = EventLog.of(table)
         self._job, self._log, self._usual = job, log, None if include_seen else NEW
         seen = seen_items(log)
         self.table, self.activity = table, seen.lengths
-        self.users = Users(log.timelines(), to_batch(table.select(names)))
+        self.users = Users(log.timelines(), features)
         self.barred = barred_items(job, log, self._usual)
         self.truth = Truth(whole(table[TRUTH]), as_lists(seen.item_nums, seen.lengths), include_seen, in_order)
         self.personal = self.activity > 0
@@ -180,7 +180,7 @@ class ListEvaluator:
         items, path = self._job.items, self._data.view.attributes
         return (
             Attributes(pq.read_table(path), self._data.items, items).available
-            if items and items.path and path.exists()
+            if items and items.has_table and path.exists()
             else None
         )
 
@@ -205,7 +205,8 @@ class ListEvaluator:
         nulls = self._data.nulls(features.excluding_by_tag(Tags.USER_ID).column_names)
         for table in user_tables(self._data.view.queries(self.split), self._session.workers.share(count)):
             if len(table := table if available is None else _with_truth_among(table, available)):
-                yield HeldOutUsers(table, self._job, features.column_names, nulls, self._data.asks_for_next_items)
+                own = to_batch(table.select(features.column_names)) | self._data.entity_keys(Tags.USER_ID, table[ID])
+                yield HeldOutUsers(table, self._job, own, nulls, self._data.asks_for_next_items)
             self._session.heartbeat.beat()
 
     def _ndcg(self, lists: list[np.ndarray], cutoffs: tuple[int, ...], among: Callable[[HeldOutUsers], Any]) -> float:

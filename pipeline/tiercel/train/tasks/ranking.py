@@ -1,26 +1,28 @@
 """Training, judging and exporting a model that predicts labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
+import pyarrow.parquet as pq
 from merlin.schema import Tags
 from threadpoolctl import threadpool_limits
 
 from tiercel import progress
 from tiercel.bundle import layout
+from tiercel.features.position import in_slot, top_slot
 from tiercel.frameworks.interface import Learner
+from tiercel.job.features import features_of
 from tiercel.job.model_specs import spec_of
-from tiercel.job.schema import Ranking
+from tiercel.job.schema import Job, Ranking
 from tiercel.loader.arrays import Batch
 from tiercel.models.problems import RankingProblem
 from tiercel.models.settings import ranking_settings
 from tiercel.models.targets import Target
-from tiercel.ranking.reranker import Reranker
-from tiercel.store.processed import SPLITS
+from tiercel.ranking.reranker import Goal, Reranker
+from tiercel.store.processed import ID, SPLITS
 from tiercel.tabular.columns import Rows
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.preparation import build_learner, fit, run_in_pieces, within_memory
@@ -29,6 +31,7 @@ from tiercel.train.session import Session
 from tiercel.train.tasks.catching_up import catch_up
 from tiercel.train.tasks.ranking_ensemble import EnsembleFitter, FittedEnsemble
 from tiercel.train.tasks.ranking_evaluation import RankingEvaluator
+from tiercel.train.tasks.ranking_rows import labelled
 
 
 class HasLearner(Protocol):
@@ -44,9 +47,10 @@ class LabelModel:
 
     _fitted: FittedEnsemble
 
-    def __init__(self, session: Session, data: TrainingData, task: HasLearner) -> None:
+    def __init__(self, session: Session, data: TrainingData, job: Job, task: HasLearner) -> None:
         # The task is held and not its learner, which a refit has to free.
-        self._session, self._data, self._task = session, data, task
+        self._session, self._data, self._job, self._task = session, data, job, task
+        self._top_slot = top_slot(features_of(job), data.encoder)
 
     @property
     def learner(self) -> Learner:
@@ -60,13 +64,13 @@ class LabelModel:
         """
         progress.say(f"ranking: fitting the regression baseline{' and the ensemble' if calibrate else ''}")
         earlier = _earlier_results(self._session).get("stack", {})
-        self._fitted = fit_ensemble(self._session, self._data, self.learner, calibrate, earlier)
-        return {"stack": self._fitted.choices()}
+        self._fitted = fit_ensemble(self._session, self._data, self._job, self.learner, calibrate, earlier)
+        return {"stack": self._fitted.choices(), "features": self._fitted.features}
 
     def refit(self, data: TrainingData) -> None:
         """Follow the network, once that has learnt from all splits of `data`. Validation's choices stay."""
         self._data = data
-        self._fitted = fit_ensemble(self._session, data, self.learner, True, self._fitted.choices(), SPLITS)
+        self._fitted = fit_ensemble(self._session, data, self._job, self.learner, True, self._fitted.choices(), SPLITS)
 
     def predict(self, features: Batch) -> Batch:
         """Each label's probability or value, [rows], as reranking gets it from the bundle.
@@ -78,19 +82,24 @@ class LabelModel:
         def in_context(rows: Rows) -> Batch:
             return ensemble(rows, self._network(dict(rows)))
 
-        return contexts.average(in_context, features, quick=True) if contexts else in_context(features)
+        features, quick = in_slot(features, self._top_slot), not self._job.objectives
+        return contexts.average(in_context, features, quick) if contexts else in_context(features)
 
-    def reranker(self) -> Reranker:
-        """Scores candidates by the first label."""
-        problem = self.learner.problem
-        first, context = problem.targets[0], problem.features.excluding_by_tag([Tags.USER, Tags.ITEM])
-        nulls = {} if self._fitted.contexts else self._data.nulls(context.column_names)
-        return Reranker(lambda rows: self.predict(rows)[first.name], first.kind, self._data.catalogue, nulls)
+    def reranker(self, split: str, completed: Callable[[Batch], Batch] = dict) -> Reranker:
+        """Scores candidates as the bundle would have just before the split. `completed` may add features to rows."""
+        data, context = self._data, self.learner.problem.features.excluding_by_tag([Tags.USER, Tags.ITEM])
+        nulls = {} if self._fitted.contexts else data.nulls(context.column_names)
+        state, ids = data.point_in_time(self._job, split), pq.read_table(data.view.items, columns=[ID])[ID]
+
+        def predict(rows: Batch) -> Batch:
+            return self.predict(completed(state.encoded(rows, data.encoder) if state else rows))
+
+        return Reranker(predict, Goal.of(self._job), data.catalogue | data.entity_keys(Tags.ITEM_ID, ids), nulls)
 
     def evaluate(self, split: str) -> dict[str, Any]:
         """The split's section of metrics.json."""
         evaluator = RankingEvaluator(self._session, self._data, self.learner.problem, self._network)
-        return evaluator.evaluate(split, self._fitted)
+        return evaluator.evaluate(split, self._fitted, self._top_slot)
 
     def export(self, bundle: Path) -> None:
         """Save all that the bundle scores with."""
@@ -106,6 +115,7 @@ class LabelModel:
 def fit_ensemble(
     session: Session,
     data: TrainingData,
+    job: Job,
     learner: Learner,
     calibrate: bool,
     earlier: Mapping[str, Any],
@@ -118,7 +128,9 @@ def fit_ensemble(
     if session.workers.leads:
         with threadpool_limits(1, "blas"):
             network = partial(run_in_pieces, session, learner, "ranker")
-            fitted = EnsembleFitter(session, data, learner.problem, network, splits).fit(calibrate, earlier, ranges)
+            fitted = EnsembleFitter(session, data, job, learner.problem, network, splits).fit(
+                calibrate, earlier, ranges
+            )
     return session.workers.broadcast(fitted)
 
 
@@ -126,19 +138,19 @@ def _label_ranges(
     session: Session, data: TrainingData, targets: Sequence[Target], splits: Sequence[str]
 ) -> dict[str, tuple[float, float]]:
     """The least and the greatest training value of each regression label."""
-    names = [target.name for target in targets if target.kind != "binary"]
-    if not names:
-        return {}
-    batches = (batch for split in splits for batch in data.scan(split, names))
-    own = [[(batch[name].min(), batch[name].max()) for name in names] for batch in batches]
-    ends = np.array([each for part in session.workers.gather(own) for each in part])  # [batches, labels, 2]
-    return {name: (float(ends[:, n].min()), float(ends[:, n].max())) for n, name in enumerate(names)}
+    ranges = {}
+    for target in (target for target in targets if target.kind != "binary"):
+        names = [name for name in (target.name, target.row_weights) if name]
+        values = (labelled(batch, target)[0][target.name] for split in splits for batch in data.scan(split, names))
+        own = [end for some in values if len(some) for end in (some.min(), some.max())]
+        if ends := [float(end) for part in session.workers.gather(own) for end in part]:
+            ranges[target.name] = min(ends), max(ends)
+    return ranges
 
 
 def _earlier_results(session: Session) -> dict[str, Any]:
     """`ranking` in the metrics of the bundle that a warm start began from. It is empty without one."""
-    earlier = session.earlier.bundle.files.json(layout.METRICS).get("ranking", {}) if session.earlier else {}
-    return session.workers.broadcast(earlier)
+    return session.earlier_metrics.get("ranking", {})
 
 
 class RankingTask:

@@ -1,16 +1,19 @@
 """Judges predictions of labels on a split. Every worker takes its share of the rows, and all get the same figures."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from merlin.schema import Tags
 
 from tiercel import progress
+from tiercel.evaluate.grouped_metrics import GroupedMetrics
 from tiercel.evaluate.ranking_metrics import lead_of, merged, metrics_for
+from tiercel.features.position import in_slot
 from tiercel.loader.arrays import Batch
 from tiercel.models.problems import Problem
 from tiercel.models.targets import Target
+from tiercel.store.processed import SESSION
 from tiercel.tabular.columns import row_count
 from tiercel.train.data import TrainingData
 from tiercel.train.session import Session
@@ -35,35 +38,48 @@ class RankingEvaluator:
         for batch in self._counted("valid", self._data.scan("valid", self._inputs.column_names)):
             predictions = self._network(batch)
             for target, state in zip(self._targets, states, strict=True):
-                state.add(batch[target.name], predictions[target.name])
+                state.add(batch[target.name], predictions[target.name], weights=target.weights_in(batch))
         results = [state.result() for state in self._everyones(states)]
         return sum(
             t.weight * (r["log_loss"] if t.kind == "binary" else (r["rmse"] / t.deviation) ** 2 / 2)
             for t, r in zip(self._targets, results, strict=True)
+            if r["rows"]
         )
 
-    def evaluate(self, split: str, fitted: FittedEnsemble) -> dict[str, Any]:
-        """The first label's figures over every row, with all labels' under `labels` if there are several."""
+    def evaluate(self, split: str, fitted: FittedEnsemble, top_slot: Batch) -> dict[str, Any]:
+        """The first label's figures over every row, with all labels' under `labels` if there are several.
+
+        It is empty if the first label is null throughout. Rows are judged in the slots in which they were shown, but
+        their order within a user or a request is that of the `top_slot`, which is how they are scored.
+        """
         self._session.heartbeat.enter(f"ranking, evaluating on {split}")
         data, first, user_id = self._data, self._targets[0], self._data.id_of(Tags.USER_ID)
         ensemble, baselines = fitted.ensemble, fitted.baselines
-        labels = [_LabelState(target, target.name in ensemble.labels) for target in self._targets]
+        labels = [_LabelState(target, target.name in ensemble.labels, data.rows(split)) for target in self._targets]
         warm_and_cold = [metrics_for(first.kind), metrics_for(first.kind)]
         share = self._session.workers.share(data.rows(split))
         for batch in self._counted(split, read_rows(data.view.split(split), self._inputs, share)):
-            own = self._network(batch)
-            final = fitted.out_of_fold(batch, own) if split == "valid" else ensemble(batch, own)
-            for name, state in zip((target.name for target in self._targets), labels, strict=True):
-                systems = {"model": final[name], "network": own[name], "baseline": baselines[name].predict(batch)}
-                state.add(batch[name], {key: ensemble.within_range(name, systems[key]) for key in systems}, batch[CASE])
+            shown = self._systems(split, fitted, batch)
+            scored = self._systems(split, fitted, in_slot(batch, top_slot)) if top_slot else shown
+            for target, state in zip(self._targets, labels, strict=True):
+                state.add(batch, shown[target.name], scored[target.name], batch[CASE] if user_id else None)
             if user_id:
-                cold = data.encoder.unknown(user_id, batch[user_id])
+                cold, final = data.encoder.unknown(user_id, batch[user_id]), shown[first.name]["model"]
                 for group, rows in zip(warm_and_cold, (~cold, cold), strict=True):
-                    group.add(batch[first.name][rows], final[first.name][rows], batch[CASE][rows])
+                    weights = first.weights_in(batch)
+                    group.add(
+                        batch[first.name][rows],
+                        final[rows],
+                        batch[CASE][rows],
+                        None if weights is None else weights[rows],
+                    )
         by_label = {}
         for target, state in zip(self._targets, self._everyones(labels), strict=True):
             held_out = split != "valid" or target.name not in fitted.fold_weights
-            by_label[target.name] = state.result(baselines[target.name]) | {"held_out": held_out}
+            if figures := state.result(baselines[target.name]):
+                by_label[target.name] = figures | {"held_out": held_out}
+        if first.name not in by_label:
+            return {}
         result = dict(by_label[first.name])
         if user_id:
             groups = zip(("warm", "cold"), (s.result(first.mean) for s in self._everyones(warm_and_cold)), strict=True)
@@ -71,6 +87,16 @@ class RankingEvaluator:
         if len(by_label) > 1:
             result["labels"] = by_label
         return result
+
+    def _systems(self, split: str, fitted: FittedEnsemble, batch: Batch) -> dict[str, Batch]:
+        """By label, the predictions of what ships, of the network alone and of the baseline."""
+        ensemble, own = fitted.ensemble, self._network(batch)
+        final = fitted.out_of_fold(batch, own) if split == "valid" else ensemble(batch, own)
+        found = {
+            n: {"model": final[n], "network": own[n], "baseline": rival.predict(batch)}
+            for n, rival in fitted.baselines.items()
+        }
+        return {name: {key: ensemble.within_range(name, each) for key, each in found[name].items()} for name in found}
 
     def _counted(self, split: str, batches: Iterator[Batch]) -> Iterator[Batch]:
         rows = len(self._session.workers.share(self._data.rows(split)))
@@ -87,21 +113,27 @@ class RankingEvaluator:
 class _LabelState:
     """One label's metrics for what ships, for the network alone if that differs, and for the baseline."""
 
-    def __init__(self, target: Target, is_calibrated: bool) -> None:
-        self._mean = target.mean
+    def __init__(self, target: Target, is_calibrated: bool, rows: int) -> None:
+        self._target = target
         systems = ("model", "baseline", "network") if is_calibrated else ("model", "baseline")
         self._metrics: dict[str, Any] = {system: metrics_for(target.kind) for system in systems}
+        self._grouped = {system: GroupedMetrics(target.kind, rows) for system in systems}
 
-    def add(self, labels: np.ndarray, predictions: Mapping[str, np.ndarray], cases: np.ndarray) -> None:
+    def add(self, rows: Batch, shown: Batch, scored: Batch, users: np.ndarray | None) -> None:
+        labels, weights = rows[self._target.name], self._target.weights_in(rows)
         for system, state in self._metrics.items():
-            state.add(labels, predictions[system], cases)
+            state.add(labels, shown[system], rows[CASE], weights)
+            self._grouped[system].add(labels, scored[system], users, rows.get(SESSION), weights)
 
     def merge(self, other: "_LabelState") -> None:
         for system, state in self._metrics.items():
             state.merge(other._metrics[system])
+            self._grouped[system].merge(other._grouped[system])
 
     def result(self, baseline: Baseline) -> dict[str, Any]:
-        result = self._metrics["model"].result(self._mean)
+        result = self._metrics["model"].result(self._target.mean) | self._grouped["model"].result()
+        if not result["rows"]:
+            return {}
         if "network" in self._metrics:
             result["network"] = self._without_curves("network")
         rival = self._without_curves("baseline")
@@ -111,4 +143,5 @@ class _LabelState:
         }
 
     def _without_curves(self, system: str) -> dict[str, Any]:
-        return {key: value for key, value in self._metrics[system].result().items() if key not in _CURVES}
+        figures = self._metrics[system].result() | self._grouped[system].result()
+        return {key: value for key, value in figures.items() if key not in _CURVES}

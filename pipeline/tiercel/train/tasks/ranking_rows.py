@@ -12,7 +12,8 @@ from tiercel.loader.arrays import Batch
 from tiercel.loader.blocks import BLOCK_ROWS, Parts, parquet_files
 from tiercel.loader.schedule import Span
 from tiercel.models.columns import row_shape
-from tiercel.store.processed import USER_NUM
+from tiercel.models.targets import Target
+from tiercel.store.processed import SESSION, USER_NUM
 from tiercel.tabular.columns import take
 
 # The column that tells independent cases apart: a row's user or, in a job without users, its position in the split.
@@ -22,7 +23,7 @@ STRETCHES = 16
 
 
 def read_rows(folder: Path, columns: Schema, wanted: range) -> Iterator[Batch]:
-    """The `wanted` rows of the parts in `folder`, in pieces of bounded size, with CASE."""
+    """The `wanted` rows of the parts in `folder`, in pieces of bounded size, with CASE and any SESSION."""
     return _read(
         _parts(parquet_files(folder), columns), wanted.start, wanted.stop, lambda start, stop: np.arange(start, stop)
     )
@@ -39,9 +40,17 @@ def read_sample(files: list[Path], columns: Schema, most: int, seed: int, beat: 
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
+def labelled(rows: Batch, target: Target) -> tuple[Batch, np.ndarray | None]:
+    """The rows that count for a label, and how much, with a mean of 1. None if all count alike."""
+    if (weights := target.weights_in(rows)) is None:
+        return rows, None
+    kept = weights > 0
+    return take(rows, kept), weights[kept] / weights[kept].mean(dtype=np.float64) if kept.any() else None
+
+
 def _parts(files: list[Path], columns: Schema) -> Parts:
     widths = {column.name: next(iter(row_shape(column)), None) for column in columns}
-    return Parts(files, widths | ({USER_NUM: None} if USER_NUM in pq.read_schema(files[0]).names else {}))
+    return Parts(files, widths | dict.fromkeys(sorted({USER_NUM, SESSION} & set(pq.read_schema(files[0]).names))))
 
 
 def _read(parts: Parts, first: int, last: int, between: Callable[[int, int], np.ndarray]) -> Iterator[Batch]:

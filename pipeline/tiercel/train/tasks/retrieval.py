@@ -17,7 +17,7 @@ from tiercel.job.schema import Job
 from tiercel.ranking.blend import Blend
 from tiercel.ranking.candidates import Choices
 from tiercel.ranking.ordering import Ordering
-from tiercel.ranking.reranker import Reranker, fitted_weight
+from tiercel.ranking.reranker import Reranker, fitted_weight, objective_figures
 from tiercel.recommend.pipeline import ListMaker
 from tiercel.search.faiss_index import IndexSearch, build_index
 from tiercel.search.popular import PopularSearch
@@ -132,12 +132,14 @@ class RetrievalSteps:
         """`retrieval.rerank` of metrics.json, for a ranker that has a label. None without validation."""
         if self._validation is None:
             return None
-        choices, is_forced = (
-            self._validation.head_choices(self._maker(retriever, 1, reranker)),
-            self._section.rerank is True,
+        choices = self._validation.head_choices(self._maker(retriever, 1, reranker))
+        weigh = (
+            objective_figures
+            if self._job.objectives
+            else partial(fitted_weight, is_forced=self._section.rerank is True)
         )
         return self._session.on_the_leader(
-            "retrieval, weighing the ranker", lambda: fitted_weight(choices, is_forced) if choices else None
+            "retrieval, weighing the ranker", lambda: weigh(choices) if choices else None
         )
 
     def candidates(self, retriever: Retriever, split: str, most_users: int) -> CandidateLists | None:

@@ -11,8 +11,9 @@ import numpy as np
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
+from tiercel.evaluate.ranking_metrics import counted_rows
 from tiercel.evaluate.retrieval_metrics import K
-from tiercel.formats.tables.event_columns import label_values
+from tiercel.formats.tables.event_columns import label_values, label_weights
 from tiercel.formats.tables.event_weights import are_targets
 from tiercel.job.features import Owner
 from tiercel.job.redaction import redact
@@ -64,9 +65,17 @@ def compare_bundles(old: Bundle, new: Bundle, path: str, scratch: Path, trusted:
         result["ranking"] = {}
         for before, after in labels:
             predictions = [first["score", before.output], second["score", after.output]]
-            truth = second["label", after.output]
-            result["ranking"][after.output] = compare_scores(after.kind, truth, predictions, users, cold)
-        main = next(iter(result["ranking"].values()))
+            columns = second["label", after.output], *predictions, users, cold
+            truth, old_scores, new_scores, own_users, own_cold, weights = counted_rows(
+                *columns, weights=second["weight", after.output]
+            )
+            if len(truth):
+                figures = compare_scores(after.kind, truth, [old_scores, new_scores], own_users, own_cold, weights)
+                result["ranking"][after.output] = figures
+        if (main := result["ranking"].get(labels[0][1].output)) is None:
+            raise InputError(
+                f"{redact(path)} can give no verdict: the label {labels[0][1].column!r} is null in every row."
+            )
         deciding.append(main.get("log_loss", main.get("squared_error"))["verdict"])
         if "auc" in main and main["auc"]["old"] is None:
             obstacles.append(f"The label {labels[0][1].column!r} is the same in every row.")
@@ -153,7 +162,8 @@ def _read(
         for owner, numbering in numberings.items():
             parts[owner,].append(numbering.nums_of(id_text(rows[bundle.ids[owner].name])))
         predictions = predict(bundle, encode_rows(bundle, rows)) if labels else {}
-        for output in {label.output for label in labels}:
+        for output, label in {label.output: label for label in labels}.items():
+            parts["weight", output].append(label_weights(label, rows))
             parts["label", output].append(truth[output])
             parts["score", output].append(predictions[output])
     warnings += misspelt

@@ -1,0 +1,1 @@
+"""PostgreSQL, SQLite and DuckDB files, behind one interface."""

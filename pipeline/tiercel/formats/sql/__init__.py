@@ -1,0 +1,1 @@
+"""A table that a query makes, from files or in a database."""
