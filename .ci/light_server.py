@@ -41,7 +41,7 @@ def serving(python: str, bundle: str) -> Iterator[str]:
 def ask(address: str, route: str, body: dict) -> dict:
     request = urllib.request.Request(address + route, json.dumps(body).encode(), {"Content-Type": "application/json"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as answer:
-        return json.load(answer)
+        return json.load(answer) | {"request_id": None}
 
 
 def agree(first: object, second: object) -> bool:

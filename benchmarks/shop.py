@@ -80,7 +80,7 @@ def baskets(data: Path, folder: Path) -> Iterator[str]:
 
 def audience(data: Path, folder: Path) -> Iterator[str]:
     """The last tenth of the sales is hidden. Of 200 users mailed about an item, how many then bought it?"""
-    holdout = holdouts.online_retail(data)
+    holdout = holdouts.online_retail(data / "online-retail")
     past, future = (own.groupby("item_id")["user_id"].agg(Counter) for own in (holdout.past, holdout.future))
     items, best = holdout.past["item_id"][-20_000:].value_counts().index[:200], holdout.past["user_id"].value_counts()
     job = LOG | {"retrieval": {"include_seen": True, "signals": NO_TRANSFORMER}}

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ import pytest
 from tiercel import Recommender
 from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
+from tiercel.features.point_in_time import state
+from tiercel.serve.live.loop import LiveLoop, LiveOptions
+from tiercel.serve.messages import EventsRequest
 from tiercel.update.stage import Feeds, update_bundle
 
 CUT = pd.Timestamp("2024-04-01")
@@ -79,6 +83,20 @@ def test_late_and_repeated_events_count_once_at_their_own_time(logs, tables, bun
     before = (opened := Bundle(bundle := updated(bundle, tmp_path, events=whole.events))).files.fingerprint
     assert len(opened.entities["users"].log.item_nums) == len(whole.events)
     assert Bundle(updated(bundle, tmp_path, events=whole.events, offers=whole.offers)).files.fingerprint == before
+
+
+def test_a_live_server_has_the_values_that_sql_gives(logs, tables, bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "_SMALL_LAYER", 20)
+    later, loop = copy.copy(tables[1]), LiveLoop(bundle, LiveOptions(str(tmp_path / "live.db")), None)
+    new = tables[0].events.drop(later.events.index)
+    new = pd.concat([new, later.events.nlargest(20, "ts")]).sample(frac=1, random_state=0)  # The bundle has those.
+    events = json.loads(new.to_json(orient="records", date_format="iso"))
+    for start, stop in pairwise([0, 900, 1_200, *range(1_950, 2_030, 10), None]):
+        loop.add_events(EventsRequest(events=events[start:stop]))
+    later.events = tables[0].events
+    rows, live = asked_after(later.events), loop.control.state.answers.bundle
+    expected = logs.in_sql(later, rows)
+    pd.testing.assert_frame_equal(Recommender(live).score(rows, features=True)[list(expected)], expected)
 
 
 def test_events_that_differ_only_in_their_amount_are_two(logs, tables, bundle, tmp_path):

@@ -1,26 +1,19 @@
 """The manual, held to the code."""
 
+import json
 import os
 import re
 import subprocess
 import sys
-import threading
-import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import yaml
 from pydantic import BaseModel
 
-from tiercel.bundle.contents import Bundle
-from tiercel.bundle.files import BundleFiles
 from tiercel.cli.main import build_app
 from tiercel.job import schema
 from tiercel.job.loading import load_job
-from tiercel.sample.demo_files import write_sample
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "data" / "README.md"])
@@ -84,62 +77,19 @@ def test_the_shops_page_runs_as_written(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_rankers_page_runs_as_written(tmp_path):
+    shell(blocks("docs/ranker.md", "sh")[0], tmp_path)
+    (tmp_path / "grocer/page.yaml").write_text(blocks("docs/ranker.md", "yaml")[0])
+    assert load_job(tmp_path / "grocer/page.yaml") == load_job(tmp_path / "grocer/offers.yaml")
+    assert pd.read_csv(tmp_path / "scores.csv")[["objective", "sales_7d", "price"]].notna().all(axis=None)
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_nightly_cycle_runs_as_written_and_loses_no_request(tmp_path, serving):
-    write_sample(tmp_path, users=400, items=150, events=8_000)
-    job, page = (
-        yaml.safe_load((tmp_path / "shop.yaml").read_text()),
-        yaml.safe_load(blocks("docs/nightly.md", "yaml")[0]),
-    )
-    job |= {"events": job["events"] | page["events"], "split": page["split"], "ranking": {"epochs": 1}}
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"retrieval": {"epochs": 2}}))
-    (tmp_path / "cycle.sh").write_text(blocks("docs/nightly.md", "bash")[0])
-    for folder in ("events", "inbox"):
-        (tmp_path / folder).mkdir()
-    visits, live = pd.read_csv(tmp_path / "visits.csv"), tmp_path / "live"
-    visits[:-900].to_csv(tmp_path / "events/1.csv", index=False)
-    shell(blocks("docs/nightly.md", "sh")[0], tmp_path)
-    (tmp_path / "cycles/stale").mkdir()
-    done, served = threading.Event(), {live.resolve(): BundleFiles(live).fingerprint}
-
-    def ask(body):
-        answers = Counter()
-        while not done.wait(0.1):
-            response = client.post("/recommend", json=body)
-            answers[response.status_code, len(response.json().get("items", ()))] += 1
-        return answers
-
-    def cycle(mode, events=None, status=0):
-        if events is not None:
-            events.to_csv(tmp_path / "inbox/export.csv", index=False)
-        shell(f"status=0; ./cycle.sh {mode} || status=$?; test $status = {status}", tmp_path)
-        fingerprint, deadline = BundleFiles(live).fingerprint, time.monotonic() + 90
-        assert served.setdefault(live.resolve(), fingerprint) == fingerprint
-        while client.get("/health").json()["bundle"] != fingerprint:
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
-        return live.resolve()
-
-    with serving(live) as client, ThreadPoolExecutor() as pool:
-        loads = [pool.submit(ask, body) for body in ({"user_id": "user-0001"}, {"recent_items": ["item-0001"]})]
-        try:
-            (tmp_path / "inbox/a-quiet-hour.csv").touch()
-            visits[:0].to_csv(tmp_path / "inbox/another.csv", index=False)
-            by_day = cycle("update", visits[-900:-300])
-            for old in (tmp_path / "cycles/stale", by_day.parent):
-                os.utime(old, (0, 0))
-            by_night = cycle("train", visits[-300:])
-            assert by_night != by_day and (by_night.parent / "comparison.json").exists()
-            assert cycle("train", status=2) == by_night
-            swapped = visits[-300:].rename(columns={"user_id": "item_id", "item_id": "user_id"})
-            visits[:-900].to_csv(tmp_path / "inbox/a-larger-good-file.csv", index=False)
-            assert cycle("update", swapped, status=2) == by_night
-            assert cycle("back") == by_day
-        finally:
-            done.set()
-        for load in loads:
-            assert list(load.result()) == [(200, 10)] and load.result().total() > 20
-    assert len(set(served.values())) == 3 and not (tmp_path / "cycles/stale").exists()
-    assert sum(len(pd.read_csv(file)) for file in tmp_path.glob("events/**/*.csv")) == len(visits)
-    assert len(Bundle(by_night).entities["users"].log.item_nums) == len(visits)
-    assert len(list(tmp_path.glob("held/*"))) == 2
+def test_the_daily_loop_runs_as_written_and_loses_no_request(tmp_path):
+    """The simulated shop takes its job and its script from the page, and stops at any answer but 200."""
+    shell(f"python {ROOT}/benchmarks/week.py --days 2 --visits 200 --ways exploring --folder .", tmp_path)
+    shop = tmp_path / "exploring"
+    (test,) = (json.loads(path.read_text()) for path in shop.glob("cycles/*/experiment.json"))
+    assert test["split"]["as_set"] and all(arm["chosen"]["rate"] > 0.1 for arm in test["arms"].values())
+    assert len({(shop / link).resolve() for link in ("previous", "live")}) == 2

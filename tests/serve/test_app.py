@@ -12,7 +12,10 @@ USER, ITEM = "user-0001", "item-0001"
 def post(client, route, **body):
     response = client.post(route, json=body)
     assert response.status_code == 200, response.text
-    return response.json()
+    answer = response.json()
+    if "items" in answer:
+        assert answer.pop("request_id") and answer.pop("bundle")
+    return answer
 
 
 def as_items(frame, column="item_id"):

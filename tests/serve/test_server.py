@@ -42,11 +42,13 @@ def test_a_token_guards_the_routes_and_a_swap_fails_no_request(serving, folder, 
         assert client.get("/openapi.json").json()["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
         old_digest = client.get("/health").json()["bundle"]
         client.headers["Authorization"] = "Bearer s3cret"
-        old = client.post("/recommend", json=REQUEST).json()
+        old = client.post("/recommend", json=REQUEST).json()["items"]
 
         def ask_until_it_changes(_):
             deadline = time.monotonic() + 120
-            while (response := client.post("/recommend", json=REQUEST)).json() == old and time.monotonic() < deadline:
+            while (response := client.post("/recommend", json=REQUEST)).json()[
+                "items"
+            ] == old and time.monotonic() < deadline:
                 pass
             return response.status_code, response.json()
 

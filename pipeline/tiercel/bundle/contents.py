@@ -1,9 +1,11 @@
 """An opened bundle. Parts that are slow to load do so on first use."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +32,14 @@ from tiercel.signals.interface import Arrays, Networks, NetworkSignal, Search
 from tiercel.signals.sequence import Transformer
 from tiercel.signals.towers import Towers
 
+T = TypeVar("T")
+
+
+def with_parts(whole: T, **parts: object) -> T:
+    """A bundle or a model with these attributes in place of its own. It shares all else, and what has been loaded."""
+    vars(changed := copy.copy(whole)).update(parts)
+    return changed
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRetrieval(RetrievalModel):
@@ -52,10 +62,12 @@ class Bundle:
         in_memory: bool = False,
         search: Callable[[np.ndarray], ExactSearch] | None = None,
         whole: bool = False,
+        copies: Path | None = None,
+        unheld: str = layout.NOT_FOR_SERVING,
     ) -> None:
         self._exact_search = search or partial(ExactSearch, for_requests=True)
         self._networks: dict[str, Network] = {}
-        self.files = BundleFiles(folder, in_memory, whole)
+        self.files = BundleFiles(folder, in_memory, whole, copies, unheld)
         migrate(self.files)
         self.job = Job.model_validate(self.files.json(layout.JOB))
         self.features = features_in_record(self.files.json(layout.SCHEMA))
@@ -118,11 +130,12 @@ class Bundle:
     @cached_property
     def entity_keys(self) -> dict[Owner, dict[str, np.ndarray]]:
         """What point-in-time features are looked up by, for each user and item, and last for one that is unknown."""
-        state, unknown = self.point_in_time, pa.nulls(1, pa.string())
-        return {
-            owner: state.id_keys(owner, pa.concat_arrays([known.ids, unknown])) if state else {}
-            for owner, known in self.entities.items()
-        }
+        return {owner: self.keys_of(owner, known.ids) for owner, known in self.entities.items()}
+
+    def keys_of(self, owner: Owner, ids: pa.Array) -> dict[str, np.ndarray]:
+        """As in `entity_keys`."""
+        state = self.point_in_time
+        return state.id_keys(owner, pa.concat_arrays([ids, pa.nulls(1, pa.string())])) if state else {}
 
     @cached_property
     def top_slot(self) -> dict[str, np.ndarray]:

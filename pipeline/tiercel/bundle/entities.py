@@ -70,6 +70,14 @@ class Entities:
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.ids)
 
+    def id_list(self, nums: np.ndarray) -> list[str]:
+        """The ids of a few nums, in less time than Arrow would take."""
+        return self._id_objects[nums].tolist()
+
+    @cached_property
+    def _id_objects(self) -> np.ndarray:
+        return self.ids.to_numpy(zero_copy_only=False)
+
     def nums_of(self, ids: pa.Array) -> np.ndarray:
         """The position of each id, or -1."""
         return np.maximum(self._vocabulary.positions(ids), -1)

@@ -9,10 +9,12 @@ import io
 import json
 import math
 import mmap
+import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -26,29 +28,43 @@ from tiercel.store.manifest import MANIFEST, read_manifest
 
 MAPPED_FROM_BYTES = 1 << 24
 _NPY_HEADER_BYTES = 4_096
+_SHARED_FROM_BYTES, _SHARED_SECONDS = 1 << 16, 600
 
 Content = bytes | mmap.mmap
 
 
 class BundleFiles:
-    """A bundle's files by relative path. `fingerprint` is a short digest of them all."""
+    """A bundle's files by relative path. `fingerprint` is a short digest of them all.
 
-    def __init__(self, folder: Path, in_memory: bool = False, whole: bool = False) -> None:
+    `training` is one of the networks alone, which an update leaves as it is.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        in_memory: bool = False,
+        whole: bool = False,
+        copies: Path | None = None,
+        unheld: str = layout.NOT_FOR_SERVING,
+    ) -> None:
         """Large files are mapped, unless `in_memory`, which also withstands their being overwritten in place.
 
-        Unless `whole`, the files that serving does not need are verified but not held.
+        Unless `whole`, the files whose names match `unheld` are only verified. With `copies`, large files
+        are mapped from copies in that folder, whose memory other processes share.
         """
         self.folder = folder
         checksums = self._read_checksums()
         self.fingerprint = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
+        networks = sorted(own for name, own in checksums.items() if name.startswith(f"{layout.MODELS}/"))
+        self.training = hashlib.sha256(json.dumps(networks).encode()).hexdigest()[:12]
         self._contents: dict[str, Content] = {}
         for name, checksum in checksums.items():
-            needed = whole or not re.match(layout.NOT_FOR_SERVING, name)
+            needed = whole or not re.match(unheld, name)
             content = self._read(name, in_memory and needed)
             if hashlib.sha256(content).hexdigest() != checksum:
                 raise self._damaged(f"{name} does not match its checksum")
             if needed:
-                self._contents[name] = content
+                self._contents[name] = _shared(content, copies / checksum) if copies else content
         self.version: int = self._manifest["format_version"]
         self._as_stored = dict(self._contents) if whole else {}
 
@@ -135,6 +151,25 @@ class BundleFiles:
 
     def _damaged(self, reason: str) -> InputError:
         return InputError(f"The bundle at {self.folder} is damaged: {reason}. Copy it again, or train it again.")
+
+
+def _shared(content: Content, path: Path) -> Content:
+    """The first process to ask writes the copy. It loses its name after a while, and its room with its last user."""
+    if len(content) < _SHARED_FROM_BYTES:
+        return content
+    for old in path.parent.iterdir():
+        with suppress(OSError):
+            if time.time() - old.stat().st_mtime > _SHARED_SECONDS:
+                old.unlink()
+    with tempfile.NamedTemporaryFile(dir=path.parent) as own:
+        if not path.exists():
+            own.write(content)
+            own.flush()
+            with suppress(FileExistsError):
+                os.link(own.name, path)
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return content
 
 
 def _write(contents: dict[str, Content], folder: Path) -> None:

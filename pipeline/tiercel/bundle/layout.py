@@ -31,3 +31,4 @@ RANKER_MODEL = "models/ranker"
 WEIGHTS = "weights"  # for a warm start
 
 NOT_FOR_SERVING = r"weights/|models/(\w+_)?item/"
+NOT_FOR_LIVE_SERVING = r"weights/"  # which places new items

@@ -14,6 +14,12 @@ from tiercel.errors import InputError
 BundleFolder = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="A bundle, such as runs/NAME/bundle.", show_default=False)
 ]
+Query = Annotated[
+    str | None,
+    typer.Option(
+        "--query", metavar="SQL", help="Picks the events, if they are in a database.", show_default="the job's"
+    ),
+]
 Where = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="RULE", help="Only items such as category=shoes or 'price<50'; may be repeated."),
@@ -31,11 +37,14 @@ IncludeSeen = Annotated[
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Where input that is not Parquet is converted, and where queries spill."""
+def scratch_folder(query: str | None = None, events: str | None = None) -> Iterator[Path]:
+    """Where input that is not Parquet is converted, and where queries spill. `query` is for the database `events`."""
+    from tiercel.formats.databases.connecting import is_database
     from tiercel.formats.sql.results import query_results
 
-    with tempfile.TemporaryDirectory(prefix="tiercel-input-") as folder, query_results(Path(folder)):
+    if query is not None and not (events and is_database(events)):
+        raise InputError("--query is unused, as the events are not in a database. Remove it.")
+    with tempfile.TemporaryDirectory(prefix="tiercel-input-") as folder, query_results(Path(folder), query=query):
         yield Path(folder)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiercel.cli.bundles import scratch_folder
+from tiercel.cli.bundles import Query, scratch_folder
 from tiercel.cli.columns import aligned, figure
 from tiercel.cli.evaluate import TrustEvents
 from tiercel.errors import InputError
@@ -30,6 +30,7 @@ def compare(
         bool, typer.Option("--require-better", help="Exit with 3 unless NEW is better beyond chance.")
     ] = False,
     trusted: TrustEvents = False,
+    query: Query = None,
 ) -> None:
     """Judge two bundles on the same users. Exits with 3 if NEW is worse beyond chance, and 2 if it cannot judge."""
     from tiercel.bundle.contents import Bundle
@@ -40,7 +41,7 @@ def compare(
     if output is not None:
         for folder in (old, new):
             check_output(output, folder, [file], (".json",))
-    with scratch_folder() as scratch:
+    with scratch_folder(query, file) as scratch:
         result = compare_bundles(Bundle(old), Bundle(new), file, scratch, trusted)
     print(*_lines(result), sep="\n", flush=True)
     for text in result["warnings"]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiercel.cli.bundles import BundleFolder, scratch_folder
+from tiercel.cli.bundles import BundleFolder, Query, scratch_folder
 
 TrustEvents = Annotated[
     bool, typer.Option("--trust-events", help="Take the events even if they look broken, or are too few to judge by.")
@@ -19,6 +19,7 @@ def evaluate(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Newer events, with their labels.", show_default=False)],
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every figure to this .json file.")] = None,
     trusted: TrustEvents = False,
+    query: Query = None,
 ) -> None:
     """Judge a bundle on newer events, and show how many of their ids it does not know."""
     from tiercel.bundle.contents import Bundle
@@ -28,7 +29,7 @@ def evaluate(
 
     if output is not None:
         check_output(output, folder, [file], (".json",))
-    with scratch_folder() as scratch:
+    with scratch_folder(query, file) as scratch:
         result = assess(Bundle(folder), file, scratch, trusted)
     print(*_lines(result), sep="\n", flush=True)
     for text in result["warnings"]:

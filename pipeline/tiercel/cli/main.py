@@ -15,6 +15,7 @@ from tiercel.cli.compare import compare
 from tiercel.cli.demo import demo
 from tiercel.cli.doctor import doctor
 from tiercel.cli.evaluate import evaluate
+from tiercel.cli.experiment import experiment
 from tiercel.cli.init import init
 from tiercel.cli.preprocess import preprocess
 from tiercel.cli.recommend import recommend
@@ -54,6 +55,7 @@ def build_app() -> typer.Typer:
     app.command()(audience)
     app.command()(score)
     app.command()(serve)
+    app.command()(experiment)
     app.command()(evaluate)
     app.command()(compare)
     app.command()(update)

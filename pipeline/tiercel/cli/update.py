@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tiercel.cli.bundles import BundleFolder, named_values, scratch_folder
+from tiercel.cli.bundles import BundleFolder, Query, named_values, scratch_folder
 from tiercel.cli.evaluate import TrustEvents
 
 
@@ -29,10 +29,11 @@ def update(
         ),
     ] = None,
     trusted: TrustEvents = False,
+    query: Query = None,
 ) -> None:
     """Fold new events and items into a bundle, with no training."""
     from tiercel.update.stage import Feeds, update_bundle
 
     joins = {name: str(path) for name, path in named_values("--join", join, "NAME=FILE").items()}
-    with scratch_folder() as scratch:
+    with scratch_folder(query, events) as scratch:
         update_bundle(folder, Feeds(events, items, trusted, all_items, users, joins), output, scratch)

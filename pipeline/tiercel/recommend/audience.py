@@ -14,6 +14,8 @@ from tiercel.search.limits import best_of
 from tiercel.store.timelines import Timelines
 
 _RIVALS = 100  # A user's best items, among which their choices are shared out.
+# The blend is fitted to order the head of a list, and is far too sure that an item in the tail will not be chosen.
+_TEMPERING = 0.25
 _SCORES_AT_ONCE = 1 << 19
 # In shares of all events, as in `features/popularity.py`.
 _HALF_LIVES, _JUDGED_SHARE = (np.inf, 0.5, 0.25, 0.12, 0.06, 0.03, 0.015), 0.1
@@ -22,7 +24,7 @@ _HALF_LIVES, _JUDGED_SHARE = (np.inf, 0.5, 0.25, 0.12, 0.06, 0.03, 0.015), 0.1
 def audiences(bundle: Bundle, item_nums: np.ndarray, options: ListOptions, advance: Callable[[int], None]) -> Ranked:
     """user_nums and scores, [items, k] each, ending in -1 where there are fewer users.
 
-    A score is the log of the share of the coming events that are expected to be this user's, on this item.
+    A score is the log of that product, and of one more than the times that the user has chosen the item.
     """
     model, items = bundle.retrieval, len(item_nums)
     shares, k = activity_shares(model.users.log.timelines()), min(options.k, len(model.users))
@@ -31,13 +33,16 @@ def audiences(bundle: Bundle, item_nums: np.ndarray, options: ListOptions, advan
     best = np.full((items, k), -1, np.int32), np.full((items, k), -np.inf, np.float32)
     for start in range(0, len(model.users), step):
         nums = np.arange(start, min(start + step, len(model.users)))
-        queries = queries_of(bundle, describe(bundle, RequestedUsers(nums)), novelty)
+        users = describe(bundle, RequestedUsers(nums))
+        queries, asked = queries_of(bundle, users, novelty), np.arange(len(nums))[:, None] << 32 | item_nums
+        chosen = np.sort(users.log.timelines().pairs)
         rivals = blend.search(queries.users, min(_RIVALS, blend.items), queries.limits(options, blend.items))[1]
         scores = blend.parts(queries.users, np.tile(item_nums, (len(nums), 1))).sum(axis=2)
         total = np.maximum(scipy.special.logsumexp(np.maximum(rivals, -1e9), axis=1, keepdims=True), scores)
-        scores = scores - total + np.log(shares[nums, None])
+        repeats = chosen.searchsorted(asked, "right") - chosen.searchsorted(asked)
+        scores = _TEMPERING * (scores - total) + np.log(shares[nums, None]) + np.log1p(repeats)
         rows, barred = queries.barred
-        are_barred = np.isin(np.arange(len(nums))[:, None] << 32 | item_nums, rows.astype(np.int64) << 32 | barred)
+        are_barred = np.isin(asked, rows.astype(np.int64) << 32 | barred)
         found = np.where(are_barred, -1, nums[:, None]).T, np.where(are_barred, -np.inf, scores).T
         best = best_of(*(np.hstack([old, new.astype(old.dtype)]) for old, new in zip(best, found, strict=True)), k)
         advance(len(nums))

@@ -48,7 +48,7 @@ def within_caps(
         for start in range(0, len(asked), step):
             part = asked[start : start + step]
             for row, own_nums, own_scores in zip(part, *ranked(np.array(part), depth), strict=True):
-                places = _places_kept(own_nums[own_nums >= 0].tolist(), caps, wanted)
+                places = places_kept(own_nums[own_nums >= 0].tolist(), caps, wanted)
                 nums[row, : len(places)], scores[row, : len(places)] = own_nums[places], own_scores[places]
                 if len(places) < wanted:
                     wanted = min(k, longest())
@@ -58,7 +58,8 @@ def within_caps(
     return nums, scores
 
 
-def _places_kept(item_nums: list[int], caps: Sequence[Cap], wanted: int) -> list[int]:
+def places_kept(item_nums: list[int], caps: Sequence[Cap], wanted: int) -> list[int]:
+    """The first `wanted` places of a ranking whose items break no cap."""
     places: list[int] = []
     tallies = [(cap.values.by_item, cap.limit, Counter[int]()) for cap in caps]
     for place, num in enumerate(item_nums):

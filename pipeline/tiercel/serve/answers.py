@@ -2,17 +2,25 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tiercel.bundle.contents import Bundle
+from tiercel.bundle.contents import Bundle, with_parts
 from tiercel.bundle.layout import READY_K
 from tiercel.errors import InputError
+from tiercel.job.features import Owner
 from tiercel.recommend.call_options import list_options, with_context, with_rules
-from tiercel.recommend.caller_columns import detail_columns, misspelt_row_columns, row_columns, typed_ids, typed_table
+from tiercel.recommend.caller_columns import (
+    detail_columns,
+    misspelt_row_columns,
+    row_columns,
+    spellings,
+    typed_ids,
+    typed_table,
+)
 from tiercel.recommend.from_bundle import is_rescored, ready_lists, recommend, similar, together
 from tiercel.recommend.id_spellings import known_nums, listed_item_nums, spelling_warnings
 from tiercel.recommend.pipeline import ListOptions, Lists
@@ -25,13 +33,14 @@ from tiercel.serve.messages import (
     MAX_ROW_SHAPES,
     ListRequest,
     RecommendRequest,
+    Scalar,
     ScoreRequest,
     SimilarRequest,
     TogetherRequest,
 )
 from tiercel.signals.interface import Users
 from tiercel.store.event_log import EventLog
-from tiercel.values.columns import Column
+from tiercel.values.columns import Column, plain_name
 
 # A scan of this many numbers takes about a millisecond: too little to be worth handing to a thread.
 QUICK_SCAN = 8_000_000
@@ -49,20 +58,50 @@ def with_warnings(answer: dict[str, Any], warnings: list[str]) -> dict[str, Any]
 
 
 class Answers:
-    """Holds one bundle in memory. Each method returns the JSON body of an answer."""
+    """Each method that takes a request returns the JSON body of its answer."""
 
-    def __init__(self, folder: Path) -> None:
-        self.bundle = Bundle(folder, in_memory=True)
-        if self.bundle.can_recommend:
-            model = self.bundle.retrieval
-            self._user_nums = {user_id: num for num, user_id in enumerate(model.users.ids.to_numpy(False))}
-            self._item_ids = model.items.ids.to_numpy(False)
-            self._scan_is_quick = model.blend.towers.item_vectors.size <= QUICK_SCAN and not is_rescored(self.bundle)
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self._nums: dict[Owner, dict[str, int]] = {}
+
+    def for_bundle(self, bundle: Bundle) -> "Answers":
+        """From a later state of the same bundle, whose users and first items are the same."""
+        return with_parts(self, bundle=bundle)
+
+    def num_of_user(self, user_id: str) -> int:
+        """-1 for an unknown one. The id is in its one spelling."""
+        return self._nums_of("users").get(user_id, -1)
+
+    def num_of_item(self, item_id: str) -> int:
+        """The same."""
+        return self._nums_of("items").get(item_id, -1)
+
+    @cached_property
+    def item_events(self) -> np.ndarray:
+        """[items]: how many events the bundle has of each."""
+        return np.bincount(self.bundle.retrieval.users.log.item_nums, minlength=len(self.bundle.retrieval.items))
+
+    @staticmethod
+    def id_text(given: Any, where: str = "user_id") -> str:
+        """A request's id in its one spelling. Most need no change."""
+        is_plain = (isinstance(given, str) and given.isascii() and "." not in given) or type(given) is int
+        return str(given) if is_plain else typed_ids(given, where)[0].as_py() or ""
+
+    def user_ids_in(self, rows: list[dict[str, Any]]) -> list[str]:
+        """The distinct ones, of rows to score."""
+        names = (
+            set(map(plain_name, spellings(self.bundle, self.bundle.ids["users"]))) if "users" in self.bundle.ids else ()
+        )
+        given = (
+            own for row in rows for key, own in row.items() if plain_name(key) in names and isinstance(own, Scalar)
+        )
+        return [own for own in dict.fromkeys(self.id_text(own) for own in given if own is not None) if own]
 
     def warm_up(self, models: bool) -> None:
         """Do now what the first requests would wait for. Without `models`, only what every request needs."""
         bundle = self.bundle
         if bundle.can_recommend:
+            self.num_of_user("")
             if models or bundle.retrieval.ready is None:
                 recommend(bundle, RequestedUsers(np.zeros(1, int)), ListOptions(READY_K + 1))
             if models:
@@ -74,34 +113,30 @@ class Answers:
 
     def recommend_at_once(self, request: RecommendRequest) -> dict[str, Any] | None:
         """The answer, if it takes less time than handing the request to a thread would."""
-        plain = not (request.features or request.recent_items or request.exclude) and request.allow is None
-        plain = plain and not (
-            request.where or request.at_most or request.context or request.explain or request.only_seen
-        )
-        if not plain or request.user_id is None or not self.bundle.can_recommend:
+        if not request.is_plain or request.user_id is None or not self.bundle.can_recommend:
             return None
-        num = self._user_nums.get(str(request.user_id))
-        if num is not None:
-            lists = ready_lists(self.bundle, np.array([num]), ListOptions(request.k, request.include_seen))
-            if lists:
-                return self._recommendations(lists)
-        return self.recommend(request) if self._scan_is_quick else None
+        is_quick = self.bundle.retrieval.blend.towers.item_vectors.size <= QUICK_SCAN and not is_rescored(self.bundle)
+        return self.stored_list(request) or (self.recommend(request) if is_quick else None)
+
+    def stored_list(self, request: RecommendRequest) -> dict[str, Any] | None:
+        """For a plain request, if the bundle has the answer."""
+        num, options = self.num_of_user(self.id_text(request.user_id)), ListOptions(request.k, request.include_seen)
+        lists = ready_lists(self.bundle, np.array([num]), options) if num >= 0 else None
+        return lists and self.as_answer(lists)
 
     def recommend(self, request: RecommendRequest) -> dict[str, Any]:
         """For `/recommend`. May load a network, so it belongs on a thread."""
-        model = self.bundle.retrieval
         if request.user_id is None and request.features is None and request.recent_items is None:
             raise InputError("Give a `user_id`, or describe a new user by `recent_items` or `features`.")
-        num = -1 if request.user_id is None else self._user_nums.get(str(request.user_id))
-        nums = model.users.nums_of(typed_ids(request.user_id, "user_id")) if num is None else np.array([num])
+        nums = np.array([-1 if request.user_id is None else self.num_of_user(self.id_text(request.user_id))])
         details = self._details(request)
         warnings = spelling_warnings(self.bundle, details, "`recent_items`") if details else []
         options = replace(
-            self._options(request, warnings), include_seen=request.include_seen, only_seen=request.only_seen
+            self.options(request, warnings), include_seen=request.include_seen, only_seen=request.only_seen
         )
         users = RequestedUsers(nums, details)
         lists = recommend(self.bundle, users, with_context(self.bundle, options, request.context, warnings.append))
-        answer = self._recommendations(lists)
+        answer = self.as_answer(lists)
         if request.explain:
             for item, because in zip(answer["items"], reasons(self.bundle, users, lists, options)[0], strict=False):
                 item["because"] = because
@@ -112,14 +147,14 @@ class Answers:
         warnings: list[str] = []
         ids = typed_ids(request.item_ids, "item_ids")
         nums = listed_item_nums(self.bundle.retrieval.items, ids, "`item_ids`", warnings.append)
-        lists = together(self.bundle, nums, self._options(request, warnings))
+        lists = together(self.bundle, nums, self.options(request, warnings))
         return with_warnings({"items": self._items(lists.item_nums[0], lists.scores[0])}, warnings)
 
     def similar(self, request: SimilarRequest) -> dict[str, Any]:
         """For `/similar`."""
         nums = known_nums(self.bundle.retrieval.items, typed_ids(request.item_id, "item_id"), "item")
         warnings: list[str] = []
-        item_nums, scores = similar(self.bundle, nums, self._options(request, warnings))
+        item_nums, scores = similar(self.bundle, nums, self.options(request, warnings))
         return with_warnings({"items": self._items(item_nums[0], scores[0])}, warnings)
 
     def score(self, request: ScoreRequest) -> dict[str, Any]:
@@ -138,7 +173,8 @@ class Answers:
         other_scores = dict(zip(list(names)[1:], others, strict=True))
         return with_warnings({"scores": first, "other_scores": other_scores, **objectives}, warnings)
 
-    def _options(self, request: ListRequest, warnings: list[str]) -> ListOptions:
+    def options(self, request: ListRequest, warnings: list[str]) -> ListOptions:
+        """The request's rules."""
         options = list_options(self.bundle, request.k, None, request.exclude or None, request.allow, warnings.append)
         return with_rules(self.bundle, options, request.where, request.at_most, warnings.append)
 
@@ -176,9 +212,17 @@ class Answers:
             )
         return typed_table(values, columns, "`features`")
 
-    def _recommendations(self, lists: Lists) -> dict[str, Any]:
-        return {"items": self._items(lists.item_nums[0], lists.scores[0]), "source": SOURCES[int(lists.personal[0])]}
+    def as_answer(self, lists: Lists, k: int | None = None) -> dict[str, Any]:
+        """The first list, or its first k items."""
+        items = self._items(lists.item_nums[0, :k], lists.scores[0, :k])
+        return {"items": items, "source": SOURCES[int(lists.personal[0])]}
 
     def _items(self, nums: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
-        pairs = zip(nums.tolist(), scores.tolist(), strict=True)
-        return [{"item_id": self._item_ids[num], "score": score} for num, score in pairs if num >= 0]
+        pairs = zip(self.bundle.retrieval.items.id_list(nums[nums >= 0]), scores.tolist(), strict=False)
+        return [{"item_id": item_id, "score": score} for item_id, score in pairs]
+
+    def _nums_of(self, owner: Owner) -> dict[str, int]:
+        if owner not in self._nums:
+            known = self.bundle.entities[owner].ids.to_numpy(False) if owner in self.bundle.entities else ()
+            self._nums[owner] = {own: num for num, own in enumerate(known)}
+        return self._nums[owner]

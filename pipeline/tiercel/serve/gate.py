@@ -12,6 +12,7 @@ from tiercel.serve.messages import MAX_BODY_BYTES
 from tiercel.serve.telemetry import Telemetry
 
 OPEN_ROUTES = ("/health", "/docs", "/openapi.json")
+WRITING_ROUTES = ("/events", "/items", "/users")
 _TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less at a time."
 
 
@@ -43,7 +44,8 @@ class Gate:
             responder = self._refusal(scope["path"], dict(scope["headers"])) or self._app
             await responder(scope, receive_within_limit, send_and_note)
         finally:
-            route = scope["path"] if scope["path"] in self._routes else "other"
+            route = "/users" if scope["path"].startswith("/users/") else scope["path"]
+            route = route if route in self._routes else "other"
             self._telemetry.answered(route, status, time.perf_counter() - started)
 
     def _refusal(self, path: str, headers: dict[bytes, bytes]) -> JSONResponse | None:
@@ -52,6 +54,10 @@ class Gate:
             if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token.encode()):
                 detail = "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`."
                 return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        elif path in WRITING_ROUTES and self._token is None and headers.get(b"sec-fetch-site") == b"cross-site":
+            return JSONResponse(
+                {"detail": "A page of another site may not write. Set TIERCEL_TOKEN, and send that."}, 403
+            )
         if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             return JSONResponse({"detail": _TOO_LARGE}, 413)
         return None

@@ -85,6 +85,12 @@ class RecommendRequest(ListRequest):
     context: Values | None = Field(None, description="Raw features of the moment, or its time, for the ranker.")
     explain: bool = Field(False, description="Whether each item says what raised its score most.")
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it says nothing but the user, `k` and perhaps `include_seen`."""
+        more = self.features, self.recent_items, self.exclude, self.where, self.at_most, self.context
+        return not (any(more) or self.explain or self.only_seen) and self.allow is None
+
 
 class TogetherRequest(ListRequest):
     """The basket to complete."""
@@ -110,6 +116,24 @@ class ScoreRequest(Body):
     rows: list[Values] = Field(max_length=MAX_ROWS, fail_fast=True, description="Raw events, by their columns' names.")
 
 
+class EventsRequest(Body):
+    """Things that users did."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"events": [{"user_id": "7", "item_id": "42"}]}]})
+
+    events: list[Values] = Field(
+        max_length=MAX_ROWS, fail_fast=True, description="The job's columns, and perhaps `event_id` and `request_id`."
+    )
+
+
+class ItemsRequest(Body):
+    """New items, and changes to known ones."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"item_id": "42", "stock": 0}]}]})
+
+    items: list[Values] = Field(max_length=MAX_ROWS, fail_fast=True, description="An id, and the columns that change.")
+
+
 class Answer(BaseModel):
     """What any answer may have."""
 
@@ -128,6 +152,8 @@ class Items(Answer):
     """A list, best first."""
 
     items: list[Item]
+    request_id: str = Field(description="Send it with the events that the list leads to.")
+    bundle: str = Field(description="A digest of the bundle that made the list.")
 
 
 class Recommendations(Items):
@@ -144,12 +170,27 @@ class Scores(Answer):
     objectives: list[float] | None = Field(None, description="Each row's objective, if the job has any.")
 
 
+class Stored(Answer):
+    """What a write did."""
+
+    stored: int
+    duplicates: int = Field(0, description="Events whose `event_id` was there already.")
+
+
+class Deleted(Answer):
+    """How many rows of a user each table lost."""
+
+    events: int
+    impressions: int
+
+
 class Health(Answer):
     """The server's state."""
 
     status: Literal["ok"]
     bundle: str = Field(description="A digest of the bundle that is being served.")
     swap_refused: bool = Field(description="Whether the folder now holds something else that could not be loaded.")
+    database: Literal["ok", "away"] | None = Field(None, description="Only with `--database`.")
 
 
 class Problem(BaseModel):

@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
 from tiercel.errors import InputError
 from tiercel.progress import say
@@ -20,11 +21,22 @@ _LEAST_SHARE_KEPT = {"items": 0.5, "users": 0.1}
 class LiveBundle:
     """`answers` is that of the newest good bundle in the folder."""
 
-    def __init__(self, folder: Path, preload: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        preload: bool = False,
+        copies: Path | None = None,
+        prepare: Callable[[Answers], None] | None = None,
+    ) -> None:
+        """A live server's `prepare` gets each bundle before it takes over. `copies` is as for `BundleFiles`."""
+        unheld = layout.NOT_FOR_LIVE_SERVING if prepare else layout.NOT_FOR_SERVING
+        self._open = lambda folder: Answers(Bundle(folder, in_memory=True, copies=copies, unheld=unheld))
+        self._prepare = prepare or (lambda _: None)
         self._folder = folder.absolute()  # not resolved: turning a symbolic link is one way to swap
         self._listing = _listing(self._folder)
-        self.answers = Answers(folder)
+        self.answers = self._open(folder)
         self.answers.warm_up(preload)
+        self._prepare(self.answers)
         self.swap_refused = False
         self.warnings: list[str] = []  # about the last swap
         self.telemetry = Telemetry(self.answers.bundle.files.fingerprint)
@@ -53,12 +65,13 @@ class LiveBundle:
             return
         self._listing, old = listing, self.answers.bundle
         try:
-            answers = Answers(self._folder)
+            answers = self._open(self._folder)
             new = answers.bundle
             if old.can_recommend > new.can_recommend or old.can_score > new.can_score:
                 raise InputError("The new bundle lacks a model that clients may be using. Restart to serve it.")
             answers.warm_up(old.has_loaded_models)
             differences = "; ".join(_differences(old, new))
+            self._prepare(answers)
         except Exception as error:  # whatever is wrong with the new bundle, the old one still works
             self.swap_refused = True
             self.telemetry.swap_refused()

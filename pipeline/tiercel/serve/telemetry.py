@@ -17,6 +17,8 @@ class Telemetry:
         )
         self._lists = Counter("tiercel_recommendations", "Lists, personal or popular.", ["source"], registry=registry)
         self._swaps = Counter("tiercel_bundle_swaps", "New bundles, taken or refused.", ["result"], registry=registry)
+        self._events = Counter("tiercel_events", "New events that were stored.", registry=registry)
+        self._unrecorded = Counter("tiercel_unrecorded_lists", "Lists whose impressions were lost.", registry=registry)
         self._bundle = Info("tiercel_bundle", "The bundle that is being served.", registry=registry)
         self._bundle.info({"bundle": fingerprint})
 
@@ -28,6 +30,14 @@ class Telemetry:
     def recommended(self, source: str) -> None:
         """Count a `personal` or a `popular` list."""
         self._lists.labels(source).inc()
+
+    def stored(self, events: int) -> None:
+        """Count new events."""
+        self._events.inc(events)
+
+    def unrecorded(self) -> None:
+        """Count a list for which the queue of impressions had no room."""
+        self._unrecorded.inc()
 
     def swapped(self, fingerprint: str) -> None:
         """Count a new bundle that took over."""

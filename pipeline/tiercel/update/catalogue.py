@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from tiercel.advance.entities import changed_rows
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.encoding.list_columns import whole
@@ -11,7 +12,6 @@ from tiercel.formats.tables.attributes import LISTED
 from tiercel.job.redaction import redact
 from tiercel.progress import say
 from tiercel.store.processed import ID
-from tiercel.update.entities import changed_rows
 from tiercel.values.arrow import as_mask
 
 

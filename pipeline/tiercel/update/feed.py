@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from tiercel.advance.new_events import time_span
 from tiercel.bundle.contents import Bundle
 from tiercel.encoding.list_columns import whole
 from tiercel.errors import InputError
@@ -20,7 +21,6 @@ from tiercel.recommend.files.feed_check import check_feed
 from tiercel.recommend.files.inputs import for_any_format, warn
 from tiercel.recommend.id_spellings import spelling_warnings
 from tiercel.store.processed import TITLE
-from tiercel.update.new_events import time_span
 from tiercel.values import time_outliers
 from tiercel.values.columns import Column
 from tiercel.values.parsing import PLAIN_TYPES

@@ -8,6 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tiercel.advance.entities import updated_items, updated_users
+from tiercel.advance.new_events import NewEvents, are_new, log_with, numbered, recent_events
+from tiercel.advance.retrieval import advanced
 from tiercel.bundle import layout
 from tiercel.bundle.attributes import Attributes
 from tiercel.bundle.contents import Bundle
@@ -28,11 +31,8 @@ from tiercel.store.ownership import foreign_files
 from tiercel.store.processed import ID
 from tiercel.store.publishing import publish_folder
 from tiercel.update.catalogue import differing_items, without_withdrawn
-from tiercel.update.entities import updated_items, updated_users
 from tiercel.update.feed import read_feed
 from tiercel.update.lock import only_writer
-from tiercel.update.new_events import NewEvents, are_new, log_with, numbered, recent_events
-from tiercel.update.retrieval import advanced
 from tiercel.update.tables import NewTables, read_tables
 
 

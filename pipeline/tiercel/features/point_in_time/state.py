@@ -24,6 +24,7 @@ FOLDER, RECORD = "point_in_time", "state.json"
 TABLE_FILE = "table-{}.parquet"  # by its place in the record
 TOTALS_FILE = "totals-{}-{}.parquet"  # by the split that they come before, or AFTER_ALL, and by the grouping
 AFTER_ALL = "all"
+_SMALL_LAYER = 5_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class PointInTime:
     newest: int
     automatic: bool = False  # Nobody has promised to keep such aggregates fresh, so they do not slide past `newest`.
     today: int | None = None
+    layers: Sequence[Sequence[Totals]] = ()  # Further `totals`, each smaller than the last. They are not stored.
 
     @classmethod
     def read(
@@ -99,8 +101,11 @@ class PointInTime:
                     found[feature] = np.where(dated.reshape(-1, *[1] * (then.ndim - 1)), then, rows[feature])
         return found
 
-    def advanced(self, events: pa.Table) -> "PointInTime":
-        """After further typed events, in any order and however late."""
+    def advanced(self, events: pa.Table, in_layers: bool = False) -> "PointInTime":
+        """After further typed events, in any order and however late.
+
+        `in_layers`, they are merged only with about as many entries, so that a few events take little time.
+        """
         if not len(events):
             return self
         measures, keys = self.measures, self.measures.keys(events)
@@ -115,8 +120,12 @@ class PointInTime:
         for number, old in enumerate(self.totals):
             own = measures.grouping_key(number, keys, places)
             assert own is not None
-            totals.append(Totals.joined([old, Totals.of_events(old.windows, own, times, amounts)]).compacted(newest))
-        return replace(self.with_tables(tables), totals=totals, newest=newest)
+            totals.append(Totals.of_events(old.windows, own, times, amounts))
+        layers = [*([] if in_layers else [self.totals]), *self.layers, totals]
+        while len(layers) > 1 and (not in_layers or _entries(layers[-2]) < max(4 * _entries(layers[-1]), _SMALL_LAYER)):
+            layers[-2:] = [[Totals.joined(pair).compacted(newest) for pair in zip(*layers[-2:], strict=True)]]
+        state = replace(self.with_tables(tables), newest=newest, layers=layers if in_layers else ())
+        return state if in_layers else replace(state, totals=layers[0])
 
     def with_tables(self, tables: Mapping[str, DatedRows]) -> "PointInTime":
         """With these in place of the tables of their names."""
@@ -131,8 +140,12 @@ class PointInTime:
         moments, moment_of = np.unique(times, return_inverse=True)
         for number, totals in enumerate(self.totals if with_aggregates else ()):
             if (own := self.measures.grouping_key(number, keys, places)) is not None:
-                values |= totals.look_up(own, moments, moment_of)
+                values |= totals.look_up(own, moments, moment_of, [layer[number] for layer in self.layers])
         return places, values
+
+
+def _entries(layer: Sequence[Totals]) -> int:
+    return sum(len(own.keys) for own in layer)
 
 
 def write_tables(folder: Path, tables: Mapping[str, DatedRows], newest: Mapping[str, int], automatic: bool) -> None:

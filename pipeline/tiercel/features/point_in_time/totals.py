@@ -1,6 +1,6 @@
 """The state of the aggregates that share their keys, and the one definition of their values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -12,6 +12,7 @@ from tiercel.job.aggregates import GRAINS, Window
 from tiercel.job.periods import HOUR
 
 Values = dict[str, np.ndarray]  # float64 by feature. The mean of no events is NaN.
+_Adder = Callable[[Window, str], np.ndarray]  # each row's `count` or `sum` in a window
 
 
 def earliest_moment(newest: int) -> int:
@@ -63,14 +64,19 @@ class Totals:
             self.windows, self.keys[kept], self.times[kept], {n: own[kept] for n, own in self.columns.items()}
         )
 
-    def look_up(self, keys: np.ndarray, moments: np.ndarray, moment_of: np.ndarray) -> Values:
-        """For each row, from the entries of its key before its moment, which is `moments[moment_of]`."""
-        return self._values(self._index.ranks_of(keys), moments, moment_of)
+    def look_up(
+        self, keys: np.ndarray, moments: np.ndarray, moment_of: np.ndarray, more: Sequence["Totals"] = ()
+    ) -> Values:
+        """For each row, from its key's entries here and in `more` before its moment, `moments[moment_of]`."""
+        parts = [own._adder(own._index.ranks_of(keys), moments, moment_of) for own in (self, *more)]
+        return self._values(
+            lambda window, kind: sum((part(window, kind) for part in parts[1:]), parts[0](window, kind))
+        )
 
     def backfill(self) -> tuple[Values, np.ndarray]:
         """`look_up` at every entry's own key and time, and which entry each value belongs to."""
         index = self._index
-        return self._values(index.ranks, index.moments, index.moment_of), index.order
+        return self._values(self._adder(index.ranks, index.moments, index.moment_of)), index.order
 
     def compacted(self, newest: int, among: np.ndarray | bool = True) -> "Totals":
         """The fewest entries that give the same values from `earliest_moment` on, as those that `among` picks."""
@@ -95,7 +101,7 @@ class Totals:
     def _running(self) -> dict[str, list[np.ndarray]]:
         return {name: _running_sums(own[self._index.order]) for name, own in self.columns.items()}
 
-    def _values(self, ranks: np.ndarray, moments: np.ndarray, moment_of: np.ndarray) -> Values:
+    def _adder(self, ranks: np.ndarray, moments: np.ndarray, moment_of: np.ndarray) -> _Adder:
         edges = {(own.length, own.delay): own.edges(moments) for own in self.windows}
 
         @cache
@@ -110,6 +116,9 @@ class Totals:
                 (own[near] - own[far] for own in self._running[f"{kind} {window.aggregate}"]), np.zeros(len(ranks))
             )
 
+        return total
+
+    def _values(self, total: _Adder) -> Values:
         with np.errstate(invalid="ignore"):
             return {
                 own.feature: total(own, "sum") / total(own, "count") if own.kind == "mean" else total(own, own.kind)

@@ -17,7 +17,7 @@ def is_database(address: str) -> bool:
     return _scheme(address) in _KINDS or _kind_of_file(address) is not None
 
 
-def connect(address: str, writable: bool = False) -> Database:
+def connect(address: str, writable: bool = False, must_exist: bool = False) -> Database:
     """A plain path is SQLite, unless the file there is DuckDB's. Only a `writable` file is created."""
     scheme = _scheme(address) or _kind_of_file(address) or "sqlite"
     if scheme not in _KINDS:
@@ -25,6 +25,8 @@ def connect(address: str, writable: bool = False) -> Database:
             f"{redact(address)} is no database that Tiercel knows. Give a URL that begins with postgresql://, "
             "sqlite:/// or duckdb:///, or export the data as Parquet."
         )
+    if must_exist and _KINDS[scheme] != _POSTGRESQL:
+        file_of(address, must_exist)
     module, name = _KINDS[scheme].split(".")
     return getattr(importlib.import_module(f"tiercel.formats.databases.{module}"), name)(address, writable)
 

@@ -57,6 +57,7 @@ def copy_result(connection: duckdb.DuckDBPyConnection, query: str, folder: Path,
 class DuckDbFile(Database):
     """DuckDB lets a file have one writer, or else any number of readers."""
 
+    kind = "duckdb"
     types = {"string": "VARCHAR", "int64": "BIGINT", "double": "DOUBLE"}  # noqa: RUF012
 
     def __init__(self, address: str, writable: bool) -> None:

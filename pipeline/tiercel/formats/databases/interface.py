@@ -60,6 +60,7 @@ def check_names(names: Sequence[str]) -> None:
 class Database(ABC):
     """One connection, for one thread at a time. One that is not `writable` sees a single snapshot while it is open."""
 
+    kind: ClassVar[str]
     types: ClassVar[dict[str, str]] = {"string": "TEXT", "int64": "BIGINT", "double": "DOUBLE PRECISION"}
 
     def __init__(self, address: str, writable: bool) -> None:
@@ -126,6 +127,14 @@ class Database(ABC):
             with suppress(Exception):
                 self.execute("ROLLBACK")
             raise
+
+    def wait_at_most(self, seconds: int) -> None:
+        """For a lock, from now on."""
+        raise NotImplementedError
+
+    def check_present(self) -> None:
+        """Raise Unavailable if what the connection writes would reach nobody."""
+        return
 
     def is_passing(self, error: Exception) -> bool:
         """Whether the error is due to the database's state, and not to what was asked of it."""

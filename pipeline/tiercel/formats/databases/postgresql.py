@@ -35,6 +35,8 @@ _BATCH_BYTES = 8 * 2**20
 class PostgreSql(Database):
     """libpq reads the password from the URL, `PGPASSWORD` or `~/.pgpass`."""
 
+    kind = "postgresql"
+
     def __init__(self, address: str, writable: bool) -> None:
         super().__init__(address, writable)
         try:
@@ -46,7 +48,7 @@ class PostgreSql(Database):
         self._connection: Any = None
         with self.explaining("connect to", "Check that it runs, the address, and the password in PGPASSWORD"):
             self._connection = dbapi.connect(_with_limits(address), autocommit=True)
-            self.execute(f"SET lock_timeout = '{PATIENCE_SECONDS}s'")
+            self.wait_at_most(PATIENCE_SECONDS)
             if not writable:
                 self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
@@ -54,7 +56,7 @@ class PostgreSql(Database):
         numbers = itertools.count(1)
         with self._connection.cursor() as cursor:
             if values:
-                cursor.execute(re.sub(r"\?", lambda _: f"${next(numbers)}", statement), values)
+                cursor.execute(re.sub(r'("[^"]*")|\?', lambda own: own[1] or f"${next(numbers)}", statement), values)
             else:
                 cursor.execute(statement)
             return cursor.fetchall() if cursor.description else []
@@ -82,6 +84,9 @@ class PostgreSql(Database):
     def empty(self, table: TableName) -> None:
         self.execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")  # which lets readers pass
         super().empty(table)
+
+    def wait_at_most(self, seconds: int) -> None:
+        self.execute(f"SET lock_timeout = '{seconds}s'")
 
     def is_passing(self, error: Exception) -> bool:
         if self._connection is None:

@@ -1,5 +1,6 @@
 """SQLite, through Python's own driver. ADBC's takes a column's type from its first rows, and fails if it changes."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from tiercel.formats.databases.interface import (
     PATIENCE_SECONDS,
     Database,
     TableName,
+    Unavailable,
     check_names,
     write_parts,
 )
@@ -24,6 +26,8 @@ _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION,
 
 class Sqlite(Database):
     """One file."""
+
+    kind = "sqlite"
 
     def __init__(self, address: str, writable: bool) -> None:
         super().__init__(address, writable)
@@ -39,6 +43,7 @@ class Sqlite(Database):
             if not writable:
                 self.execute("BEGIN")
             self.tables()  # The first read takes the snapshot.
+        self._file = self.path.stat()
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         return self._connection.execute(statement, values).fetchall()
@@ -77,6 +82,13 @@ class Sqlite(Database):
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE")
+
+    def wait_at_most(self, seconds: int) -> None:
+        self.execute(f"PRAGMA busy_timeout = {1_000 * seconds}")
+
+    def check_present(self) -> None:
+        if not self.path.exists() or not os.path.samestat(self.path.stat(), self._file):
+            raise Unavailable(f"{self.name} has been moved or deleted.")
 
     def is_passing(self, error: Exception) -> bool:
         return any(words in str(error) for words in ("is locked", "I/O error", "disk is full"))

@@ -16,7 +16,7 @@ from tiercel.formats.databases.interface import Database
 from tiercel.formats.files.source_file import SourceFile
 from tiercel.formats.tables.bad_rows import BadRows
 from tiercel.job.redaction import redact
-from tiercel.job.schema import Table
+from tiercel.job.schema import Events, Table
 from tiercel.values.columns import NAMES_SHOWN
 
 FIRST_ROWS = 220_000
@@ -40,6 +40,7 @@ class Results:
 
     folder: Path
     most_rows: int | None
+    query: str | None = None  # in place of the job's, for events in a database
     _found: dict[tuple[str, str | None, str], Result] = field(default_factory=dict)
     _databases: dict[str, Database] = field(default_factory=dict)
 
@@ -67,25 +68,27 @@ class Results:
             from tiercel.formats.sql.file_query import FileQuery  # It reads its tables through `Source`.
 
             return FileQuery.of(options).run(path, options, folder, bad_rows, self.most_rows)
-        if options.query is None:
-            raise no_query(path, "Give the job `database` and `query`, or export the rows to a file")
+        if (query := (self.query if isinstance(options, Events) else None) or options.query) is None:
+            raise no_query(path, "Say which rows are meant, with `query` in the job or --query for a command's events")
         if path not in self._databases:
             self._databases[path] = connect(path)
         with self._databases[path].explaining(
             f"run the query of the {options.view} on", "Correct `query`; it may only read"
         ):
-            return self._databases[path].extract(options.query, folder, self.most_rows)
+            return self._databases[path].extract(query, folder, self.most_rows)
 
 
 _open: list[Results] = []
 
 
 @contextmanager
-def query_results(folder: Path | None = None, first_rows_only: bool = False) -> Iterator[Results]:
+def query_results(
+    folder: Path | None = None, first_rows_only: bool = False, query: str | None = None
+) -> Iterator[Results]:
     """Queries may run in this block. They spill into `folder`, or a temporary one, and leave their results there."""
     with ExitStack() as stack:
         place = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tiercel-query-")))
-        _open.append(results := Results(place, FIRST_ROWS if first_rows_only else None))
+        _open.append(results := Results(place, FIRST_ROWS if first_rows_only else None, query))
         stack.callback(_open.pop)
         stack.callback(results.disconnect)
         yield results

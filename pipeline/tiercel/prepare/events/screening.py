@@ -74,7 +74,7 @@ def screen(
 ) -> tuple[Counter[str], Counter[str], Counter[str], dict[str, pa.Array]]:
     """Start the event index. Returns the dropped rows by reason, the blank ones, and each label's nulls.
 
-    Last come some columns' distinct values: the ids under `users` and `items`, and the values of each of `named_values`.
+    Last come some columns' distinct values: the ids under `users` and `items`, and those of each of `named_values`.
     """
     later = {feature.name for feature in features_in_events(job)} | set(lookup_columns(job, "events"))
     names = [name for name in event_columns(job) if name not in later]

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from tiercel.advance.new_events import NewEvents, stored_log, time_span
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.entities import Entities
 from tiercel.encoding.list_columns import whole
@@ -13,14 +14,13 @@ from tiercel.ranking.reranker import Encoded
 from tiercel.recommend.scoring import stored
 from tiercel.store.event_log import EventLog
 from tiercel.store.processed import ID, TITLE
-from tiercel.update.new_events import NewEvents, stored_log, time_span
 
 
 def updated_items(bundle: Bundle, events: NewEvents, listed: pa.Table | None) -> tuple[Entities, pa.Table | None]:
     """The items and their attributes. Rows of `listed` replace known ones; without an item table, last events do."""
     known, ids, attributes = bundle.entities["items"], events.ids["items"], bundle.attributes
     features, titles, (source, nums) = (
-        _extended(bundle, "items", ids),
+        extended(bundle, "items", ids),
         known.titles,
         _rows(bundle, events, "items", listed),
     )
@@ -41,7 +41,7 @@ def updated_users(
 ) -> tuple[Entities, np.ndarray]:
     """The users, given everyone's events, and the nums of those whose events or features have changed."""
     known, ids = bundle.entities["users"], events.ids["users"]
-    features, (source, nums) = _extended(bundle, "users", ids), _rows(bundle, events, "users", listed)
+    features, (source, nums) = extended(bundle, "users", ids), _rows(bundle, events, "users", listed)
     if source:
         _describe(bundle, "users", features, source, nums)
     changed = changed_rows(known, Entities(ids, features))
@@ -63,7 +63,7 @@ def changed_rows(before: Entities, after: Entities) -> np.ndarray:
     return np.flatnonzero(differs)
 
 
-def _extended(bundle: Bundle, owner: Owner, ids: pa.Array) -> Encoded:
+def extended(bundle: Bundle, owner: Owner, ids: pa.Array) -> Encoded:
     """The known ones' features, and nulls for the new."""
     known, id_name = len(bundle.entities[owner]), bundle.ids[owner].name
     features = stored(bundle, owner, np.append(np.arange(known), np.full(len(ids) - known, -1)))

@@ -19,6 +19,7 @@ from tiercel.formats.tables.event_columns import SESSION, TIME, are_labelled, la
 from tiercel.formats.tables.event_weights import are_targets, event_weights
 from tiercel.job.features import Owner
 from tiercel.job.periods import moment_text, start_of
+from tiercel.job.schema import Job
 from tiercel.migrations.event_logs import matches_inexact_event
 from tiercel.recommend.files.feed_check import known_times
 from tiercel.store.event_log import EventLog
@@ -36,22 +37,16 @@ class NewEvents:
     @classmethod
     def of(cls, bundle: Bundle, rows: pa.Table, known: Mapping[Owner, pa.Array], source: str) -> "NewEvents":
         """From rows of the file `source`. `known` has the bundle's ids, and perhaps further ones."""
-        job, ids, nums = bundle.job, {}, {}
+        ids, nums = {}, {}
         for owner, feature in bundle.ids.items():
             ids[owner], nums[owner] = numbered(Entities(known[owner], {}), whole(rows[feature.name]))
-        weights = event_weights(job, rows, source)
-        weights /= np.float32(bundle.retrieval.weight_scale if bundle.can_recommend else 1)
-        columns = {"weights": weights, "liked": weights > 0, "targets": are_targets(job, rows, source)}
-        if "items" in nums:
-            columns["item_nums"] = nums["items"]
-        if job.events.time:
-            columns["times"] = rows[TIME].to_numpy()
-        if label := job.positive_label:
-            values = whole(rows[label.output])
-            columns["labels"] = ((2 * label_values(label, values) - 1) * are_labelled(label, values)).astype(np.int8)
-        if job.events.session:
-            columns["sessions"] = hash_ids(whole(rows[SESSION])).astype(np.uint32)
-        return cls(rows, ids, nums, columns)
+        item_nums = {"item_nums": nums["items"]} if "items" in nums else {}
+        return cls(rows, ids, nums, log_columns(bundle, rows, source) | item_nums)
+
+    def take(self, places: np.ndarray) -> "NewEvents":
+        """The events at these places."""
+        nums, columns = ({name: own[places] for name, own in each.items()} for each in (self.nums, self.columns))
+        return NewEvents(self.rows.take(places), self.ids, nums, columns)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,6 +55,21 @@ class NewEvents:
     def pairs(self) -> np.ndarray:
         """[events], as `EventLog.pairs`."""
         return self.nums["users"].astype(np.int64) << 32 | self.nums["items"]
+
+
+def log_columns(bundle: Bundle, rows: pa.Table, source: str) -> dict[str, np.ndarray]:
+    """What an `EventLog` holds of typed events, but for their items."""
+    job, weights = bundle.job, event_weights(bundle.job, rows, source)
+    weights /= np.float32(bundle.retrieval.weight_scale if bundle.can_recommend else 1)
+    columns = {"weights": weights, "liked": weights > 0, "targets": are_targets(job, rows, source)}
+    if job.events.time:
+        columns["times"] = rows[TIME].to_numpy()
+    if label := job.positive_label:
+        values = whole(rows[label.output])
+        columns["labels"] = ((2 * label_values(label, values) - 1) * are_labelled(label, values)).astype(np.int8)
+    if job.events.session:
+        columns["sessions"] = hash_ids(whole(rows[SESSION])).astype(np.uint32)
+    return columns
 
 
 def numbered(known: Entities, ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -117,9 +127,14 @@ def log_with(bundle: Bundle, events: NewEvents) -> EventLog | None:
     if (log := stored_log(bundle)) is None:
         return None
     log = log.merged(len(events.ids["users"]), events.nums["users"], events.columns)
-    if bundle.job.events.window and len(events) and log.times is not None:
-        log = log.where(log.times >= _window_start(bundle, events))
-    if bundle.job.events.drop_repeats:  # A late event may be an earlier first.
+    return trimmed(bundle.job, log, int(log.times.max()) if len(events) and log.times is not None else None)
+
+
+def trimmed(job: Job, log: EventLog, newest: int | None) -> EventLog:
+    """What the job's `window` and `drop_repeats` leave of a log, once there is an event at the time `newest`."""
+    if job.events.window and newest is not None and log.times is not None:
+        log = log.where(log.times >= start_of(job.events.window, newest + 1))
+    if job.events.drop_repeats:  # A late event may be an earlier first.
         log = log.where(np.bincount(np.unique(log.pairs, return_index=True)[1], minlength=len(log.item_nums)) > 0)
     return log
 
@@ -138,9 +153,9 @@ def time_span(bundle: Bundle) -> tuple[int, int] | None:
 
 def _are_in_the_log(log: EventLog, events: NewEvents) -> np.ndarray:
     names, users = [name for name in log.columns if name in events.columns], events.nums["users"]
-    held = np.isin(log.rows, users)
+    held = log.take(known := np.unique(users[users < len(log)]))
     new = _digests(users, [events.columns[name].astype(log.columns[name].dtype) for name in names])
-    return _are_among(new, _digests(log.rows[held], [log.columns[name][held] for name in names]))
+    return _are_among(new, _digests(known[held.rows], [held.columns[name] for name in names]))
 
 
 def _are_among(new: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""`tiercel experiment`."""
