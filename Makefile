@@ -44,7 +44,7 @@ endif
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help setup setup-torch setup-horovod setup-extras setup-all lock preprocess train movielens test test-all \
+.PHONY: help setup setup-torch setup-horovod setup-extras setup-sharding setup-all lock preprocess train movielens test test-all \
 	test-gpu lint bench bench-gpu docker docker-torch docker-run docker-test-gpu docker-cpu docker-cpu-run docker-server docker-serve
 
 help:
@@ -56,7 +56,8 @@ setup: $(VENV)/.has-base $(if $(HAS_GPU),$(VENV)/.has-gpu) ## Install Tiercel wi
 setup-torch: $(TORCH_VENV)/.has-torch ## Install Tiercel with PyTorch on Python 3.12, in an environment of its own
 setup-horovod: $(VENV)/.has-horovod ## Also compile Horovod (needs g++; with Open MPI installed, it supports MPI too)
 setup-extras: $(VENV)/.has-extras ## Also install every extra that needs no compiler, PyTorch included
-setup-all: setup-extras setup-horovod ## Install everything
+setup-sharding: $(if $(filter torch,$(FRAMEWORK)),$(TORCH_VENV),$(VENV))/.has-torchrec ## Also install TorchRec, to shard embeddings; FRAMEWORK=torch puts it in that environment
+setup-all: setup-extras setup-horovod $(VENV)/.has-torchrec ## Install everything
 
 lock: | $(UV) ## Bring the lock files in line with pyproject.toml; ARGS=--upgrade moves every version
 	$(UV) pip compile --quiet pyproject.toml --universal --python-version 3.10 --no-header --no-annotate \
@@ -93,6 +94,16 @@ $(VENV)/.has-extras: $(VENV)/.has-base | $(UV)
 	$(BIN)/pip install --quiet --no-compile --constraint $(LOCK) torch
 	$(INSTALL) --requirements pyproject.toml $(addprefix --extra ,$(EXTRAS)) --group test-extras
 	@touch $@
+
+$(VENV)/.has-torchrec: $(VENV)/.has-extras
+	sh requirements/install-torchrec.sh $(VENV)
+	@touch $@
+
+ifneq ($(TORCH_VENV),$(VENV))
+$(TORCH_VENV)/.has-torchrec: $(TORCH_VENV)/.has-torch
+	sh requirements/install-torchrec.sh $(TORCH_VENV)
+	@touch $@
+endif
 
 # The sentence encoder that tests use.
 $(VENV)/.has-encoder: $(VENV)/.has-extras

@@ -13,7 +13,7 @@ def saved(folder, key, steps):
 
 
 def test_the_latest_comes_back_and_only_two_are_kept(tmp_path):
-    state, arrays = saved(tmp_path, "job", range(4)).latest()
+    state, arrays, _ = saved(tmp_path, "job", range(4)).latest()
     assert state == {"step": 3}
     assert [array.tolist() for array in arrays["weights"]] == [[[3] * 3] * 2, 3, []]
     assert len(list(tmp_path.iterdir())) == 2

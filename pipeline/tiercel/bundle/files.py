@@ -11,6 +11,7 @@ import math
 import mmap
 import os
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -25,8 +26,10 @@ import pyarrow.parquet as pq
 from tiercel.bundle import layout
 from tiercel.errors import InputError
 from tiercel.store.manifest import MANIFEST, read_manifest
+from tiercel.store.mapped import pieces
 
 MAPPED_FROM_BYTES = 1 << 24
+_COPIED_FROM_BYTES = 1 << 28
 _NPY_HEADER_BYTES = 4_096
 _SHARED_FROM_BYTES, _SHARED_SECONDS = 1 << 16, 600
 
@@ -61,7 +64,10 @@ class BundleFiles:
         for name, checksum in checksums.items():
             needed = whole or not re.match(unheld, name)
             content = self._read(name, in_memory and needed)
-            if hashlib.sha256(content).hexdigest() != checksum:
+            digest = hashlib.sha256()
+            for piece in pieces(content):
+                digest.update(piece)
+            if digest.hexdigest() != checksum:
                 raise self._damaged(f"{name} does not match its checksum")
             if needed:
                 self._contents[name] = _shared(content, copies / checksum) if copies else content
@@ -143,8 +149,13 @@ class BundleFiles:
             if not path.is_file():
                 raise self._damaged(f"{name}, which has a checksum, is missing")
             with path.open("rb") as file:
-                if in_memory or path.stat().st_size < MAPPED_FROM_BYTES:
+                if path.stat().st_size < (_COPIED_FROM_BYTES if in_memory else MAPPED_FROM_BYTES):
                     return file.read()
+                if in_memory:  # A copy on disk withstands overwriting too.
+                    with tempfile.TemporaryFile() as copy:
+                        shutil.copyfileobj(file, copy)
+                        copy.flush()
+                        return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
@@ -163,7 +174,7 @@ def _shared(content: Content, path: Path) -> Content:
                 old.unlink()
     with tempfile.NamedTemporaryFile(dir=path.parent) as own:
         if not path.exists():
-            own.write(content)
+            own.writelines(pieces(content))
             own.flush()
             with suppress(FileExistsError):
                 os.link(own.name, path)
@@ -175,4 +186,5 @@ def _shared(content: Content, path: Path) -> Content:
 def _write(contents: dict[str, Content], folder: Path) -> None:
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+        with (folder / name).open("wb") as file:
+            file.writelines(pieces(content))

@@ -1,7 +1,7 @@
 """All that training asks of a framework. The loop, checkpoints, evaluation and the bundle are written against this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from tiercel.models.optimizers import Optimizer
 from tiercel.models.problems import Problem, RetrievalProblem
 from tiercel.models.sequence import SequenceProblem
 from tiercel.search.exact import ExactSearch
+from tiercel.store.mapped import Rows, is_large
 
 # `ranker` gives each label's probability or value, [rows]. `query` and `item` give `vector`, [rows, dim], of length 1.
 # The sequence encoder has an `item`, with vectors of any length, and a `sequence`, described in bundle/sequence.py.
@@ -38,9 +39,39 @@ class Weight(ABC):
     def assign(self, values: np.ndarray) -> None:
         """Replace the values."""
 
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        """As `read`, for a slice."""
+        return self.read()[rows]
+
+    def assign_rows(self, rows: slice, values: np.ndarray) -> None:
+        """Replace some rows, with no copy of the others."""
+        raise NotImplementedError
+
+    def rows(self) -> Rows:
+        """The values or, for a large weight, what gives them a block at a time."""
+        return self if is_large(self.shape) else self.read()
+
     @abstractmethod
     def is_finite(self) -> bool:
         """Whether it is free of NaN and infinity."""
+
+
+class ShardedWeight(Weight):
+    """Each worker holds some of its rows. `read` and `assign` are for the whole of it, in a file that all can map.
+
+    Every worker has to call `publish`, `spread` and `is_finite` at the same point.
+    """
+
+    def rows(self) -> Rows:
+        return self.read()
+
+    @abstractmethod
+    def publish(self, on_progress: Callable[[], None]) -> np.ndarray:
+        """Write the shards into a file, for `read`, unless they have not changed since the last time."""
+
+    @abstractmethod
+    def spread(self, on_progress: Callable[[], None]) -> None:
+        """Each worker takes its rows of what the leader has assigned, if it has."""
 
 
 class EmbeddingRows(NamedTuple):
@@ -132,6 +163,7 @@ class Framework(ABC):
     name: str
     loader: type[ScheduledLoader]
     memory_errors: tuple[type[BaseException], ...]
+    can_shard = False
 
     def __init__(self, workers: Workers | None = None, gpu: Gpu | None = None, mixed_precision: bool = False) -> None:
         self.workers, self.gpu = workers or Workers(), gpu
@@ -154,6 +186,14 @@ class Framework(ABC):
     @abstractmethod
     def table_copies_on_gpu(self, slots: int) -> int:
         """How many arrays of the embedding table's size a GPU holds at most, when the optimizer has so many slots."""
+
+    def save_shards(self, folder: Path, weights: Mapping[str, Weight]) -> None:
+        """Every worker calls this, and writes its rows of these sharded weights."""
+        raise NotImplementedError
+
+    def load_shards(self, folder: Path, weights: Mapping[str, Weight]) -> None:
+        """The reverse, on any number of workers, and whether or not the weights are still sharded."""
+        raise NotImplementedError
 
     def free_gpu_bytes(self) -> int | None:
         """What a model can use of the GPU, if that is known."""

@@ -477,6 +477,7 @@ class Training(Section):
     stall_seconds: PositiveFloat = 300.0
     checkpoint_seconds: PositiveFloat = 300.0
     mixed_precision: bool = False
+    shard_embeddings: Literal["auto"] | bool = "auto"
     warm_start: str | None = None
 
 

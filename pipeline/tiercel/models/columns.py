@@ -1,9 +1,12 @@
 """What a Merlin schema's columns mean to a model."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.vocabulary import UNKNOWN
+from tiercel.store.mapped import blocks
 
 # A sequence is pooled once for each span, with weights that fall by e over that many entries.
 RECENCY_SPANS = (3.0, 12.0, np.inf)
@@ -34,11 +37,15 @@ def table_rows(schema: Schema) -> dict[str, slice]:
     return rows
 
 
-def first_table(schema: Schema, dim: int, deviation: float | np.ndarray, seed: int) -> np.ndarray:
-    """[codes, dim]: the embeddings before training, which are the same in both frameworks."""
-    values = np.random.default_rng(seed).standard_normal((sum(vocabulary_sizes(schema).values()), dim), np.float32)
-    values *= deviation
-    return values
+def first_rows(
+    schema: Schema, dim: int, deviation: float | np.ndarray, seed: int
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """The embeddings before training, a block at a time. They are the same in both frameworks, sharded or not."""
+    rng, shape = np.random.default_rng(seed), (sum(vocabulary_sizes(schema).values()), dim)
+    for place, block in blocks(np.broadcast_to(np.float32(0), shape)):
+        values = rng.standard_normal(block.shape, np.float32)
+        values *= deviation
+        yield place, values
 
 
 def is_history(column: ColumnSchema) -> bool:

@@ -1,13 +1,14 @@
 """What a model is built for: its columns, its settings and what the training rows show. No framework is involved."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.errors import InputError
 from tiercel.job.features import STREAK_TAG
-from tiercel.models.columns import descriptive, first_table, vocabulary_of
+from tiercel.models.columns import descriptive, first_rows, vocabulary_of, vocabulary_sizes
 from tiercel.models.settings import RankingSettings, RetrievalSettings, Settings
 from tiercel.models.targets import Target
 
@@ -30,11 +31,24 @@ class Problem:
     inputs: Schema
     unknown_rates: dict[str, float]  # how often training hides each column's id, which trains the unknown one's row
     dense_damping: float  # where Adagrad's accumulators start for dense weights, for each row of a batch
+    shard_folder: Path | None = None  # If the table is to be sharded: a folder that all workers share.
 
     def __init__(self, schema: Schema, targets: Sequence[Target], seed: int) -> None:
         self.targets, self.seed = targets, seed
         self.labels = schema.select_by_name([target.name for target in targets])
         self.row_weights = Schema([ColumnSchema(t.row_weights, dtype=np.float32) for t in targets if t.row_weights])
+
+    def first_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """The rows of the embedding table before training, with their places."""
+        raise NotImplementedError
+
+    def first_table(self) -> np.ndarray:
+        """The same as one array, [codes, dim]. For a table that is to be sharded, it has no rows."""
+        size = 0 if self.shard_folder else sum(vocabulary_sizes(self.features).values())
+        table = np.empty((size, self.settings.embedding_dim), np.float32)
+        for place, values in self.first_rows() if size else ():
+            table[place] = values
+        return table
 
 
 class RankingProblem(Problem):
@@ -57,10 +71,10 @@ class RankingProblem(Problem):
         self.inputs = self.features + self.labels + self.row_weights
         self.unknown_rates = dict.fromkeys(self.features.column_names, settings.dropout)
 
-    def first_table(self) -> np.ndarray:
-        """[codes, dim]. The first columns, one for each label, are a regression's weights and start at zero."""
+    def first_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """The first columns, one for each label, are a regression's weights and start at zero."""
         deviations = np.where(self._is_linear(), 0, INITIAL_DEVIATION)
-        return first_table(self.features, self.settings.embedding_dim, deviations, self.seed)
+        return first_rows(self.features, self.settings.embedding_dim, deviations, self.seed)
 
     def prior(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The share of its row's penalty that one use bears, [codes], and half of each column's precision, [dim].
@@ -118,9 +132,8 @@ class RetrievalProblem(Problem):
         positives = settings.batch_size * (positive.mean if positive and not weight else 1)
         self.log_q = log_inclusion(counts / counts.sum(), min(positives, counts.sum()), settings.negatives)
 
-    def first_table(self) -> np.ndarray:
-        """[codes, dim]"""
-        return first_table(self.features, self.settings.embedding_dim, INITIAL_DEVIATION, self.seed)
+    def first_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
+        return first_rows(self.features, self.settings.embedding_dim, INITIAL_DEVIATION, self.seed)
 
     def check_towers(self, model: object) -> None:
         """Refuse a model that lacks a tower."""

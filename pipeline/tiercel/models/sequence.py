@@ -1,13 +1,13 @@
 """What the sequence encoder is in either framework: its columns, its first weights and its sample of negatives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from merlin.schema import ColumnSchema, Schema, Tags
 
 from tiercel.encoding.vocabulary import UNKNOWN
 from tiercel.job.features import STREAK_TAG
-from tiercel.models.columns import first_table
+from tiercel.models.columns import first_rows
 from tiercel.models.problems import Problem
 from tiercel.models.sequence_rows import ROW_COLUMNS, SequenceRows
 from tiercel.models.sequence_settings import SequenceSettings
@@ -74,9 +74,8 @@ class SequenceProblem(Problem):
         self.negatives = int(self.ticket_ends[-1] // TICKETS)
         self.log_q = np.log(np.maximum(tickets, 1) / TICKETS).astype(np.float32)
 
-    def first_table(self) -> np.ndarray:
-        """[codes, dim]"""
-        return first_table(self.features, self.settings.embedding_dim, _DEVIATION, self.seed)
+    def first_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
+        return first_rows(self.features, self.settings.embedding_dim, _DEVIATION, self.seed)
 
     def first_marks(self) -> dict[str, np.ndarray]:
         """The weights that add an event's marks to its item's vector. They come last, and at first add nothing."""

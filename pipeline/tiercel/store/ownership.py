@@ -28,7 +28,7 @@ _NAMES = {
         r"|update/(state\.json|\w+\.npy)|weights/(retrieval|ranking)\.(json|npz)"
         r"|models/(query|item|ranker|sequence\w*)/(\w+\.(json|npy|pb|onnx|onnx\.data)|variables/variables\.[\w-]+)"
     ),
-    "checkpoint": r"\w+-\d+\.npy",
+    "checkpoint": r"\w+-\d+\.npy|shards/(\.metadata|__\d+_\d+\.distcp)",
 }
 _WORKER_FILES = r"rank-\d+\.json|\.rank-\d+|\.?stall\.txt"
 _RAY_MARK = "ray/.validate_storage_marker"

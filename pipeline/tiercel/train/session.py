@@ -32,6 +32,8 @@ class Session:
     earlier_metrics: dict[str, Any] = field(default_factory=dict)
     earlier_ordering: Ordering | None = None
     spoilt_splits: tuple[str, ...] = ()  # held-out ones that the earlier model has learnt from
+    scratch: Path | None = None  # for large copies. All workers share it.
+    shard_embeddings: str | bool = "auto"
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from tiercel.job.schema import Job
 from tiercel.recommend.from_bundle import store_ready_lists
 from tiercel.report.page import write_report
 from tiercel.store.processed import Processed
-from tiercel.store.publishing import publish_file, publish_folder
+from tiercel.store.publishing import publish_file, publish_folder, scratch_file
 from tiercel.store.run_folder import RunFolder
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.warm_start import EarlierModel
@@ -35,21 +36,23 @@ from tiercel.train.tasks.automatic_aggregates import settle_aggregates
 from tiercel.train.tensorboard import write_curves
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
-_PROFILE = (
-    "read",
-    "rows",
-    "dropped",
-    "unlabelled",
-    "columns",
-    "times",
-)  # What a later feed of events is compared with.
+# What a later feed of events is compared with.
+_PROFILE = "read", "rows", "dropped", "unlabelled", "columns", "times"
 
 
 def train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat: Heartbeat) -> None:
     """Every worker runs this; only the leader writes. The caller holds the run folder's lock."""
+    with ExitStack() as stack:
+        if scratch := stack.enter_context(scratch_file(run.root / "tables")) if framework.workers.leads else None:
+            scratch.mkdir()
+        _train(job, run, plan, framework, heartbeat, framework.workers.broadcast(scratch))
+
+
+def _train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat: Heartbeat, scratch: Path) -> None:
     workers, processed = framework.workers, Processed(run.processed)
     manifest, seconds = processed.manifest() or {}, job.training.checkpoint_seconds
     session = Session(framework, run.checkpoints, job.seed, seconds, heartbeat, plan.data_key, plan.retraining)
+    session.scratch, session.shard_embeddings = scratch, job.training.shard_embeddings
     device = framework.gpu.name if framework.gpu else "cpu"
     if framework.gpu:
         progress.say(f"Training in {framework.name} on {device}")

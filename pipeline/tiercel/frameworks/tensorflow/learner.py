@@ -22,6 +22,7 @@ from tiercel.loader.arrays import Batch
 from tiercel.models.columns import Fields, holds_codes, row_shape, sample_rows, vocabulary_sizes
 from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
 from tiercel.models.targets import outputs_by_label
+from tiercel.store.mapped import blocks, is_large
 
 Tensors = Mapping[str, tf.Tensor]
 # Inside a graph: every worker's rows, in rank order.
@@ -40,7 +41,18 @@ class KerasWeight(Weight):
     def assign(self, values: np.ndarray) -> None:
         self.variable.assign(values)
 
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        """A table that has had sparse updates is copied whole by any other way of reading it."""
+        if not isinstance(rows, slice):
+            return self.read()[rows]
+        return self.variable.sparse_read(tf.range(*rows.indices(self.shape[0]))).numpy()
+
+    def assign_rows(self, rows: slice, values: np.ndarray) -> None:
+        self.variable.scatter_update(tf.IndexedSlices(tf.constant(values), tf.range(rows.start, rows.stop)))
+
     def is_finite(self) -> bool:
+        if is_large(self.shape):
+            return all(np.isfinite(block.sum()) for _, block in blocks(self))
         return bool(tf.math.is_finite(tf.reduce_sum(self.variable)))
 
 

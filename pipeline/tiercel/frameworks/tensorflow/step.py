@@ -13,6 +13,7 @@ from tiercel.frameworks.tensorflow.loader import Loader
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.loader.arrays import Batch
 from tiercel.models.optimizers import EPSILON, Optimizer
+from tiercel.store.mapped import blocks, is_large
 
 
 def set_precision(tensor_float: bool, float16: bool) -> None:
@@ -54,7 +55,11 @@ class GraphStep(Step):
         self._rate.assign(optimizer.learning_rate)
         for slots, starts in zip(self._slots, self._starts, strict=True):
             for slot, start in zip(slots, starts, strict=True):
-                slot.assign(tf.fill(slot.shape, start))
+                if is_large(shape := tuple(slot.shape)):
+                    for rows, values in blocks(np.broadcast_to(np.float32(start), shape)):
+                        KerasWeight(slot).assign_rows(rows, values)
+                else:
+                    slot.assign(tf.fill(shape, start))
         return self
 
     def batches(self, loader: Loader, epoch: int, first_step: int) -> Generator[Batch, None, None]:

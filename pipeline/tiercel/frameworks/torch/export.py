@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from merlin.schema import Schema
 
 from tiercel.bundle.network import ONNX_FILE, Network, identifiers, write_names
 from tiercel.errors import InputError, explain
+from tiercel.frameworks.torch.mapped_table import MappedTable
 from tiercel.loader.arrays import Batch
 from tiercel.models.columns import sample_rows
 
@@ -40,9 +42,10 @@ def export_model(
     inputs: Schema,
     outputs: Sequence[str],
     name: str,
+    table: MappedTable | None = None,
 ) -> None:
     """`function` runs `model`, which is on the CPU, on any number of rows of these columns."""
-    export_function(folder, model, function, partial(sample_rows, inputs), outputs, name)
+    export_function(folder, model, function, partial(sample_rows, inputs), outputs, name, table=table)
 
 
 def export_function(
@@ -53,6 +56,7 @@ def export_function(
     outputs: Sequence[str],
     name: str,
     free_axes: int = 1,
+    table: MappedTable | None = None,
 ) -> None:
     """`sample` gives input of so many rows, whose first `free_axes` sizes may vary. A second one checks the file."""
     traced = sample(_TRACED_ROWS)
@@ -63,7 +67,7 @@ def export_function(
     for library in ("torch.onnx", "torch.export", "torch._export", "torch.fx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), torch.no_grad():
+        with warnings.catch_warnings(), torch.no_grad(), table.standing_in() if table else nullcontext():
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 module,
@@ -76,6 +80,8 @@ def export_function(
         raise explain(error) or _unexportable(name, str(error.__cause__ or error)) from None
     _make_portable(program.model, [*arguments.values(), *results.values()])
     program.save(folder / ONNX_FILE, external_data=True)
+    if table:
+        table.put_into(folder)
     write_names(folder, arguments, results)
 
     rows = sample(_CHECKED_ROWS)

@@ -1,11 +1,14 @@
 """PyTorch, as training sees it."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from tiercel.frameworks.interface import Framework
+from tiercel.frameworks.interface import Framework, ShardedWeight, Weight
 from tiercel.frameworks.torch.devices import GPU
 from tiercel.frameworks.torch.exchange import Exchange
 from tiercel.frameworks.torch.gpu.search import GpuSearch
@@ -33,11 +36,15 @@ class Torch(Framework):
     name = "torch"
     loader = TorchLoader
     memory_errors = (torch.OutOfMemoryError, MemoryError)
+    can_shard = True
 
     def learner(self, problem: Problem) -> TorchLearner:
         """Its first weights are drawn on the CPU, and so are the same on any device."""
         torch.manual_seed(problem.seed)
-        return LEARNERS[type(problem)](problem, torch.device(GPU if self.gpu else "cpu"), self.mixed_precision)
+        learner = LEARNERS[type(problem)](problem, torch.device(GPU if self.gpu else "cpu"), self.mixed_precision)
+        if problem.shard_folder:
+            learner.shard(self.workers, self._group)
+        return learner
 
     def step(self, learner: TorchLearner, optimizer: Optimizer) -> EagerStep:
         """A user's module may branch on values, which a graph would freeze, so it is never replayed."""
@@ -54,6 +61,16 @@ class Torch(Framework):
         """Weights are updated and assigned in place."""
         return slots + 1
 
+    def save_shards(self, folder: Path, weights: Mapping[str, Weight]) -> None:
+        from tiercel.frameworks.torch.shard_files import save_shards
+
+        save_shards(folder, weights)
+
+    def load_shards(self, folder: Path, weights: Mapping[str, Weight]) -> None:
+        from tiercel.frameworks.torch.shard_files import load_shards
+
+        load_shards(folder, weights, any(isinstance(weight, ShardedWeight) for weight in weights.values()))
+
     def free_gpu_bytes(self) -> int | None:
         """Memory that PyTorch has kept from an earlier model counts as free."""
         if self.gpu is None:
@@ -66,7 +83,11 @@ class Torch(Framework):
 
     @cached_property
     def _exchange(self) -> Exchange | None:
-        return Exchange(gradient_group(self.workers, self.gpu is not None)) if self.workers.size > 1 else None
+        return Exchange(self._group) if self.workers.size > 1 else None
+
+    @cached_property
+    def _group(self) -> Any:
+        return gradient_group(self.workers, self.gpu is not None)
 
 
 FRAMEWORK = Torch

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,12 +20,18 @@ from tiercel.frameworks.torch.export import export_model
 from tiercel.frameworks.torch.layers.dense import precision_kind
 from tiercel.frameworks.torch.layers.embeddings import EmbeddingTable
 from tiercel.frameworks.torch.losses import label_losses, predictions
+from tiercel.frameworks.torch.mapped_table import MappedTable
 from tiercel.frameworks.torch.randomness import RandomSource
+from tiercel.frameworks.workers import Workers
 from tiercel.loader.arrays import Batch
 from tiercel.models.columns import Fields, holds_codes, sample_rows, table_rows, vocabulary_sizes
 from tiercel.models.dropout import in_256ths
 from tiercel.models.registry import build_model, takes, vocabulary_of_embedding
 from tiercel.models.targets import outputs_by_label
+from tiercel.store.mapped import is_large
+
+if TYPE_CHECKING:
+    from tiercel.frameworks.torch.sharded import ShardedTable
 
 Tensors = dict[str, torch.Tensor]
 # From a value for each of this worker's rows to one for each row of the global batch.
@@ -44,12 +50,25 @@ class TorchWeight(Weight):
     def assign(self, values: np.ndarray) -> None:
         self._tensor.detach().copy_(torch.from_numpy(np.require(values, requirements="W")))
 
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.state[rows].cpu().contiguous().numpy()
+
+    def assign_rows(self, rows: slice, values: np.ndarray) -> None:
+        self.state[rows] = torch.from_numpy(np.require(values, requirements="W"))
+
+    @property
+    def state(self) -> torch.Tensor:
+        """What `torch.distributed.checkpoint` fills."""
+        return self._tensor.detach()
+
     def is_finite(self) -> bool:
         return bool(self._tensor.detach().sum().isfinite())
 
 
 class TorchLearner(Learner):
     """`trained` are the weights that gradients move, and `sparse` the positions of those that get rows of one."""
+
+    shards: "ShardedTable | None" = None
 
     def __init__(self, problem: Any, device: torch.device, mixed_precision: bool = False) -> None:
         self.problem, self.device, self._mixed_precision = problem, device, mixed_precision
@@ -67,6 +86,14 @@ class TorchLearner(Learner):
         self._first_call({name: torch.from_numpy(rows) for name, rows in sample_rows(problem.features, 2).items()})
         self.model.to(device)
         self._collect_weights()
+
+    def shard(self, workers: Workers, group: Any) -> None:
+        """Give TorchRec the table of a problem that has a `shard_folder`."""
+        from tiercel.frameworks.torch.sharded import ShardedTable
+
+        assert self.table is not None
+        self.shards = ShardedTable(self.table, self.problem, workers, group, self.device)
+        self.weights[0] = self.shards.weight
 
     @abstractmethod
     def loss(self, batch: Tensors, random: RandomSource, concat: Concat | None) -> torch.Tensor:
@@ -119,10 +146,14 @@ class TorchLearner(Learner):
         if network == "query":
             function = _whole_vector(function, self.problem.settings.temperature)  # type: ignore[attr-defined]
         self._set_training(False)
+        table = (
+            self.table
+            and (self.shards or is_large(self.weights[0].shape))
+            and MappedTable(self.table, self.weights[0].rows())
+        )
+        inputs, outputs = self.inputs_of(network), self.outputs_of(network)
         try:
-            export_model(
-                folder, self.model.cpu(), function, self.inputs_of(network), self.outputs_of(network), self.name
-            )
+            export_model(folder, self.model.cpu(), function, inputs, outputs, self.name, table or None)
         finally:
             self.model.to(self.device)
 

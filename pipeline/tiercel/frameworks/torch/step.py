@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from tiercel.frameworks.interface import Position, Report, Step
+from tiercel.frameworks.interface import Position, Report, Step, Weight
 from tiercel.frameworks.torch.exchange import Announced, Exchange, LookUps, summed_by_id
 from tiercel.frameworks.torch.learner import Tensors, TorchLearner, TorchWeight
 from tiercel.frameworks.torch.loader import TorchLoader
@@ -30,7 +30,10 @@ class EagerStep(Step):
             [torch.full_like(weight, start) for start in optimizer.slot_starts(n in embeddings)]
             for n, weight in enumerate(learner.trained)
         ]
-        self.slots = [TorchWeight("optimizer", slot) for own in self._slots for slot in own]
+        self.slots: list[Weight] = [TorchWeight("optimizer", slot) for own in self._slots for slot in own]
+        if learner.shards:
+            learner.shards.restart(optimizer)
+            self.slots[0] = learner.shards.slot
         self._dense = [n for n in range(len(learner.trained)) if n not in learner.sparse]
         self._loss = torch.zeros([], dtype=torch.float64, device=learner.device)  # since the last report
         self._flags: Sequence[bool] | torch.Tensor = ()
@@ -72,7 +75,10 @@ class EagerStep(Step):
             announced[(0,)] = exchange.announce(ids)
 
         join = partial(exchange.concat, position=position)
-        loss, gradients, sparse = self._learner.gradients(batch, random, join, announce)
+        shards = self._learner.shards
+        loss, gradients, sparse = self._learner.gradients(batch, random, join, None if shards else announce)
+        if shards:
+            shards.update([rows for _, rows in sparse.pop(0)])
         with torch.no_grad():
             flags = torch.tensor(self._flags, dtype=loss.dtype, device=loss.device)
             sums = exchange.add([loss, flags, *(gradients[n] for n in self._dense)])

@@ -5,19 +5,22 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tiercel import progress
 from tiercel.errors import Interrupted, TiercelError
-from tiercel.frameworks.interface import Learner, Position, Report, Weight
+from tiercel.frameworks.interface import Learner, Position, Report, ShardedWeight, Weight
 from tiercel.loader.scheduled import ScheduledLoader
 from tiercel.migrations.checkpoints import with_later_weights
 from tiercel.models.optimizers import Optimizer
 from tiercel.models.settings import Settings
+from tiercel.store.mapped import copied
 from tiercel.train.loop.checkpoints import Checkpoints
 from tiercel.train.loop.interruption import deferred_signals, stop_requested
+from tiercel.train.loop.weight_copies import copies, moved_towards, publish, share
 from tiercel.train.session import Session
 
 WARM_UP_STEPS = 10
@@ -80,12 +83,15 @@ class Trainer:
             while not state.finished:
                 self._run_epoch()
                 self._check_weights()
-                self._share(self._learner.statistics, None)  # Each worker has updated its own, from its own rows.
+                share(
+                    self._session, self._learner.statistics, None
+                )  # Each worker has updated its own, from its own rows.
                 phase = f"{self._name}, validating epoch {len(state.epochs) + 1}"
                 self._heartbeat.enter(phase, patient=not state.epochs)
                 self._close_epoch(monitor)
                 self._save()
                 self._stop_if(any(self._workers.gather(stop_requested.is_set())))
+        publish(self._session, self._learner.weights)
         return state
 
     def _run_epoch(self) -> None:
@@ -138,15 +144,16 @@ class Trainer:
             state.timed_seconds += seconds
 
     def _close_epoch(self, monitor: Monitor | None) -> None:
-        state, settings, weights = self._state, self._settings, self._learner.weights
+        session, state, settings, weights = self._session, self._state, self._settings, self._learner.weights
         number, loss = len(state.epochs) + 1, state.loss_sum / max(state.loss_rows, 1)
         averages = settings.averaged_epochs > 1 and settings.epochs > 1
-        latest = self._copy_weights() if averages else []
+        latest = copies(session, weights) if averages else []
         if averages:
-            share = 1 / min(number, settings.averaged_epochs)
+            step = 1 / min(number, settings.averaged_epochs)
             pairs = zip(self._average or latest, latest, strict=True)
-            self._average = [np.asarray(old + share * (new - old), new.dtype) for old, new in pairs]
-            self._share(weights, self._average)
+            self._average = [new if old is new else moved_towards(session, old, new, step) for old, new in pairs]
+            share(session, weights, self._average)
+        publish(session, weights)
         valid = monitor.measure() if monitor else None
         state.epochs.append({"epoch": number, "loss": loss, "valid": valid})
         state.step, state.loss_sum, state.loss_rows = 0, 0.0, 0
@@ -162,33 +169,40 @@ class Trainer:
         )
         if state.finished:
             if state.best_epoch < number:
-                self._share(weights, self._best)
+                share(session, weights, self._best)
             return
         if monitor and state.best_epoch == number:
-            self._best = self._copy_weights()
+            self._best = self._average if averages else copies(session, weights)
         if averages:
-            self._share(weights, latest)
-
-    def _copy_weights(self) -> list[np.ndarray]:
-        return [weight.read().copy() for weight in self._learner.weights] if self._workers.leads else []
+            share(session, weights, latest)
 
     def _resume(self) -> None:
         """The leader's weights go to all before the first step, whether they are new or from a checkpoint."""
         self._heartbeat.enter(f"{self._name}, sharing the first weights", patient=True)
-        saved, arrays = (self._checkpoints.latest() if self._workers.leads else None) or (None, {})
-        if saved and saved["finished"] and self._session.retraining and saved["workers"] != self._workers.size:
-            saved, arrays = None, {}
-        saved = self._workers.broadcast(saved)
-        self._share(self._learner.weights, arrays.get("weights"))
+        session, found = self._session, self._checkpoints.latest() if self._workers.leads else None
+        if found and found.state["finished"] and session.retraining and found.state["workers"] != self._workers.size:
+            found = None
+        arrays = found.arrays if found else {}
+        in_shards = [(group, n) for group, own in arrays.items() for n, array in enumerate(own) if array is None]
+        saved, in_shards, shards = self._workers.broadcast((found and found.state, in_shards, found and found.shards))
+        if in_shards:
+            self._heartbeat.enter(f"{self._name}, reading the shards", patient=True)
+            session.framework.load_shards(shards, {f"{group}-{n}": self._groups[group][n] for group, n in in_shards})
+        share(session, self._learner.weights, arrays.get("weights"))
         if saved is None:
             return
         state = self._state = State(**saved)
         if state.finished:
             progress.say(f"{self._name}: already trained")
             return
-        self._share(self._step.slots, arrays.get("accumulators"))
+        share(session, self._step.slots, arrays.get("accumulators"))
+        # They outlive the checkpoint that they are mapped from.
+        kept = (
+            [copied(own, session.scratch) for own in arrays.get(name, []) if own is not None]
+            for name in ("best", "average")
+        )
         shapes = [weight.shape for weight in self._learner.weights]
-        self._best, self._average = (with_later_weights(arrays.get(name, []), shapes) for name in ("best", "average"))
+        self._best, self._average = (with_later_weights(own, shapes) for own in kept)
         if state.workers != self._workers.size:
             # Another number of ranks deals a window's rows differently, so the window starts again and none is missed.
             schedule = self._loader.schedule
@@ -196,24 +210,34 @@ class Trainer:
             state.workers, state.timed_rows, state.timed_seconds = self._workers.size, 0, 0.0
         progress.say(f"{self._name}: resuming at epoch {len(state.epochs) + 1}, step {state.step}")
 
-    def _share(self, weights: list[Weight], values: list[np.ndarray] | None) -> None:
-        """Set every worker's weights to the leader's `values`, or else to the leader's weights."""
-        values = with_later_weights(values or [], [weight.shape for weight in weights])
-        for position, weight in enumerate(weights):
-            if values or self._workers.size > 1:
-                value = values[position] if values else weight.read().copy()
-                self._workers.broadcast_into(value)
-                weight.assign(value)
-                self._heartbeat.beat()
+    @property
+    def _groups(self) -> dict[str, list[Weight]]:
+        """By their names in a checkpoint."""
+        return {"weights": self._learner.weights, "accumulators": self._step.slots}
 
     def _save(self) -> None:
-        self._heartbeat.enter(f"{self._name}, writing a checkpoint")
+        groups = {"weights": self._learner.weights} if self._state.finished else self._groups
+        sharded = {
+            f"{name}-{n}": own
+            for name in groups
+            for n, own in enumerate(groups[name])
+            if isinstance(own, ShardedWeight)
+        }
+        self._heartbeat.enter(f"{self._name}, writing a checkpoint", patient=bool(sharded))
+
+        def write_shards(folder: Path | None) -> None:
+            if sharded:
+                self._session.framework.save_shards(self._workers.broadcast(folder), sharded)
+
         if self._workers.leads:
-            arrays = {"weights": [weight.read() for weight in self._learner.weights]}
-            if not self._state.finished:
-                slots = [slot.read() for slot in self._step.slots]
-                arrays |= {"accumulators": slots, "best": self._best, "average": self._average}
-            self._checkpoints.save(asdict(self._state), arrays, self._heartbeat.beat)
+            arrays: dict[str, list[Any]] = {
+                name: [None if isinstance(own, ShardedWeight) else own.rows() for own in groups[name]]
+                for name in groups
+            }
+            arrays |= {} if self._state.finished else {"best": self._best, "average": self._average}
+            self._checkpoints.save(asdict(self._state), arrays, self._heartbeat.beat, write_shards)
+        else:
+            write_shards(None)
         self._workers.gather(None)
         self._saved_at = time.monotonic()
 

@@ -52,7 +52,9 @@ class EarlierModel:
             else None
         )
 
-    def load_into(self, learner: Learner, section: str, encoder: Encoder, warn: Callable[[str], None]) -> None:
+    def load_into(
+        self, learner: Learner, section: str, encoder: Encoder, warn: Callable[[str], None], scratch: Path | None
+    ) -> None:
         """Known ids keep their embeddings. Other weights carry over if the model is alike."""
         if (weights := LearntWeights.read(self._folder, section)) is None:
             warn(f"{self._folder} has no {section} model, so {section} starts from scratch.")
@@ -62,7 +64,7 @@ class EarlierModel:
                 f"{self._folder} has {width} dimensions, and this job {learner.problem.settings.embedding_dim}. "
                 f"Set `{section}.embedding_dim: {width}`, or remove `training.warm_start`."
             )
-        self._say_kept(section, weights.carry_embeddings(self.bundle.encoder, learner, encoder))
+        self._say_kept(section, weights.carry_embeddings(self.bundle.encoder, learner, encoder, scratch=scratch))
         if not weights.carry_layers(learner):
             warn(f"The {section} model in {self._folder} has other features or layers, so only embeddings carry over.")
 

@@ -1,7 +1,6 @@
 """Catching up: fine-tuning a network on the latest events, once those have served to choose or to judge."""
 
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from tiercel.store.manifest import make_key
 from tiercel.store.processed import SPLITS
 from tiercel.train.data import SCAN_ROWS, TrainingData
 from tiercel.train.loop.trainer import Trainer
+from tiercel.train.loop.weight_copies import digest_of
 from tiercel.train.session import Session
 
 MOST_NEW_ROWS = 1_000_000
@@ -61,7 +61,7 @@ def catch_up(
             session.data_key,
             name,
             gentle.identity(),
-            [zlib.crc32(weight.read().tobytes()) for weight in learner.weights],
+            list(map(digest_of, learner.weights)),
         )
         problem.settings = gentle
         try:

@@ -184,10 +184,10 @@ class RankingTask:
 
     def _fit(self, name: str, data: TrainingData) -> dict[str, Any]:
         session, settings = self._session, self._settings
-        with within_memory(session, name, data.schema, settings):
+        with within_memory(session, name, data.schema, settings) as shards:
             counts = data.code_counts if self._has_prior else None
             problem = RankingProblem(data.schema, settings, data.targets, session.seed, counts)
-            self.learner = build_learner(session, problem, ["ranker"])
+            self.learner = build_learner(session, problem, ["ranker"], shards)
             network = partial(run_in_pieces, session, self.learner, "ranker")
             measure = RankingEvaluator(session, data, problem, network).validation_loss
             monitor = Monitor("valid loss", measure, higher_is_better=False) if data.has("valid") else None

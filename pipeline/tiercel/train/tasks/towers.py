@@ -92,9 +92,9 @@ class TowerTask:
         targets, where = data.targets if self._predicts_labels else [], self._rows_learnt_from()
         # Where repeats are left out, a user's first event on an item bears the weight of their weightiest.
         weight = (PAIR_WEIGHT if REPEAT in where else WEIGHT) if self._job.events.is_weighted else None
-        with within_memory(session, name, data.schema, settings):
+        with within_memory(session, name, data.schema, settings) as shards:
             problem = RetrievalProblem(data.schema, settings, data.catalogue, counts, session.seed, targets, weight)
-            self.learner = build_learner(session, problem, ["query", "item"])
+            self.learner = build_learner(session, problem, ["query", "item"], shards)
             self._typical_rows = data.sample(problem.user_features, TYPICAL_USERS) if self._job.events.time else None
             return learning_results(fit(session, name, data, self.learner, monitor, where), settings, monitor)
 

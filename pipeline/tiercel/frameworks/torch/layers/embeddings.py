@@ -1,6 +1,6 @@
 """All categorical features in one table, so that a step makes one look-up and one sparse update."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -38,12 +38,16 @@ class EmbeddingTable(nn.Module):
         self.rows = nn.Parameter(torch.from_numpy(first_values), requires_grad=False)
         self.dim, self.rows_by_vocabulary = first_values.shape[1], table_rows(schema)
         self.gather = lambda table, ids, dtype: nn.functional.embedding(ids, table).to(dtype)
+        self.read: Callable[[torch.Tensor], torch.Tensor] | None = None  # outside training, if `rows` is not the table
+        self.size = sum(rows.stop - rows.start for rows in self.rows_by_vocabulary.values())
         self._uses: list[Use] = []
+        if len(first_values) < self.size:
+            self.read = lambda ids: torch.zeros(*ids.shape, self.dim)
 
     def forward(self, ids: torch.Tensor, first_columns: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
         """[*ids.shape, dim], and its first columns apart, so that their gradient needs no array of full width."""
         if not self.training:
-            vectors = nn.functional.embedding(ids, self.rows)
+            vectors = self.read(ids) if self.read else nn.functional.embedding(ids, self.rows)
             return vectors, vectors[..., :first_columns]
         dtype = torch.bfloat16 if torch.is_autocast_enabled(precision_kind(ids)) else torch.float32
         vectors = self.gather(self.rows, ids, dtype)
