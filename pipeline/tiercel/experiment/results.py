@@ -28,7 +28,8 @@ def experiment_results(address: str) -> dict[str, Any]:
         lists, rates = _rates(database, test)
         bundles = database.execute(f"SELECT DISTINCT arm, bundle FROM ({_LISTS}) AS shown ORDER BY 2", test)
     chosen = rates.pop(None)
-    split, lead, warnings = split_check(*(len(lists[arm]) for arm in ARMS), test[1]), compared(*chosen), []
+    control, challenger = (len(lists[arm]) for arm in ARMS)
+    split, lead, warnings = split_check(control, challenger, test[1]), compared(*chosen), []
     if not split["as_set"]:
         warnings.append(
             f"The challenger has {split['observed']:.1%} of the users, and not {split['share']:.1%}, so there is "

@@ -78,7 +78,9 @@ class _Proposal:
 
     @property
     def _times(self) -> np.ndarray | None:
-        return self._time and (self._time.numbers if self._time.times is None else self._time.times)
+        if self._time is None:
+            return None
+        return self._time.numbers if self._time.times is None else self._time.times
 
     def text(self) -> str:
         has_ranking = self._positive is not None and (self._entities or self._events.has_features)
@@ -138,7 +140,7 @@ class _Proposal:
             doubt = f"or {others[0].name!r}"
         value = {"column": name, **time.time_keys} if time.time_keys else name
         self._events.set("time", value, doubt and f"{DOUBT} {doubt}")
-        keys = {**dict(self._table.source.options), "path": self._table.path, "format": None}
+        keys: dict[str, Any] = {**dict(self._table.source.options), "path": self._table.path, "format": None}
         events = Events(**keys, time=Time(column=time.name, **time.time_keys or {}))
         if not self._listed_item and (note := note_on_first_rows(Job(version=1, events=events), [self._table.path])):
             self._events.comment(f"{DOUBT} {' '.join(note.split())}")

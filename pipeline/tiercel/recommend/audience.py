@@ -44,21 +44,22 @@ def audiences(bundle: Bundle, item_nums: np.ndarray, options: ListOptions, advan
         rows, barred = queries.barred
         are_barred = np.isin(asked, rows.astype(np.int64) << 32 | barred)
         found = np.where(are_barred, -1, nums[:, None]).T, np.where(are_barred, -np.inf, scores).T
-        best = best_of(*(np.hstack([old, new.astype(old.dtype)]) for old, new in zip(best, found, strict=True)), k)
+        who, values = (np.hstack([old, new.astype(old.dtype)]) for old, new in zip(best, found, strict=True))
+        best = best_of(who, values, k)
         advance(len(nums))
     return best
 
 
 def activity_shares(events: Timelines) -> np.ndarray:
     """[users]: each one's expected share of the next events. Old ones fade as best foretells the latest tenth."""
-    ages = np.zeros(len(events.item_nums))
+    ages: np.ndarray = np.zeros(len(events.item_nums))
     if events.times is not None:
         ages = 1 - np.sort(events.times).searchsorted(events.times, "right") / max(len(ages), 1)
 
     def shares(half_life: float, since: float) -> np.ndarray:
         weights = np.where(ages >= since, 0.5 ** (np.maximum(ages - since, 0) / half_life), 0)
         counts = np.bincount(events.rows, weights, len(events))
-        counts += max(counts.mean(), 1e-9) / 4  # Anybody may come back.
+        counts = counts + max(counts.mean(), 1e-9) / 4  # Anybody may come back.
         return counts / counts.sum()
 
     latest = np.bincount(events.rows, ages < _JUDGED_SHARE, len(events))

@@ -122,7 +122,7 @@ class Answers:
         """For a plain request, if the bundle has the answer."""
         num, options = self.num_of_user(self.id_text(request.user_id)), ListOptions(request.k, request.include_seen)
         lists = ready_lists(self.bundle, np.array([num]), options) if num >= 0 else None
-        return lists and self.as_answer(lists)
+        return self.as_answer(lists) if lists else None
 
     def recommend(self, request: RecommendRequest) -> dict[str, Any]:
         """For `/recommend`. May load a network, so it belongs on a thread."""

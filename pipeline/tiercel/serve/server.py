@@ -58,7 +58,7 @@ def _serve(
     copies: Path | None,
     announce: Callable[[str], None],
 ) -> None:
-    loop = options and LiveLoop(folder, options, copies)
+    loop = LiveLoop(folder, options, copies) if options else None
     served = loop.control.served if loop else LiveBundle(folder, preload, copies)
     server = LimitedServer(build_app(served, token, loop))
     # Uvicorn raises a signal again once it has stopped, which would end the process with impressions unwritten.

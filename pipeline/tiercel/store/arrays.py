@@ -7,7 +7,7 @@ import struct
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def save_arrays(path: Path | BinaryIO, arrays: Mapping[str, Rows], compression: 
 
 def open_arrays(path: Path) -> dict[str, np.ndarray]:
     """The reverse, for an archive without compression. Large arrays are mapped where they lie in it."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     with zipfile.ZipFile(path) as archive, path.open("rb") as file:
         for entry in archive.infolist():
             file.seek(entry.header_offset)
@@ -51,11 +51,11 @@ def open_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _write(file: IO[bytes], array: Rows, on_progress: Callable[[], None]) -> None:
+def _write(file: IO[bytes], array: Any, on_progress: Callable[[], None]) -> None:
     array = array if hasattr(array, "shape") and array.shape else np.asarray(array)
-    dtype = (array[:0] if array.shape else array).dtype  # type: ignore[attr-defined]
+    dtype = (array[:0] if array.shape else array).dtype
     header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": tuple(array.shape)}
     np.lib.format.write_array_header_1_0(file, header)
-    for _, block in blocks(array if array.shape else np.reshape(array, 1)):  # type: ignore[call-overload]
+    for _, block in blocks(array if array.shape else np.reshape(array, 1)):
         file.write(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
         on_progress()

@@ -63,7 +63,7 @@ def open_table(path: str, columns: Mapping[str, Column], options: Table | None, 
             else:
                 pieces += converter.flush()
                 details = columns, stored_as, file.partitions, rules
-                pieces += [Piece(file.path, *plan, *details, name=file.name) for plan in plans]
+                pieces += [Piece(file.path, *plan, *details, name=file.name) for plan in plans]  # type: ignore[arg-type]
             advance(1)
     pieces += converter.flush()
     bad_rows = converter.bad_rows

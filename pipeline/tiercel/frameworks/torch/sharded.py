@@ -101,8 +101,8 @@ class ShardedTable:
                 self._module.state_dict().values(),
                 self._module.fused_optimizer.state_dict()["state"].values(),
             )
-        self.weight = Shard(_NAME, rows, workers, problem.shard_folder)
-        self.slot = Shard("optimizer", *state.values(), workers, problem.shard_folder)  # type: ignore[call-arg]
+            self.weight = Shard(_NAME, rows, workers, problem.shard_folder)
+            self.slot = Shard("optimizer", *state.values(), workers, problem.shard_folder)  # type: ignore[call-arg]
         for place, values in problem.first_rows():
             if (start := max(place.start, self.weight.span.start)) < (stop := min(place.stop, self.weight.span.stop)):
                 self.weight.set_rows(slice(start, stop), values[start - place.start : stop - place.start])

@@ -129,7 +129,7 @@ class Arm:
             try:
                 state.catch_up()
             except Unavailable:
-                if hasattr(self, "state") and self.state.stored is stored:
+                if (old := getattr(self, "state", None)) and old.stored is stored:
                     raise
             self.state, self._kept, self._seldom = state, OrderedDict(), np.zeros(0, int)
 

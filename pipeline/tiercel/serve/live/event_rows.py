@@ -85,7 +85,8 @@ class EventRows:
                 ).tolist()
             elif kind == TEXT and name in self._ids.values():
                 given[stored_as] = id_text(rows[name]).to_pylist()
-        table, nulls = pa.table(rows), [None] * len(events)
+        table = pa.table(rows)
+        nulls: list[Any] = [None] * len(events)
         passed = np.all([np.ones(len(events), bool), *(own for _, own in self._tests(rows))], axis=0)
         given[LIKED] = (passed & (event_weights(self.job, table, "events") > 0)).astype(int).tolist()
         given[TYPE] = list(map(plain_type, id_text(rows[KIND]).to_pylist())) if KIND in rows else nulls
@@ -134,20 +135,21 @@ class EventRows:
         """An event that fails `events.where` is stored and not counted. One without an id is a mistake."""
         for reason, passed in self._tests(rows):
             for row in np.flatnonzero(~passed).tolist() if reason.startswith("null") else ():
-                noun = reason.split()[-2] if reason.endswith(" id") else None
-                name = self._typed[self._ids[f"{noun}s"]].name if noun else self._column_behind(reason)
-                raise fault("events", row, name, f"it is needed, and the event has a {reason}")
-        types = self.job.events.type
-        for row in np.flatnonzero(~np.asarray(self._have_weights(rows))).tolist() if types else ():
-            known = ", ".join(types.weights or ())  # type: ignore[union-attr]
-            raise fault(
-                "events", row, types.column, f"{rows[KIND][row].as_py()!r:.60} is none of the job's types: {known}"
-            )  # type: ignore[union-attr]
+                raise fault("events", row, self._column_behind(reason), f"it is needed, and the event has a {reason}")
+        if types := self.job.events.type:
+            for row in np.flatnonzero(~np.asarray(self._have_weights(rows))).tolist():
+                problem = (
+                    f"{rows[KIND][row].as_py()!r:.60} is none of the job's types: {', '.join(types.weights or ())}"
+                )
+                raise fault("events", row, types.column, problem)
 
     def _column_behind(self, reason: str) -> str | None:
+        for owner, name in self._ids.items():
+            if reason.endswith(f" {owner.removesuffix('s')} id"):
+                return self._typed[name].name
         job = self.job
         parts = {"null label": job.positive_label, "null event type": job.events.type, "null weight": job.events.weight}
-        return part.column if (part := parts.get(reason)) else job.ranking and job.ranking.sample_weight
+        return part.column if (part := parts.get(reason)) else getattr(job.ranking, "sample_weight", None)
 
 
 def raw_columns(

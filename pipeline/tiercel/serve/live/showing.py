@@ -87,4 +87,4 @@ def explored(places: int, pool: Sequence[int], share: float) -> list[tuple[int |
     """
     drawn = random.sample(pool, min(places, len(pool)))
     outcomes = [(num, share / len(pool)) if random.random() < share else (None, 1 - share) for num in drawn]
-    return [(None, 1.0)] * (places - len(drawn)) + outcomes  # type: ignore[operator]
+    return [*[(None, 1.0)] * (places - len(drawn)), *outcomes]

@@ -155,5 +155,6 @@ class UserEvents:
         if not has_times or self._log is None:
             return lasts
         log, newest = self._stored_events(user_ids), np.full(len(user_ids), _NEVER)
+        assert log.times is not None
         np.maximum.at(newest, log.rows, log.times)
         return lasts[records["times"][lasts] >= newest[rows[lasts]]]

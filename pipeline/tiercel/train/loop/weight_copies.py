@@ -40,8 +40,8 @@ def moved_towards(session: Session, old: np.ndarray, new: np.ndarray, share: flo
 def share(session: Session, weights: Sequence[Weight], values: Sequence[np.ndarray | None] | None) -> None:
     """Set every worker's weights to the leader's `values`, or else to the leader's weights."""
     workers, beat = session.workers, session.heartbeat.beat
-    given = with_later_weights(list(values or []), [weight.shape for weight in weights]) or [None] * len(weights)  # type: ignore[arg-type]
-    for weight, value in zip(weights, given, strict=False):
+    given: Sequence[np.ndarray | None] = with_later_weights(list(values or []), [own.shape for own in weights])  # type: ignore[arg-type]
+    for weight, value in zip(weights, given or [None] * len(weights), strict=False):
         if isinstance(weight, ShardedWeight):
             if value is not None:
                 weight.assign(value if isinstance(value, np.memmap) else on_disk(session, value))
