@@ -97,6 +97,10 @@ def speed(bundle: Path, folder: Path, _: float) -> None:
         times["and again"] = median_ms(ask, traffic.users[200:230])
         for name, own in times.items():
             print(f"A list after an event, {name}: {own:.2f} ms, {own / health:.1f} times /health's {health:.2f} ms")
+        rested = median_ms(
+            lambda _: post(connection, "/health", None), traffic.users[230:260], lambda own: send(own, 1)
+        )
+        print(f"/health, likewise a second after an event: {rested:.2f} ms")
         for size in (100, 1_000):
             batches, started = [traffic.events(size) for _ in range(40_000 // size)], time.perf_counter()
             stored = sum(post(connection, "/events", batch)["stored"] for batch in batches)

@@ -10,6 +10,7 @@ requests   the time of requests to a trained bundle of 50,000 synthetic items; i
 import argparse
 import json
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse
 import yaml
 
@@ -24,6 +26,8 @@ import holdouts
 from measuring import TIERCEL, measure
 from serve import ask, post, serving
 from tiercel import Recommender
+from tiercel.bundle.contents import Bundle
+from tiercel.recommend.scoring import encode_rows
 from tiercel.sample.demo_files import write_sample
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -165,7 +169,20 @@ def requests(_: Path, folder: Path) -> Iterator[str]:
             yield f"{name}: median {np.median(seconds) * 1e3:.1f} ms, p99 {np.percentile(seconds, 99) * 1e3:.1f} ms"
 
 
-PARTS = {part.__name__: part for part in (baskets, audience, text, update, requests)}
+def lookups(_: Path, folder: Path) -> Iterator[str]:
+    """The three aggregates and two dated tables of offers.yaml, for 100 candidates, beside a whole reranked request."""
+    job = write_sample(folder / "sample").with_name("offers.yaml")
+    measure(TIERCEL, "run", job, "--run-dir", folder / "run", "--set=retrieval={rerank: true, epochs: 2}")
+    bundle, items = Bundle(folder / "run/bundle"), [f"item-{num:04}" for num in range(1, 101)]
+    rows = encode_rows(bundle, pa.table({"user_id": ["user-0001"] * 100, "item_id": items}))
+    looking = timeit.repeat(lambda: bundle.point_in_time.encoded(rows, bundle.encoder), number=1, repeat=300)
+    with serving(folder / "run/bundle", "--preload") as connection:
+        body = {"user_id": "user-0001", "k": 21}
+        asking = timeit.repeat(lambda: post(connection, "/recommend", body), number=1, repeat=300)
+    yield f"looking up: {np.median(looking) * 1e3:.2f} ms; a reranked request: {np.median(asking) * 1e3:.2f} ms"
+
+
+PARTS = {part.__name__: part for part in (baskets, audience, text, update, requests, lookups)}
 
 
 def main() -> None:

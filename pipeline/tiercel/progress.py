@@ -10,6 +10,7 @@ PLAIN_LINE_SECONDS = 10.0
 
 _diversions: list[Callable[[str], object] | None] = []
 _observers: list[Callable[[str], None]] = []
+_shown = 0.0  # when something last was
 
 
 @contextmanager
@@ -29,6 +30,7 @@ def divert(listener: Callable[[str], object] | None) -> None:
 
 def say(text: str) -> None:
     """One line for the person watching."""
+    _note_shown()
     if not _diversions:
         print(text, file=sys.stderr, flush=True)
     elif listener := _diversions[-1]:
@@ -46,6 +48,7 @@ def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[
             with lock:
                 done += units
                 show(done)
+                _note_shown()
                 for observer in _observers:
                     observer(f"{done:,} of {total:,} {unit}")
 
@@ -53,19 +56,25 @@ def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[
 
 
 @contextmanager
-def waiting(title: str) -> Iterator[None]:
-    """Show that a step whose length is not known is still going."""
+def waiting(title: Callable[[], str]) -> Iterator[None]:
+    """Show that work whose length is not known is still going, whenever nothing else has been shown for a while."""
     started, done = time.monotonic(), threading.Event()
 
     def tell() -> None:
-        while not done.wait(PLAIN_LINE_SECONDS):
-            say(f"{title}: {time.monotonic() - started:.0f} s so far")
+        while not done.wait(PLAIN_LINE_SECONDS / 10):
+            if (now := time.monotonic()) - max(started, _shown) >= PLAIN_LINE_SECONDS:
+                say(f"{title()}: still going, after {now - started:.0f} s in all")
 
     threading.Thread(target=tell, daemon=True).start()
     try:
         yield
     finally:
         done.set()
+
+
+def _note_shown() -> None:
+    global _shown
+    _shown = time.monotonic()
 
 
 @contextmanager

@@ -51,7 +51,7 @@ class Results:
             self.folder.mkdir(parents=True, exist_ok=True)
             folder = Path(tempfile.mkdtemp(prefix="query-", dir=self.folder)).resolve()
             bad_rows = BadRows(options.max_bad_rows, folder / "bad-rows.jsonl")
-            with progress.waiting(f"Running the query of the {options.view}"):
+            with progress.waiting(lambda: f"Running the query of the {options.view}"):
                 paths = self._run(path, options, folder, bad_rows)
             for copied in (own for own in folder.iterdir() if own.is_dir()):
                 shutil.rmtree(copied)

@@ -64,7 +64,8 @@ def work(
         heartbeat.join(run.workers)
         from tiercel.train.stage import train
 
-        train(job, run, plan, started, heartbeat)
+        with progress.waiting(lambda: heartbeat.phase):
+            train(job, run, plan, started, heartbeat)
 
 
 def _abort(error: BaseException, workers: Workers) -> NoReturn:

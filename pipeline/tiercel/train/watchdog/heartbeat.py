@@ -27,17 +27,17 @@ class Heartbeat:
     def __init__(self, pipe: int | None = None, stall_seconds: float = 0.0) -> None:
         """Without a pipe, nobody is listening."""
         self._pipe, self._stall_seconds = pipe, stall_seconds
-        self._phase, self._limit, self._sent = "", stall_seconds, 0.0
+        self.phase, self._limit, self._sent = "", stall_seconds, 0.0
         self._patience = PATIENT_SECONDS
 
     def allow(self, seconds: float) -> None:
         """Give patient phases this long from now on, the current one included."""
         self._patience = seconds
-        self.enter(self._phase, patient=True)
+        self.enter(self.phase, patient=True)
 
     def enter(self, phase: str, patient: bool = False) -> None:
         """Begin a phase. A patient one cannot show progress, and gets longer."""
-        self._phase = phase
+        self.phase = phase
         self._limit = max(self._stall_seconds, self._patience) if patient else self._stall_seconds
         self._sent = 0.0
         self.beat()
@@ -46,7 +46,7 @@ class Heartbeat:
         """Say that the phase is making progress."""
         if (now := time.monotonic()) - self._sent >= _BEAT_SECONDS:
             self._sent = now
-            self._send({"phase": f"{self._phase}, {detail}" if detail else self._phase, "limit": self._limit})
+            self._send({"phase": f"{self.phase}, {detail}" if detail else self.phase, "limit": self._limit})
 
     def join(self, folder: Path) -> None:
         """From now on, progress by any worker that has joined this folder counts for all."""
