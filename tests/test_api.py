@@ -122,6 +122,7 @@ def test_a_result_shows_its_report_as_text_in_a_frame(trained):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_example_notebook_runs_and_a_second_call_trains_nothing(tmp_path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(Path(__file__).parents[1] / "docs/examples/data_frames.ipynb", 4)

@@ -129,6 +129,7 @@ def test_a_moment_that_the_state_has_left_behind_sees_nothing_of_what_came_after
     assert found.score.between(0.1, 0.6).all()
 
 
+@pytest.mark.slow
 def test_files_and_http_give_the_same(logs, tables, bundle, tiercel, serving, tmp_path):
     rows = asked_after(tables[1].events)
     rows.to_csv(tmp_path / "rows.csv", index=False)

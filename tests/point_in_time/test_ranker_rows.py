@@ -11,6 +11,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from tiercel import Recommender
 from tiercel.sample.demo_files import write_sample
 
+pytestmark = pytest.mark.slow
+
 KEPT = 0.5  # of the rows without a click
 
 
@@ -40,6 +42,7 @@ def clicks(request, tiercel, made_once):
     return made_once(f"planted-{request.param}", make)
 
 
+@pytest.mark.ci_runs("tensorflow")
 def test_scores_are_those_of_the_top_slot_in_the_unsampled_log(clicks):
     rows = planted(2_000)
     scores = Recommender.load(clicks / "bundle").score(rows)
@@ -116,7 +119,6 @@ def crazes(folder, **columns):
     return folder / "job.yaml"
 
 
-@pytest.mark.slow
 def test_a_ranker_gets_recent_rates_unasked_where_they_help(tiercel, tmp_path):
     tiercel("run", crazes(tmp_path), "--run-dir", tmp_path / "run")
     ranking = json.loads((tmp_path / "run/metrics.json").read_text())["ranking"]
@@ -126,16 +128,19 @@ def test_a_ranker_gets_recent_rates_unasked_where_they_help(tiercel, tmp_path):
     assert model.score(rows.assign(time=1_800_000_000), features=True).equals(model.score(rows, features=True))
 
 
-@pytest.mark.slow
 def test_a_feature_that_gives_the_label_away_is_named(tiercel, tmp_path):
     said = tiercel(
         "run", crazes(tmp_path, paid=lambda log: log.bought * (log.user + 1)), "--run-dir", tmp_path / "run"
     ).stderr
     assert "The feature 'paid' alone has an AUC of " in said
-    assert "recent counts and rates are off" in said
 
 
-@pytest.mark.slow
+def test_recent_rates_are_left_out_where_they_tell_nothing(tiercel, tmp_path):
+    job = crazes(tmp_path, bought=np.random.default_rng(1).integers(0, 2, 12_000))
+    keys = "--set=events.numeric=[]", "--set=ranking.epochs=1", "--set=ranking.calibrate=false"
+    assert "recent counts and rates are off" in tiercel("run", job, "--run-dir", tmp_path / "run", *keys).stderr
+
+
 def test_a_ranker_without_a_label_looks_up_each_candidates_own_features(tiercel, tmp_path):
     """Were the chosen item's discount given to the others too, it could not tell them apart."""
     write_sample(tmp_path, users=300, items=90, events=60_000)

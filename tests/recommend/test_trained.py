@@ -45,13 +45,13 @@ def test_a_new_user_gets_items_like_their_recent_ones(trained, trained_job):
 
 @pytest.mark.slow
 def test_raw_test_rows_score_as_they_did_in_training_and_reranked_lists_are_stored(trained_job, tmp_path):
-    """Without a history, the rows' features are all in the files, so the figures must agree."""
+    """Without a history or aggregates, the rows' features are all in the files, so the figures must agree."""
     events = pd.read_csv(trained_job.parent / "events.csv", dtype=str)
     paths = {"train": tmp_path / "train.tsv", "valid": tmp_path / "valid.tsv", "test": tmp_path / "test.tsv"}
     for path, rows in zip(paths.values(), np.split(events, [6_000, 7_000]), strict=True):
         rows.to_csv(path, sep="\t", header=False, index=False)
     overrides = {"events.path": paths, "events.csv.columns": list(events), "split": {}, "users.history": False}
-    as_judged = {"retrieval.rerank": True, "ranking.catch_up": False}
+    as_judged = {"retrieval.rerank": True, "ranking.catch_up": False, "events.aggregates": False}
     result = run(trained_job, tmp_path / "run", overrides | as_judged, quiet=True)
 
     score(result.bundle, str(paths["test"]), tmp_path / "scores.parquet")

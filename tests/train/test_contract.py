@@ -202,7 +202,7 @@ def test_its_weights_say_which_rows_a_warm_start_can_keep(run):
 
 
 @pytest.mark.slow
-@pytest.mark.ci_runs("joint")
+@pytest.mark.exhaustive
 def test_it_trains_on_two_ranks(run, train, ranks, tmp_path):
     two = run.but(root=tmp_path / "run")
     output = train(two, launcher=ranks(two, 2, "mpi" if run.job.ranking is None else "gloo")).succeeds()

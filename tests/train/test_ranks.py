@@ -125,6 +125,7 @@ def test_an_error_on_one_rank_ends_the_job_with_that_error_on_top(ranking, frame
     assert "the column discount holds a null, NaN or infinity" in first
 
 
+@pytest.mark.exhaustive
 def test_a_stock_model_fits_under_horovodrun_with_our_operators_and_loader(ranking, small_job, start, ranks, tmp_path):
     runpy.run_path(EXAMPLE)["preprocess"](small_job.parent, str(tmp_path / "parts"))
     output = start(*ranks(ranking, 2), sys.executable, EXAMPLE, "train", tmp_path / "parts").succeeds()

@@ -24,7 +24,7 @@ time.sleep(280)
 """
 
 
-@pytest.mark.ci_runs("torch")
+@pytest.mark.exhaustive
 def test_ctrl_c_and_a_dead_worker_leave_no_process_behind(ranking, framework, train):
     run = ranking.but(framework, "ranking.epochs=10000", "ranking.patience=10000")
     # As a shell starts a background job.

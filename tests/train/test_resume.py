@@ -46,6 +46,7 @@ def test_a_run_killed_again_and_again_ends_with_the_same_weights(both_data, fram
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_sigterm_and_ctrl_c_take_a_checkpoint_within_the_epoch(ranking, train, tmp_path):
     run = ranking.but("ranking.epochs=1", "ranking.batch_size=2")
     reference = train(alone := run.but(root=tmp_path / "alone"))
@@ -64,7 +65,7 @@ def test_sigterm_and_ctrl_c_take_a_checkpoint_within_the_epoch(ranking, train, t
 
 
 @pytest.mark.slow
-@pytest.mark.ci_runs("torch")
+@pytest.mark.exhaustive
 def test_a_users_model_with_dropout_and_adam_resumes_exactly(ranking, framework, train, tmp_path):
     module = "own_torch_models" if "torch" in framework else "own_keras_models"
     alone = ranking.but(framework, f"ranking.model={module}:ranker", "ranking.epochs=2", root=tmp_path / "alone")

@@ -38,6 +38,7 @@ def test_sharded_models_learn_what_plain_ones_do(both_data, train, ranks, tmp_pa
 
 @pytest.mark.slow
 @needs_torchrec
+@pytest.mark.exhaustive
 def test_a_killed_job_resumes_with_other_shards_and_then_with_none(ranking, train, ranks):
     keys = "ranking.epochs=6", "ranking.patience=6", "ranking.batch_size=64", "training.checkpoint_seconds=0.3"
     run = ranking.but(TORCH, SHARDED, *keys)

@@ -66,7 +66,7 @@ def test_a_pretrained_encoder_places_a_new_item_that_shares_no_word(trained_on, 
 
 
 @pytest.mark.slow
-@pytest.mark.ci_runs("torch")
+@pytest.mark.exhaustive
 def test_the_shops_job_runs_on_two_ranks_with_a_refit_and_an_index(run_of, small_job, framework, train, ranks):
     keys = "refit=true", "retrieval.index=faiss", "retrieval.rerank=true", "retrieval.epochs=1", "ranking.epochs=1"
     run = run_of(small_job.with_name("shop.yaml"), framework, *keys, "retrieval.sequence.epochs=1").preprocessed()

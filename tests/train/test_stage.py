@@ -85,6 +85,7 @@ def test_without_times_the_item_to_item_signal_is_fitted_and_shipped(run_on):
     assert (found["item_id"].astype(int) // PER_GROUP).tolist() == [3] * 10
 
 
+@pytest.mark.slow
 def test_repeats_and_new_items_are_two_lists_each_judged_as_it_is_served(run_on, tiercel, serving, tmp_path):
     """Each week a user buys their two staples, and tries one more item of their group."""
     chosen = tastes(users=120, each=11).assign(turn=np.tile(np.arange(11), 120))
@@ -136,7 +137,8 @@ def test_the_shipped_ranker_has_learnt_from_the_held_out_events_and_its_figures_
     events = pd.DataFrame({"user": rng.integers(0, 200, 4000), "item": rng.integers(0, 40, 4000), "time": range(4000)})
     events["y"] = (events["item"] % 2 == 0).astype(int)
     events.loc[3600::2, ["item", "y"]] = 0
-    job = "events: {path: events.parquet, time: time, label: y}\nusers: {id: user}\nitems: {id: item}\n" + section
+    job = "events: {path: events.parquet, time: time, label: y, aggregates: false}\n"
+    job += "users: {id: user}\nitems: {id: item}\n" + section
     rows, scores, figures = pd.DataFrame({"user": range(50), "item": 0}), [], []
     for ending in ("}", ", catch_up: false}"):
         run = run_on(job + ending, events=events)

@@ -106,6 +106,7 @@ def ranking_job(trained_job, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_killed_search_resumes_and_its_job_gives_the_figure_that_won(tiercel, ranking_job, tmp_path):
     run, output = RunFolder(tmp_path / "run"), tmp_path / "tuned/best.yaml"
     arguments = ["tune", str(ranking_job), "--trials=2", f"--output={output}", f"--run-dir={run.root}"]

@@ -90,6 +90,7 @@ def by_id(users, items, encoder):
     }
 
 
+@pytest.mark.slow
 def test_any_order_and_any_overlap_of_feeds_gives_what_training_on_all_events_has(run, events, update, tmp_path):
     rest = events.query("~trained").sample(frac=1, random_state=0)
     for batch in (rest[:300], pd.concat([rest[200:], events[::7]]).drop_duplicates()):

@@ -134,8 +134,8 @@ class Answers:
         options = replace(
             self.options(request, warnings), include_seen=request.include_seen, only_seen=request.only_seen
         )
-        users = RequestedUsers(nums, details)
-        lists = recommend(self.bundle, users, with_context(self.bundle, options, request.context, warnings.append))
+        options = with_context(self.bundle, options, request.context, warnings.append)
+        lists = recommend(self.bundle, users := RequestedUsers(nums, details), options)
         answer = self.as_answer(lists)
         if request.explain:
             for item, because in zip(answer["items"], reasons(self.bundle, users, lists, options)[0], strict=False):

@@ -4,12 +4,13 @@ import pytest
 import tensorflow as tf
 
 from tiercel.frameworks.tensorflow.layers.embeddings import EmbeddingTable, FieldEmbeddings
-from tiercel.models.columns import Fields, first_table
+from tiercel.models.columns import Fields, first_rows
 
 
 @pytest.fixture
 def table(schema):
-    return EmbeddingTable(schema, first_table(schema, 8, 1.0, seed=0))
+    ((_, values),) = first_rows(schema, 8, 1.0, seed=0)
+    return EmbeddingTable(schema, values)
 
 
 def embeddings_of(table, vocabulary):

@@ -66,7 +66,7 @@ class SequenceTask:
             self._session.heartbeat.beat()
             return self.learner.run("sequence", dict(events))["vector"]
 
-        items = cache(lambda: run_in_pieces(self._session, self.learner, "item", self._data.catalogue)["vector"])
+        items = cache(lambda: run_in_pieces(self._session, self.learner, "item", self._problem.catalogue)["vector"])
         arrays = {"length": np.array([self.settings.length]), "gap": np.array([self._gap])}
         return Networks(users, items, self._session.framework.search, arrays)
 
