@@ -28,7 +28,7 @@ def planted(rows):
     return log[click | (rng.random(rows) < KEPT)]
 
 
-@pytest.fixture(scope="module", params=["tensorflow", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["tensorflow", "torch"])
 def clicks(request, tiercel, made_once):
     def make(folder):
         folder.mkdir()
