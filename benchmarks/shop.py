@@ -175,7 +175,9 @@ def lookups(_: Path, folder: Path) -> Iterator[str]:
     measure(TIERCEL, "run", job, "--run-dir", folder / "run", "--set=retrieval={rerank: true, epochs: 2}")
     bundle, items = Bundle(folder / "run/bundle"), [f"item-{num:04}" for num in range(1, 101)]
     rows = encode_rows(bundle, pa.table({"user_id": ["user-0001"] * 100, "item_id": items}))
-    looking = timeit.repeat(lambda: bundle.point_in_time.encoded(rows, bundle.encoder), number=1, repeat=300)
+    state = bundle.point_in_time
+    assert state is not None
+    looking = timeit.repeat(lambda: state.encoded(rows, bundle.encoder), number=1, repeat=300)
     with serving(folder / "run/bundle", "--preload") as connection:
         body = {"user_id": "user-0001", "k": 21}
         asking = timeit.repeat(lambda: post(connection, "/recommend", body), number=1, repeat=300)
