@@ -1,6 +1,5 @@
 """`tiercel compare`."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from tiercel.cli.bundles import Query, scratch_folder
 from tiercel.cli.columns import aligned, figure
 from tiercel.cli.evaluate import TrustEvents
+from tiercel.cli.results import report
 from tiercel.errors import InputError
 
 WORSE_STATUS = 3
@@ -35,20 +35,14 @@ def compare(
     """Judge two bundles on the same users. Exits with 3 if NEW is worse beyond chance, and 2 if it cannot judge."""
     from tiercel.bundle.contents import Bundle
     from tiercel.recommend.files.comparison.bundles import compare_bundles
-    from tiercel.recommend.files.inputs import warn
-    from tiercel.recommend.files.outputs import check_output, staged
+    from tiercel.recommend.files.outputs import check_output
 
     if output is not None:
         for folder in (old, new):
             check_output(output, folder, [file], (".json",))
     with scratch_folder(query, file) as scratch:
         result = compare_bundles(Bundle(old), Bundle(new), file, scratch, trusted)
-    print(*_lines(result), sep="\n", flush=True)
-    for text in result["warnings"]:
-        warn(text)
-    if output is not None:
-        with staged(output) as staging:
-            staging.write_text(json.dumps(result, indent=1) + "\n")
+    report(_lines(result), result, output)
     if result["verdict"] == "worse" or (require_better and result["verdict"] != "better"):
         raise typer.Exit(WORSE_STATUS)
     if strict and result["warnings"]:

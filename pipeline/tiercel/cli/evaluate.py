@@ -1,6 +1,5 @@
 """`tiercel evaluate`."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tiercel.cli.bundles import BundleFolder, Query, scratch_folder
+from tiercel.cli.results import report
 
 TrustEvents = Annotated[
     bool, typer.Option("--trust-events", help="Take the events even if they look broken, or are too few to judge by.")
@@ -24,19 +24,13 @@ def evaluate(
     """Judge a bundle on newer events, and show how many of their ids it does not know."""
     from tiercel.bundle.contents import Bundle
     from tiercel.recommend.files.assessment import assess
-    from tiercel.recommend.files.inputs import warn
-    from tiercel.recommend.files.outputs import check_output, staged
+    from tiercel.recommend.files.outputs import check_output
 
     if output is not None:
         check_output(output, folder, [file], (".json",))
     with scratch_folder(query, file) as scratch:
         result = assess(Bundle(folder), file, scratch, trusted)
-    print(*_lines(result), sep="\n", flush=True)
-    for text in result["warnings"]:
-        warn(text)
-    if output is not None:
-        with staged(output) as staging:
-            staging.write_text(json.dumps(result, indent=1) + "\n")
+    report(_lines(result), result, output)
 
 
 def _lines(result: dict[str, Any]) -> Iterator[str]:

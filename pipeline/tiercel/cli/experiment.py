@@ -1,6 +1,5 @@
 """`tiercel experiment`."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tiercel.cli.columns import aligned
+from tiercel.cli.results import report
 from tiercel.errors import InputError
 
 
@@ -17,18 +17,11 @@ def experiment(
 ) -> None:
     """Show how the arms of the latest A/B test did."""
     from tiercel.experiment.results import experiment_results
-    from tiercel.recommend.files.inputs import warn
-    from tiercel.recommend.files.outputs import staged
 
     if output is not None and (output.suffix.lower() != ".json" or output.is_dir()):
         raise InputError(f"Cannot write to {output}. Name a file that ends in .json.")
     results = experiment_results(database)
-    print(*_lines(results), sep="\n", flush=True)
-    for text in results["warnings"]:
-        warn(text)
-    if output is not None:
-        with staged(output) as staging:
-            staging.write_text(json.dumps(results, indent=1) + "\n")
+    report(_lines(results), results, output)
 
 
 def _lines(results: dict[str, Any]) -> Iterator[str]:

@@ -94,6 +94,11 @@ def copied(rows: Rows, folder: Path | None) -> np.ndarray:
     """A large array's copy goes into `folder`, if there is one."""
     if folder is None or not is_large(rows.shape):
         return np.array(rows[...])
+    return on_disk(rows, folder)
+
+
+def on_disk(rows: Rows, folder: Path) -> np.memmap:
+    """A copy that any process can map, however small it is."""
     copy = new_file(folder, rows.shape)
     for place, values in blocks(rows):
         write_rows(copy.filename, place.start, values)

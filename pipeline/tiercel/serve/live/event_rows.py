@@ -74,7 +74,8 @@ class EventRows:
         rows = {name: typed_column(given[self._stored_as(own)], own, "events") for name, own in self._typed.items()}
         if self._time:
             rows[TIME] = self._checked_times(rows[TIME])
-        self._check_usable(rows)
+        tests = self._tests(rows)
+        self._check_usable(rows, tests)
         for name, column in self._typed.items():
             if (kind := self.columns[stored_as := self._stored_as(column)]) == NUMBER:
                 numbers = rows[name].cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -87,7 +88,7 @@ class EventRows:
                 given[stored_as] = id_text(rows[name]).to_pylist()
         table = pa.table(rows)
         nulls: list[Any] = [None] * len(events)
-        passed = np.all([np.ones(len(events), bool), *(own for _, own in self._tests(rows))], axis=0)
+        passed = np.all([np.ones(len(events), bool), *(own for _, own in tests)], axis=0)
         given[LIKED] = (passed & (event_weights(self.job, table, "events") > 0)).astype(int).tolist()
         given[TYPE] = list(map(plain_type, id_text(rows[KIND]).to_pylist())) if KIND in rows else nulls
         given[USER] = id_text(rows[self._ids["users"]]).to_pylist() if "users" in self._ids else nulls
@@ -131,9 +132,9 @@ class EventRows:
             raise fault("events", row, self._time, "it is before 1970, or over a day from now. Check its unit")
         return pa.array(micros)
 
-    def _check_usable(self, rows: Mapping[str, pa.Array]) -> None:
+    def _check_usable(self, rows: Mapping[str, pa.Array], tests: list[tuple[str, np.ndarray]]) -> None:
         """An event that fails `events.where` is stored and not counted. One without an id is a mistake."""
-        for reason, passed in self._tests(rows):
+        for reason, passed in tests:
             for row in np.flatnonzero(~passed).tolist() if reason.startswith("null") else ():
                 raise fault("events", row, self._column_behind(reason), f"it is needed, and the event has a {reason}")
         if types := self.job.events.type:

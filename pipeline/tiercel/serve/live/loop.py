@@ -24,7 +24,6 @@ from tiercel.serve.messages import EventsRequest, ItemsRequest, RecommendRequest
 
 CONTROL, CHALLENGER = "control", "challenger"
 POLL_SECONDS = 0.2
-_IMPRESSIONS_AT_ONCE = 50_000
 _SECONDS_BETWEEN_ORDERINGS = 1.0
 
 
@@ -179,11 +178,9 @@ class LiveLoop:
             self._forgotten = len(forgotten)
             self.shown.forget(lambda user_id: forgotten_key(user_id) in forgotten)
         columns = {"user_id": TEXT, "item_id": TEXT}
-        while rows := self._reader.rows_after(IMPRESSIONS, columns, self._impressions_after, _IMPRESSIONS_AT_ONCE):
+        for rows in self._reader.batches_after(IMPRESSIONS, columns, self._impressions_after):
             self._impressions_after = rows[-1][0]
             self.shown.add((user_id, item_id) for _, user_id, item_id in rows)
-            if len(rows) < _IMPRESSIONS_AT_ONCE:
-                break
         if self.is_away:
             self.is_away = False
             say(f"{self._reader.name} is back.")

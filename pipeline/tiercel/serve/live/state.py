@@ -24,7 +24,7 @@ from tiercel.signals.interface import Users
 
 MOST_EVENTS = 1_000_000  # Past this, the state is made again from the newer half.
 MOST_NEW_ITEMS = 100_000
-_ROWS_AT_ONCE, _USERS_WAITING = 50_000, 1_024
+_USERS_WAITING = 1_024
 
 
 class LiveState:
@@ -70,11 +70,9 @@ class LiveState:
                 (CHANGES, COLUMNS[CHANGES], self._change),
                 (EVENTS, self.rows.columns, self._add),
             ):
-                while rows := self._tables.rows_after(table, columns, self._after[table], _ROWS_AT_ONCE):
+                for rows in self._tables.batches_after(table, columns, self._after[table]):
                     self._after[table] = rows[-1][0]
                     take(rows)
-                    if len(rows) < _ROWS_AT_ONCE:
-                        break
 
     def refresh(self, events_too: bool = True) -> None:
         """Take in new and changed items and, with `events_too`, what all the events say of popularity and trend."""

@@ -27,6 +27,7 @@ COLUMNS = {
 _UNIQUE = {EVENTS: ["UNIQUE (event_id)"], IMPRESSIONS: [], CHANGES: ["UNIQUE (subject, id, name)"]}
 _MARK = "Written by tiercel serve"
 _PATIENCE_SECONDS = 3
+_ROWS_AT_ONCE = 50_000
 
 Row = Sequence[Any]
 
@@ -100,8 +101,15 @@ class LiveTables:
         database.execute(f"DELETE FROM {CHANGES} WHERE (subject, id, name) IN (SELECT {keys})", [json.dumps(rows)])
         self.insert(database, CHANGES, COLUMNS[CHANGES], rows)
 
-    def rows_after(self, table: str, columns: Mapping[str, str], sequence: int, most: int) -> list[list[Any]]:
-        """In order. Each row begins with its sequence number."""
+    def batches_after(self, table: str, columns: Mapping[str, str], sequence: int) -> Iterator[list[list[Any]]]:
+        """The later rows, in order, until a batch is not full. Each row begins with its sequence number."""
+        while rows := self._rows_after(table, columns, sequence, _ROWS_AT_ONCE):
+            sequence = rows[-1][0]
+            yield rows
+            if len(rows) < _ROWS_AT_ONCE:
+                return
+
+    def _rows_after(self, table: str, columns: Mapping[str, str], sequence: int, most: int) -> list[list[Any]]:
         exact = "CASE WHEN {0} IS NOT NULL THEN printf('%!.17g', {0}) END" if self._is_sqlite else "CAST({0} AS TEXT)"
         values = [SEQUENCE, *(exact.format(quoted(n)) if kind == NUMBER else quoted(n) for n, kind in columns.items())]
         # A function takes at most 100 arguments.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiercel.frameworks.interface import ShardedWeight, Weight
 from tiercel.migrations.checkpoints import with_later_weights
-from tiercel.store.mapped import blocks, copied, is_large, new_file, write_rows
+from tiercel.store.mapped import blocks, copied, is_large, new_file, on_disk, write_rows
 from tiercel.train.session import Session
 
 
@@ -44,7 +44,8 @@ def share(session: Session, weights: Sequence[Weight], values: Sequence[np.ndarr
     for weight, value in zip(weights, given or [None] * len(weights), strict=False):
         if isinstance(weight, ShardedWeight):
             if value is not None:
-                weight.assign(value if isinstance(value, np.memmap) else on_disk(session, value))
+                assert session.scratch is not None
+                weight.assign(value if isinstance(value, np.memmap) else on_disk(value, session.scratch))
             weight.spread(beat)
         elif value is None and workers.size == 1:
             continue
@@ -57,15 +58,6 @@ def share(session: Session, weights: Sequence[Weight], values: Sequence[np.ndarr
             workers.broadcast_into(value := np.array(weight.read() if value is None else value))
             weight.assign(value)
             beat()
-
-
-def on_disk(session: Session, values: np.ndarray) -> np.ndarray:
-    """A copy that every worker can map, however small it is."""
-    assert session.scratch is not None
-    copy = new_file(session.scratch, values.shape)
-    for place, block in blocks(values):
-        write_rows(copy.filename, place.start, block)
-    return copy
 
 
 def digest_of(weight: Weight) -> int:
