@@ -3,11 +3,12 @@ import scipy.sparse
 from sklearn.linear_model import Ridge
 
 from tiercel.signals import ridge
+from tiercel.signals.interface import on_this_machine
 
 
 def fitted(inputs, outputs, penalty):
     inputs, outputs = (None if each is None else scipy.sparse.csr_matrix(each, dtype="f") for each in (inputs, outputs))
-    return ridge.fit_ridge(inputs, outputs, penalty, lambda _: None)
+    return ridge.fit_ridge(inputs, outputs, penalty, on_this_machine)
 
 
 def test_it_is_scikit_learns_ridge_regression():

@@ -1,6 +1,6 @@
 """The optimizers' arithmetic, written with operators that both frameworks' tensors have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ EPSILON = 1e-7
 # Adagrad's first steps are as large as the learning rate allows unless its accumulators start above zero. An embedding
 # row's gradient comes from a few rows and a dense weight's from the whole batch, so the latter start in proportion.
 EMBEDDING_ACCUMULATOR = 0.1
-_MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
+MEAN_DECAY, SQUARE_DECAY = 0.9, 0.999
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,20 @@ class Optimizer:
         accumulator = EMBEDDING_ACCUMULATOR if is_embedding else self.dense_damping * self.batch_size
         return [accumulator if self.name == "adagrad" else 0.0] * SLOTS[self.name]
 
-    def updated(self, weight: Any, slots: Sequence[Any], gradient: Any, count: Any) -> list[Any]:
-        """The new weight and then its new slots, after step number `count`, which starts at 1."""
+    def updated(
+        self, weight: Any, slots: Sequence[Any], gradient: Any, count: Any, root: Callable[[Any], Any]
+    ) -> list[Any]:
+        """The new weight and then its new slots, after step number `count`, which starts at 1.
+
+        `root` is the framework's square root, which is far quicker than its power.
+        """
         if self.name == "sgd":
             return [weight - self.learning_rate / self.batch_size * gradient]
         if self.name == "adagrad":
             squares = slots[0] + gradient * gradient
-            return [weight - self.learning_rate * gradient / (squares**0.5 + EPSILON), squares]
-        mean = _MEAN_DECAY * slots[0] + (1 - _MEAN_DECAY) * gradient
-        square = _SQUARE_DECAY * slots[1] + (1 - _SQUARE_DECAY) * gradient * gradient
-        unbiased_mean, unbiased_square = mean / (1 - _MEAN_DECAY**count), square / (1 - _SQUARE_DECAY**count)
-        return [weight - self.learning_rate * unbiased_mean / (unbiased_square**0.5 + EPSILON), mean, square]
+            return [weight - self.learning_rate * gradient / (root(squares) + EPSILON), squares]
+        mean = MEAN_DECAY * slots[0] + (1 - MEAN_DECAY) * gradient
+        square = SQUARE_DECAY * slots[1] + (1 - SQUARE_DECAY) * gradient * gradient
+        # Both means are unbiased by way of these two numbers, which spares passes over the arrays.
+        scale, rate = (1 - SQUARE_DECAY**count) ** 0.5, self.learning_rate / (1 - MEAN_DECAY**count)
+        return [weight - rate * scale * mean / (root(square) + EPSILON * scale), mean, square]

@@ -8,11 +8,12 @@ from tiercel.job.schema import SequenceEncoder
 from tiercel.models.settings import Settings
 from tiercel.store.timelines import Timelines
 
-# Past so many events, a sample of the users stands for all.
+# Past so many events for each worker, a sample of the users stands for all.
 MOST_EVENTS, MOST_EVENTS_ON_A_GPU = 2_000_000, 20_000_000
-# Multiplications in all forward passes. It is not a budget of seconds, so that a run repeats.
+# Multiplications in all of a worker's forward passes. It is not a budget of seconds, so that a run repeats.
 BUDGET, BUDGET_ON_A_GPU = 1.7e12, 2e14
 LONGEST_HORIZON = 8
+PATIENT_STEPS = 300  # without a gain
 # Fewer events than this teach a transformer little, so it is kept small and brief.
 FEW_EVENTS = 10_000
 _HEAD_WIDTH = 32
@@ -52,27 +53,29 @@ def sequence_settings(
     events, items = max(len(timelines.item_nums), 1), max(len(np.unique(timelines.item_nums)), 1)
     is_small = events < FEW_EVENTS
     length = section.length or _length(timelines.lengths)
-    events_per_step = np.clip(events // 100, 256, 4_096 if on_gpu else 1_024)
+    # A log that is more than one worker would take gets more workers' batches and budgets.
+    shares = min(max(events / (MOST_EVENTS_ON_A_GPU if on_gpu else MOST_EVENTS), 1), workers)
+    events_per_step = np.clip(events // 100, 256, shares * (4_096 if on_gpu else 1_024))
     derived = SequenceSettings(
         model="sequence",
         optimizer="adam",
         embedding_dim=32 if is_small else 64,
         batch_size=max(int(events_per_step) // length, workers),
         epochs=0,
-        patience=4,
-        learning_rate=0.002,
+        patience=int(np.clip(round(PATIENT_STEPS * events_per_step / events), 1, 3)),
+        learning_rate=0.005,
         dropout=_dropout(events / items),
         averaged_epochs=1,
         layers=1 if is_small else 2,
         length=length,
-        negatives=16_384 if on_gpu else 2_048,
+        negatives=16_384 if on_gpu else 1_024,
         horizon=int(np.clip(round((judged_events or 1) / 2), 1, LONGEST_HORIZON)),
     )
     settings = replace(derived, **section.model_dump(exclude_none=True))
-    cost = events * replace(settings, negatives=min(settings.negatives, items)).multiplications()
+    cost = events / shares * replace(settings, negatives=min(settings.negatives, items)).multiplications()
     most = 3 if is_small else 60 if judged_events else 15
     epochs = section.epochs or int(np.clip((BUDGET_ON_A_GPU if on_gpu else BUDGET) // cost, 2, most))
-    return replace(settings, epochs=epochs, averaged_epochs=int(np.clip(epochs // 6, 1, 4)))
+    return replace(settings, epochs=epochs, averaged_epochs=int(np.clip(epochs // 6, 1, 3)))
 
 
 def _length(lengths: np.ndarray) -> int:

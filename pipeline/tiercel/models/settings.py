@@ -67,7 +67,7 @@ def retrieval_settings(
         embedding_dim=64,
         batch_size=_batch_size(rows, most=1024, most_on_a_gpu=8_192 * on_gpu),
         epochs=_epochs(rows, budget=4_500_000, most=30 if validated else 5),
-        patience=2,
+        patience=_patience(rows, most=2),
         learning_rate=0.1,
         dropout=0.2,
         averaged_epochs=_averaged_epochs(rows),
@@ -91,7 +91,7 @@ def ranking_settings(
         embedding_dim=dim,
         batch_size=_batch_size(rows, most=4096, most_on_a_gpu=65_536 * on_gpu),
         epochs=_epochs(rows, budget=20_000_000, most=30 if validated else 3),
-        patience=3,
+        patience=_patience(rows, most=3),
         # Every field moves the logit at each step, so with more of them each has to move less.
         learning_rate=round(float(np.clip(0.35 / np.sqrt(max(fields, 1)), 0.05, 0.2)), 3),
         dropout=0.02,
@@ -123,6 +123,11 @@ def _batch_size(rows: int, most: int, most_on_a_gpu: int) -> int:
 def _epochs(rows: int, budget: int, most: int) -> int:
     """A budget of rows, not of seconds, so that a run repeats."""
     return int(np.clip(budget // max(rows, 1), 3, most))
+
+
+def _patience(rows: int, most: int) -> int:
+    """An epoch of large data has so many steps that one without a gain is no accident."""
+    return most if rows < SMALL_DATA_ROWS else 1
 
 
 def _averaged_epochs(rows: int) -> int:

@@ -8,9 +8,11 @@ import numpy as np
 
 from tiercel.features.seen import NO_PAIRS
 from tiercel.ranking.candidates import Candidates, Weights
+from tiercel.search.exact import Pairs
 from tiercel.search.limits import Limits, as_table, best_of
 from tiercel.signals.interface import Evidence, NetworkSignal, Signal, Users
 from tiercel.signals.towers import Towers
+from tiercel.threads import in_threads
 
 TOWERS_ALONE: Weights = {Towers.name: (1.0, 1.0)}
 
@@ -69,14 +71,18 @@ class Blend:
     def candidates(self, users: Users, limits: Limits) -> Iterator[tuple[slice, Candidates]]:
         """Those of a bounded number of users at a time. They are the same however long a list is wanted."""
         listed = limits.listed()
-        for rows, some, own_barred in users.in_parts(limits.barred):
+
+        def of_part(part: tuple[slice, Users, Pairs]) -> tuple[slice, Candidates]:
+            rows, some, own_barred = part
             evidence = self._evidence(some)
             if listed is None:
                 counts = {signal.name: min(signal.most_candidates, self.items) for signal in self.signals}
                 found = [own.candidates(counts[name], own_barred, limits.allowed) for name, own in evidence.items()]
             else:
                 found = [as_table(listed.take(np.arange(rows.start, rows.stop)))]
-            yield rows, _table(evidence, _distinct(np.hstack(found)))
+            return rows, _table(evidence, _distinct(np.hstack(found)))
+
+        return in_threads(of_part, list(users.in_parts(limits.barred)))
 
     def parts(self, users: Users, item_nums: np.ndarray) -> np.ndarray:
         """[users, candidates, signals]: what each signal adds to the scores of any `item_nums`."""

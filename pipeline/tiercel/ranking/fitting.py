@@ -49,6 +49,13 @@ def log_likelihood(choices: Choices) -> float:
     return float(model.log_likelihoods(model.likeliest(list(model.columns), np.zeros(model.width))).sum())
 
 
+def likeliest_scores(choices: Choices) -> dict[str, np.ndarray]:
+    """Each part's term of the likeliest scores, [rows, candidates, 1]."""
+    model = _ChoiceModel(choices)
+    weights = (model.likeliest(list(model.columns), np.zeros(model.width)) / model.deviations).astype(np.float32)
+    return {name: own @ weights[model.columns[name], None] for name, own in choices.candidates.features.items()}
+
+
 def best_weights(choices: Choices) -> dict[str, list[float]]:
     """The likeliest weights, moved towards those with the best NDCG: a list's head matters more than its tail."""
     model = _ChoiceModel(choices)

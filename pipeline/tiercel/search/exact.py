@@ -5,19 +5,16 @@ row by row: one user and many users then get the same items with the same scores
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
-from tiercel.hardware import usable_cores
+from tiercel.threads import in_threads
 
 BLOCK_ITEMS = 32_768
 BLOCK_SCORES = 1 << 22
 RESCORED_AT_ONCE = 2_048
-MAX_THREADS = 16
 SMALL_CATALOGUE = 1 << 24  # numbers
 
 _NOTHING = np.uint64(2**64 - 1)
@@ -93,12 +90,7 @@ class ExactSearch:
             part = slice(start, start + step)
             self._fill(keys[part], queries[part], rows[first:last] - start, nums[first:last])
 
-        if len(starts) > 1:
-            # A thread for each chunk also spreads the selection over the cores; BLAS alone would spread the product.
-            with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(usable_cores(), MAX_THREADS)) as pool:
-                list(pool.map(fill, starts))
-        elif starts:
-            fill(0)
+        list(in_threads(fill, starts))
         return _unpack(keys)
 
     def slack_of(self, queries: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from tiercel.signals.item_to_item import ItemToItem
 from tiercel.signals.repeats import Baskets
 from tiercel.signals.sparse import SparseScores, events_matrix
 from tiercel.store.timelines import Timelines
+from tiercel.threads import in_threads
 
 BASELINES = (ItemToItem.name,)  # the signals among them
 BASKET_BASELINES = (ItemToItem.name, CoOccurrence.name)
@@ -65,7 +66,7 @@ class Baselines:
 
 def own_lists(signal: Signal, users: Users, k: int, barred: Pairs, allowed: np.ndarray | None) -> np.ndarray:
     """[users, k]: one signal's lists, which end in -1 where it knows too few items."""
-    parts = [signal.evidence(some).candidates(k, own, allowed) for _, some, own in users.in_parts(barred)]
+    parts = in_threads(lambda own: signal.evidence(own[1]).candidates(k, own[2], allowed), list(users.in_parts(barred)))
     return np.concatenate([np.empty((0, k), np.int32), *parts])
 
 

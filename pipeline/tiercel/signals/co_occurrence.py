@@ -21,7 +21,7 @@ class CoOccurrence(LinearSignal):
     @classmethod
     def fit(cls, source: Source, options: Options) -> "CoOccurrence":
         met = distinct_items(source.timelines(), source.items)
-        return cls(cls.arrays_of(strongest_links(met, met, MOST_LINKS)))
+        return cls(cls.arrays_of(strongest_links(met, met, MOST_LINKS, source.divide)))
 
     def inputs(self, timelines: Timelines) -> Matrix:
         return distinct_items(timelines, self.items)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import scipy.sparse
 
-from tiercel.signals.interface import Evidence, Options, Shape, Source, Users
+from tiercel.signals.interface import Divide, Evidence, Options, Shape, Source, Users
 from tiercel.signals.item_to_item import ItemToItem
 from tiercel.signals.linear import LinearEvidence, LinearSignal, distinct_items
 from tiercel.signals.ridge import Matrix
@@ -21,6 +21,7 @@ SHARE = 0.75
 SMOOTH_WEIGHT = np.float32(0.25)
 LINKS_PER_ITEM, MOST_LINKS = 300, 12_000_000
 MOST_VECTORS, MOST_VECTOR_VALUES = 384, 16_000_000
+_VECTORS_AT_ONCE = 32
 
 
 class GraphFilter(LinearSignal):
@@ -39,8 +40,9 @@ class GraphFilter(LinearSignal):
         by_user, by_item = (np.maximum(met.getnnz(axis=axis), 1).astype(np.float32) for axis in (1, 0))
         scaled = (scipy.sparse.diags(by_user**-0.5) @ met @ scipy.sparse.diags(by_item**-0.5)).tocsr()
         powers, most = by_item**POWER, min(LINKS_PER_ITEM * source.items, MOST_LINKS)
-        links = scipy.sparse.diags(1 / powers) @ strongest_links(scaled, scaled @ scipy.sparse.diags(powers), most)
-        return cls({**cls.arrays_of(links.tocsr()), "powers": powers, "vectors": _leading_vectors(scaled)})
+        links = strongest_links(scaled, scaled @ scipy.sparse.diags(powers), most, source.divide)
+        arrays = cls.arrays_of((scipy.sparse.diags(1 / powers) @ links).tocsr())
+        return cls({**arrays, "powers": powers, "vectors": _leading_vectors(scaled, source.divide)})
 
     def advance(self, source: Source) -> "GraphFilter":
         more, powers, vectors = source.items - self.items, self.arrays["powers"], self.arrays["vectors"]
@@ -83,11 +85,21 @@ class _FilterEvidence(LinearEvidence):
         return super().scores_of(item_nums) + SMOOTH_WEIGHT * smooth * self._powers[item_nums]
 
 
-def _leading_vectors(matrix: Matrix) -> np.ndarray:
-    """[items, vectors]: the right singular vectors."""
-    from sklearn.utils.extmath import randomized_svd  # A server does not fit, and has no scikit-learn.
+def _leading_vectors(matrix: Matrix, divide: Divide) -> np.ndarray:
+    """[items, vectors]: an orthonormal basis for the span of the leading right singular vectors.
 
+    It is found by subspace iteration, in which each vector is multiplied apart from the others.
+    """
     count = int(np.clip(min(min(matrix.shape) // 20, MOST_VECTOR_VALUES // matrix.shape[1]), 1, MOST_VECTORS))
-    # The leading singular values lie within a factor of a few, so three rounds need no rescaling between them.
-    found = randomized_svd(matrix, count, n_iter=3, power_iteration_normalizer="none", random_state=0)
-    return np.ascontiguousarray(found[2].T, np.float32)
+    vectors = np.random.default_rng(0).standard_normal((matrix.shape[1], count), np.float32)
+
+    def multiplied(start: int) -> np.ndarray:
+        return matrix.T @ (matrix @ (matrix.T @ (matrix @ vectors[:, start : start + _VECTORS_AT_ONCE])))
+
+    for _ in range(2):
+        found = np.hstack(divide("finding the graph's leading vectors", multiplied, range(0, count, _VECTORS_AT_ONCE)))
+        gram = (precise := found.astype(np.float64)).T @ precise
+        # Where the matrix has fewer singular vectors, the addition leaves zeros in place of the others.
+        factor = np.linalg.cholesky(gram + (1e-12 * gram.trace() + 1e-30) * np.eye(count))
+        vectors = found @ np.linalg.inv(factor).T.astype(np.float32)
+    return vectors

@@ -3,20 +3,34 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tiercel import progress
 from tiercel.features.popularity import Counts
 from tiercel.job.schema import Retrieval
 from tiercel.search.exact import ExactSearch, Pairs
 from tiercel.search.faiss_index import IndexSearch
 from tiercel.store.timelines import Timelines
+from tiercel.threads import in_threads
 
 Arrays = Mapping[str, np.ndarray]
 Options = Mapping[str, float]
 Search = ExactSearch | IndexSearch
 USERS_AT_ONCE = 512
+# From a title, a function and its pieces of work to their results. Every worker makes the call, and gets them all.
+Divide = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+def on_this_machine(title: str, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+    """A `Divide` among threads, which shows its progress."""
+    results = []
+    with progress.step(title, len(pieces), "parts") as advance:
+        for result in in_threads(work, pieces):
+            results.append(result)
+            advance(1)
+    return results
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Source:
     counts: Counts
     timelines: Callable[[], Timelines]  # every user's or, in a large log, a sample
     networks: Mapping[str, Networks] = field(default_factory=dict)  # by signal
+    divide: Divide = on_this_machine
 
     @property
     def items(self) -> int:
@@ -120,7 +135,7 @@ class Signal(ABC):
     @classmethod
     @abstractmethod
     def fit(cls, source: Source, options: Options) -> "Signal":
-        """Learn from the events."""
+        """Learn from the events. Every worker does, so give what takes long to `source.divide`."""
 
     @abstractmethod
     def advance(self, source: Source) -> "Signal":

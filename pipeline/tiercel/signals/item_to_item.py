@@ -7,7 +7,7 @@ import numpy as np
 from tiercel.features.popularity import Counts
 from tiercel.signals.interface import Options, Shape, Source
 from tiercel.signals.linear import MOST_ITEMS_OF_A_USER, LinearSignal
-from tiercel.signals.ridge import Matrix
+from tiercel.signals.ridge import Matrix, fit_ridge
 from tiercel.signals.sparse import events_matrix
 from tiercel.store.timelines import Timelines
 
@@ -39,7 +39,7 @@ class ItemToItem(LinearSignal):
         weights = np.maximum(sizes, 1) ** -0.5
         weights /= max(weights @ sizes, 1) / max(sizes.sum(), 1)
         met.data *= np.sqrt(weights).repeat(sizes)
-        return cls(cls.regressed(met, None, options.get("penalty", PENALTIES[0])))
+        return cls(cls.arrays_of(fit_ridge(met, None, options.get("penalty", PENALTIES[0]), source.divide)))
 
     def inputs(self, timelines: Timelines) -> Matrix:
         return _items_met(timelines, self.items)

@@ -6,10 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from tiercel import progress
 from tiercel.search.exact import Pairs
 from tiercel.signals.interface import Evidence, Signal, Source, Users
-from tiercel.signals.ridge import MOST_OUTPUT_ITEMS, Matrix, fit_ridge
+from tiercel.signals.ridge import Matrix
 from tiercel.signals.sparse import SparseScores, events_matrix
 from tiercel.store.timelines import Timelines
 
@@ -31,13 +30,6 @@ class LinearSignal(Signal):
     def arrays_of(weights: Matrix) -> dict[str, np.ndarray]:
         """How the weights are stored."""
         return {"weights": weights.data, "item_nums": weights.indices, "bounds": weights.indptr}
-
-    @classmethod
-    def regressed(cls, inputs: Matrix, outputs: Matrix | None, penalty: float) -> dict[str, np.ndarray]:
-        """The arrays of `fit_ridge`'s weights."""
-        items = min(np.count_nonzero((inputs if outputs is None else outputs).getnnz(axis=0)), MOST_OUTPUT_ITEMS)
-        with progress.step(f"fitting {cls.name.replace('_', ' ')}", items, "items") as advance:
-            return cls.arrays_of(fit_ridge(inputs, outputs, penalty, advance))
 
     @property
     def items(self) -> int:

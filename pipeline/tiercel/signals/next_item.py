@@ -4,7 +4,7 @@ import numpy as np
 
 from tiercel.signals.interface import Options, Shape, Source
 from tiercel.signals.linear import LinearSignal
-from tiercel.signals.ridge import Matrix
+from tiercel.signals.ridge import Matrix, fit_ridge
 from tiercel.signals.sparse import events_matrix
 from tiercel.store.timelines import Timelines
 
@@ -37,7 +37,7 @@ class NextItem(LinearSignal):
         cuts = np.flatnonzero(has_earlier & (timelines.ages % stride == 0))
         before, after = _window(timelines, cuts - 1, -back, items), _window(timelines, cuts, ahead, items)
         penalty = PENALTY * back / 2 / stride  # as the squares of an event's weights add up
-        return cls({**cls.regressed(before, after, penalty), "span": np.array([back])})
+        return cls({**cls.arrays_of(fit_ridge(before, after, penalty, source.divide)), "span": np.array([back])})
 
     def inputs(self, timelines: Timelines) -> Matrix:
         span = float(self.arrays["span"][0])

@@ -4,12 +4,13 @@ The closed form needs the cube of the number of items. So a large catalogue is s
 from the inputs that it meets most, and only each input's largest weights are kept.
 """
 
-from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+
+from tiercel.signals.interface import Divide
 
 Matrix: TypeAlias = scipy.sparse.csr_matrix
 
@@ -23,70 +24,92 @@ _MOST_GROUP_INPUTS = 2_400
 _INPUTS_PER_OUTPUT = 3
 
 
-def fit_ridge(inputs: Matrix, outputs: Matrix | None, penalty: float, on_progress: Callable[[int], None]) -> Matrix:
+def fit_ridge(inputs: Matrix, outputs: Matrix | None, penalty: float, divide: Divide) -> Matrix:
     """[items, items]: the weights that predict the rows of `outputs` from those of `inputs`, both [examples, items].
 
     Without `outputs`, each item is predicted from the others in its row.
     """
-    items, from_others = inputs.shape[1], outputs is None
-    by_input = inputs.T.tocsr()
-    by_output = by_input if outputs is None else outputs.T.tocsr()
-    wanted = min(np.count_nonzero(by_output.getnnz(axis=1)), MOST_OUTPUT_ITEMS)
+    items, groups = inputs.shape[1], _Groups(inputs, outputs)
+    wanted = len(groups.outputs)
     kept = np.clip(_WEIGHTS_PER_OUTPUT * wanted, _FEWEST_WEIGHTS, _MOST_WEIGHTS) // max(wanted, 1)
-    pieces = [(np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int32))]
-    for sources, targets in _groups(by_input, by_output):
-        known = by_input[sources]
-        gram = _product(known, known)
+
+    def solved(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        known = groups.by_input[sources := groups.inputs_for(targets)]
+        by_example = known.T.tocsr()
+        gram = _product(known, by_example)
         gram[np.diag_indices_from(gram)] += penalty
         factor = scipy.linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
-        if from_others:
+        if outputs is None:
             weights = _from_others(factor, len(targets))
         else:
-            weights = scipy.linalg.cho_solve((factor, False), _product(by_output[targets], known).T, True, False)
+            products = _product(groups.by_output[targets], by_example)
+            weights = scipy.linalg.cho_solve((factor, False), products.T, True, False)
         rows, columns = _largest(weights, kept)
-        pieces.append((weights[rows, columns], sources[rows].astype(np.int32), targets[columns].astype(np.int32)))
-        on_progress(len(targets))
-    values, rows, columns = map(np.concatenate, zip(*pieces, strict=True))
+        return weights[rows, columns], sources[rows].astype(np.int32), targets[columns].astype(np.int32)
+
+    # One worker makes the groups, since another's rounding might make others.
+    (all_targets,) = divide("grouping items", _Groups.targets, [groups])
+    nothing = np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int32)
+    values, rows, columns = map(
+        np.concatenate, zip(nothing, *divide("regressing items", solved, all_targets), strict=True)
+    )
     return Matrix((values, (rows, columns)), (items, items))
 
 
-def _groups(by_input: Matrix, by_output: Matrix) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The item_nums of each group's inputs and outputs. The inputs end with the outputs."""
-    counts = by_output.getnnz(axis=1)
-    pending = _best(counts, MOST_OUTPUT_ITEMS)
-    input_sizes = np.sqrt(np.asarray(by_input.sum(axis=1)).ravel())
-    width = MOST_EXACT_ITEMS
-    size = len(pending)
-    if size > MOST_EXACT_ITEMS:
-        width = min(int(np.sqrt(_WORK / size)), _MOST_GROUP_INPUTS)
-        size = width // _INPUTS_PER_OUTPUT
-    example_sizes = np.maximum(by_input.getnnz(axis=0), 1)
+class _Groups:
+    """Deals the outputs into groups of related items, and finds each group's inputs."""
 
-    def affinity(to: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """How strongly each item, as an input, goes with these outputs."""
-        return by_input @ (by_output[to].T @ weights / example_sizes) / np.maximum(input_sizes, 1)
+    def __init__(self, inputs: Matrix, outputs: Matrix | None) -> None:
+        self.by_input = inputs.T.tocsr()
+        self.by_output = self.by_input if outputs is None else outputs.T.tocsr()
+        self._inputs, self._counts = inputs, self.by_output.getnnz(axis=1)
+        self.outputs = _best(self._counts, MOST_OUTPUT_ITEMS)
+        self._width = self._size = MOST_EXACT_ITEMS
+        if len(self.outputs) > MOST_EXACT_ITEMS:
+            self._width = min(int(np.sqrt(_WORK / len(self.outputs))), _MOST_GROUP_INPUTS)
+            self._size = self._width // _INPUTS_PER_OUTPUT
+        self._input_sizes = np.sqrt(np.maximum(np.asarray(self.by_input.sum(axis=1)).ravel(), 1))
+        self._example_sizes = np.maximum(inputs.getnnz(axis=1), 1).astype(np.float32)
 
-    while len(pending):
-        near = affinity(pending[:1], np.ones(1))
-        near = affinity(seeds := _best(near, size), near[seeds]) / np.maximum(input_sizes, 1)
-        chosen = np.argsort(-near[pending], kind="stable")[:size]
-        targets, pending = pending[chosen], np.delete(pending, chosen)
-        strengths = affinity(targets, 1 / np.sqrt(counts[targets]))
+    def targets(self) -> list[np.ndarray]:
+        """The item_nums of each group's outputs. A group grows around the commonest item that is left."""
+        groups, pending = [], self.outputs
+        while len(pending):
+            near = self._affinity(pending[:1], np.ones(1))
+            near = self._affinity(seeds := _best(near, self._size), near[seeds]) / self._input_sizes
+            chosen = _best(near[pending].astype(np.float64) + np.finfo(np.float32).tiny, self._size)
+            groups.append(pending[chosen])
+            pending = np.delete(pending, chosen)
+        return groups
+
+    def inputs_for(self, targets: np.ndarray) -> np.ndarray:
+        """Their item_nums, which end with the targets."""
+        strengths = self._affinity(targets, 1 / np.sqrt(self._counts[targets]))
         strengths[targets] = 0
-        yield np.concatenate([_best(strengths, width - len(targets)), targets]), targets
+        return np.concatenate([_best(strengths, self._width - len(targets)), targets])
+
+    def _affinity(self, to: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """How strongly each item, as an input, goes with these outputs."""
+        shares = self.by_output[to].T @ weights.astype(np.float32) / self._example_sizes
+        rows = np.flatnonzero(shares > 0)
+        # Where few examples have the outputs, it is quicker to copy those than to read all.
+        sums = self._inputs[rows].T @ shares[rows] if 4 * len(rows) < len(shares) else self.by_input @ shares
+        return sums / self._input_sizes
 
 
 def _best(values: np.ndarray, count: int) -> np.ndarray:
-    """The positions of up to so many of the positive values, largest first."""
-    positive = np.flatnonzero(values > 0)
-    return positive[np.argsort(-values[positive], kind="stable")[:count]]
+    """The positions of up to so many of the positive values, largest first, and among equals the earliest."""
+    places = np.flatnonzero(values > 0)
+    if len(places) > count > 0:
+        places = np.flatnonzero(values >= np.partition(values[places], -count)[-count])
+    return places[np.argsort(-values[places], kind="stable")[:count]]
 
 
 def _product(left: Matrix, right: Matrix) -> np.ndarray:
-    """Dense `left @ right.T`, in pieces, since the sparse result would take thrice the memory."""
-    product, transposed = np.empty((left.shape[0], right.shape[0]), np.float32), right.T.tocsr()
+    """Dense `left @ right`, in pieces, since the sparse result would take thrice the memory."""
+    product = np.empty((left.shape[0], right.shape[1]), np.float32)
     for start in range(0, len(product), 1_000):
-        product[start : start + 1_000] = (left[start : start + 1_000] @ transposed).toarray()
+        product[start : start + 1_000] = (left[start : start + 1_000] @ right).toarray()
     return product
 
 

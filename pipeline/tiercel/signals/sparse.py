@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from tiercel.search.exact import Pairs
+from tiercel.signals.interface import Divide
 from tiercel.signals.ridge import Matrix
 from tiercel.store.timelines import Timelines
 
@@ -24,15 +25,16 @@ def events_matrix(timelines: Timelines, items: int, weights: np.ndarray | None =
     return matrix
 
 
-def strongest_links(left: Matrix, right: Matrix, most: int) -> Matrix:
+def strongest_links(left: Matrix, right: Matrix, most: int, divide: Divide) -> Matrix:
     """[items, items]: about the `most` largest entries of `left.T @ right`, off its diagonal.
 
     A common item keeps more of its row, since more users have it.
     """
-    by_item, parts = left.T.tocsr(), []
+    by_item = left.T.tocsr()
     shares = by_item.getnnz(axis=1) ** 0.7
     limits = np.maximum(most * shares // max(shares.sum(), 1), 10).astype(int)
-    for start in range(0, by_item.shape[0], _ITEMS_AT_ONCE):
+
+    def links_from(start: int) -> Matrix:
         links = by_item[start : start + _ITEMS_AT_ONCE] @ right
         lengths = links.getnnz(axis=1)
         links.data[links.indices == np.arange(start, start + len(lengths)).repeat(lengths)] = 0
@@ -40,8 +42,9 @@ def strongest_links(left: Matrix, right: Matrix, most: int) -> Matrix:
             own, kept = links.data[links.indptr[row] : links.indptr[row + 1]], limits[start + row]
             own[np.argpartition(own, -kept)[:-kept]] = 0
         links.eliminate_zeros()
-        parts.append(links)
-    return scipy.sparse.vstack(parts, "csr")
+        return links
+
+    return scipy.sparse.vstack(divide("linking items", links_from, range(0, by_item.shape[0], _ITEMS_AT_ONCE)), "csr")
 
 
 class SparseScores:

@@ -77,7 +77,7 @@ class Towers(NetworkSignal):
 
     def with_prior(self, counts: Counts, prior: ItemPrior) -> "Towers":
         """The same towers, with this prior."""
-        terms = {name: getattr(prior, name) * own for name, own in self.terms(counts, prior.half_life).items()}
+        terms = self.weighed_terms(counts, prior)
         vectors = np.column_stack([self.embeddings, sum(terms.values())]).astype(np.float32)
         changed = {
             "item_vectors": vectors,
@@ -85,6 +85,10 @@ class Towers(NetworkSignal):
             "prior": np.array(astuple(prior)),
         }
         return Towers(self.arrays | changed, self.networks)
+
+    def weighed_terms(self, counts: Counts, prior: ItemPrior) -> dict[str, np.ndarray]:
+        """[items] each. The prior is their sum."""
+        return {name: getattr(prior, name) * own for name, own in self.terms(counts, prior.half_life).items()}
 
     def terms(self, counts: Counts, half_life: float) -> dict[str, np.ndarray]:
         """What the prior weighs, [items] each. The trend is measured against what the towers already expect."""
@@ -151,6 +155,7 @@ def expected_counts(trained_counts: np.ndarray, queries: np.ndarray, items: np.n
         return trained_counts
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         scores = queries[start : start + _QUERIES_AT_ONCE] @ items.T
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
-        chances += (odds / np.maximum(odds @ trained, 1e-12)[:, None]).sum(axis=0)
+        scores -= scores.max(axis=1, keepdims=True)
+        odds = np.exp(scores, out=scores)
+        chances += 1 / np.maximum(odds @ trained.astype(np.float32), 1e-12) @ odds
     return np.where(trained, trained_counts, chances / len(queries) * trained_counts.sum())

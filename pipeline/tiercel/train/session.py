@@ -1,6 +1,6 @@
 """What every part of one training run shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,6 +10,7 @@ from tiercel.frameworks.workers import Workers
 from tiercel.job.schema import ModelSection, SequenceEncoder
 from tiercel.progress import say
 from tiercel.ranking.ordering import Ordering
+from tiercel.signals.interface import on_this_machine
 from tiercel.train.loop.warm_start import EarlierModel
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
@@ -45,6 +46,13 @@ class Session:
         """Every worker calls this, and gets the result of the leader's `work`."""
         self.heartbeat.enter(phase, patient=True)
         return self.workers.broadcast(work() if self.workers.leads else None)
+
+    def divided(self, title: str, work: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
+        """Every worker calls this, does its share of the pieces in threads, and gets all their results in order."""
+        rank, size = self.workers.rank, self.workers.size
+        self.heartbeat.enter(title, patient=True)
+        shares = self.workers.gather(on_this_machine(title, work, pieces[rank::size]))
+        return [shares[number % size][number // size] for number in range(len(pieces))]
 
     def with_inherited_epochs(self, section: S, *keys: str) -> S:
         """For want of validation: as many as were best for the earlier model, under `keys` of its metrics."""

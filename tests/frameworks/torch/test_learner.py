@@ -67,7 +67,7 @@ def test_each_optimizer_equals_pytorchs(name, reference):
     slots = [torch.full([5], start) for start in ours.slot_starts(is_embedding=True)]
     for count in range(1, 6):
         parameter.grad = torch.randn(5)
-        weight, *slots = ours.updated(weight, slots, parameter.grad, count)
+        weight, *slots = ours.updated(weight, slots, parameter.grad, count, torch.sqrt)
         theirs.step()
     torch.testing.assert_close(weight, parameter.data)
 

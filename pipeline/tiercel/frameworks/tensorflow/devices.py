@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from tiercel.hardware import Gpu, hide_gpus
+from tiercel.hardware import Gpu, hide_gpus, reuse_freed_memory
 from tiercel.progress import say
 
 FAST_PATHS = ()
@@ -42,6 +42,8 @@ def start(gpu: Gpu | None, allow_seconds: Callable[[float], None]) -> str | None
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("TF_GPU_ALLOCATOR", "cuda_malloc_async")
         load_cuda_libraries()
+    else:  # A step makes and frees the same arrays again and again.
+        reuse_freed_memory()
     import tensorflow as tf  # This does not start CUDA yet.
 
     for logger in ("tensorflow", "absl"):

@@ -12,7 +12,7 @@ from tiercel.frameworks.tensorflow.learner import KerasLearner, KerasWeight, sig
 from tiercel.frameworks.tensorflow.loader import Loader
 from tiercel.frameworks.tensorflow.randomness import RandomSource
 from tiercel.loader.arrays import Batch
-from tiercel.models.optimizers import EPSILON, Optimizer
+from tiercel.models.optimizers import EPSILON, MEAN_DECAY, SQUARE_DECAY, Optimizer
 from tiercel.store.mapped import blocks, is_large
 
 
@@ -125,10 +125,24 @@ class GraphStep(Step):
                 tf.raw_ops.ResourceApplyAdagradV2(grad=gradient, **fused)
         elif sparse:
             weight, *own = (tf.gather(each, gradient.indices) for each in state)
-            for each, rows in zip(state, optimizer.updated(weight, own, gradient.values, count), strict=True):
+            for each, rows in zip(state, optimizer.updated(weight, own, gradient.values, count, tf.sqrt), strict=True):
                 each.scatter_update(tf.IndexedSlices(rows, gradient.indices))
+        elif optimizer.name == "adam":
+            powers = MEAN_DECAY**count, SQUARE_DECAY**count
+            tf.raw_ops.ResourceApplyAdam(
+                var=variable.handle,
+                m=slots[0].handle,
+                v=slots[1].handle,
+                beta1_power=powers[0],
+                beta2_power=powers[1],
+                lr=optimizer.learning_rate,
+                beta1=MEAN_DECAY,
+                beta2=SQUARE_DECAY,
+                epsilon=EPSILON * tf.sqrt(1 - powers[1]),
+                grad=gradient,
+            )
         else:
-            for each, values in zip(state, optimizer.updated(variable, slots, gradient, count), strict=True):
+            for each, values in zip(state, optimizer.updated(variable, slots, gradient, count, tf.sqrt), strict=True):
                 each.assign(values)
 
 

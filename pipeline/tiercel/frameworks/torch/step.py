@@ -101,7 +101,7 @@ class EagerStep(Step):
     def _apply_rows(self, n: int, ids: torch.Tensor, gradient: torch.Tensor, count: int) -> None:
         state = [self._learner.trained[n], *self._slots[n]]
         weight, *slots = (each.index_select(0, ids) for each in state)
-        for each, rows in zip(state, self._optimizer.updated(weight, slots, gradient, count), strict=True):
+        for each, rows in zip(state, self._optimizer.updated(weight, slots, gradient, count, torch.sqrt), strict=True):
             each.index_copy_(0, ids, rows)
 
     def _apply_dense(self, gradients: list[torch.Tensor], count: int | torch.Tensor) -> None:
@@ -114,7 +114,7 @@ class EagerStep(Step):
             torch._foreach_addcdiv_(weights, gradients, roots, -self._optimizer.learning_rate)
             return
         for weight, own, gradient in zip(weights, slots, gradients, strict=True):
-            torch._foreach_copy_([weight, *own], self._optimizer.updated(weight, own, gradient, count))
+            torch._foreach_copy_([weight, *own], self._optimizer.updated(weight, own, gradient, count, torch.sqrt))
 
 
 def update_rows_in_fixed_shapes(
@@ -127,6 +127,8 @@ def update_rows_in_fixed_shapes(
     ids = torch.cat([own.flatten() for own, _ in look_ups]).long()
     sums.index_add_(0, ids, torch.cat([rows.flatten(0, -2).float() for _, rows in look_ups]))
     weight, *slots = (each.index_select(0, ids) for each in state)
-    for each, rows in zip(state, optimizer.updated(weight, slots, sums.index_select(0, ids), count), strict=True):
+    for each, rows in zip(
+        state, optimizer.updated(weight, slots, sums.index_select(0, ids), count, torch.sqrt), strict=True
+    ):
         each.index_copy_(0, ids, rows)
     sums.index_fill_(0, ids, 0)

@@ -24,7 +24,6 @@ from tiercel.train.loop.weight_copies import copies, moved_towards, publish, sha
 from tiercel.train.session import Session
 
 WARM_UP_STEPS = 10
-LEAST_GAIN = 0.005  # as a share of a list's figure, which is noisier than a loss
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,18 @@ class Monitor:
     name: str
     measure: Callable[[], float]
     higher_is_better: bool
+    least_gain: float = 0.0  # of a rising figure, as a share of it
 
     def has_levelled_off(self, figures: list[float], patience: int) -> bool:
         """Whether the last so many epochs brought no gain on the earlier ones that is worth their time."""
         earlier, latest = figures[:-patience], figures[-patience:]
         if not earlier:
             return False
-        return max(latest) <= max(earlier) * (1 + LEAST_GAIN) if self.higher_is_better else min(latest) >= min(earlier)
+        return (
+            max(latest) <= max(earlier) * (1 + self.least_gain)
+            if self.higher_is_better
+            else min(latest) >= min(earlier)
+        )
 
 
 @dataclass

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from tiercel import progress
 from tiercel.features.popularity import FALLBACKS
 from tiercel.features.seen import NEW, REPEATS
 from tiercel.ranking.blend import TOWERS_ALONE
@@ -13,12 +12,13 @@ from tiercel.ranking.fitting import accepted_parts, are_enough, best_weights
 from tiercel.ranking.item_prior import fitted_prior, with_prior_of
 from tiercel.ranking.ordering import Ordering
 from tiercel.signals.graph_filter import shared_with_the_regression
-from tiercel.signals.interface import Networks, Options
+from tiercel.signals.interface import Networks
 from tiercel.signals.item_to_item import has_many_items
-from tiercel.signals.registry import SIGNALS
+from tiercel.signals.registry import SIGNALS, signals_for
 from tiercel.signals.towers import ItemPrior, Towers
 from tiercel.signals.trend import Trend
 from tiercel.train.session import Session
+from tiercel.train.tasks.first_blend import FirstBlend
 from tiercel.train.tasks.list_evaluation import ListEvaluator
 from tiercel.train.tasks.signal_fitting import SignalFitter
 
@@ -71,22 +71,20 @@ def fit_ordering(
     session: Session,
     fitter: SignalFitter,
     validation: ListEvaluator,
-    names: Sequence[str],
+    first: FirstBlend,
     networks: Mapping[str, Networks],
 ) -> tuple[Ordering, Tables, dict[str, Any]] | None:
     """The ordering, the leader's tables that it was fitted on, and figures. None if too few users chose a candidate."""
-    options = {n: fitter.options(n)[0] if n in networks else _best_options(fitter, validation, n) for n in names}
-    progress.say(f"retrieval: blending {', '.join(names).replace('_', ' ')} on validation")
-    blend, counts = fitter.blend(1, dict.fromkeys(names, ()), options, networks), fitter.counts(1)
-    choices = validation.choices(blend)[None]
+    names, options, counts = signals_for(fitter.shape), dict(first.options), fitter.counts(1)
+    choices = first.choices(names, networks)
 
     def select() -> tuple[ItemPrior, list[str]] | None:
         if choices is None or not are_enough(choices):
             return None
         # The terms that a signal of the same name has go by its switch.
-        prior = fitted_prior(choices, blend.towers, counts, ["untrained", *names])
+        prior = fitted_prior(choices, first.towers, counts, ["untrained", *names])
         standing = [name for name in names if SIGNALS[name].always_stays]
-        return prior, accepted_parts(with_prior_of(choices, blend.towers.with_prior(counts, prior)), standing)
+        return prior, accepted_parts(with_prior_of(choices, first.towers.with_prior(counts, prior)), standing)
 
     if not (selected := session.on_the_leader(_PHASE, select)):
         return None
@@ -106,10 +104,3 @@ def fit_ordering(
         tables,
         {"dropped": dropped, **session.workers.broadcast(figures or {})},
     )
-
-
-def _best_options(fitter: SignalFitter, validation: ListEvaluator, name: str) -> Options:
-    """By the signal's own lists. The first that is better than the default ends the search."""
-    default, *others = fitter.options(name)
-    to_beat = validation.best_alone([fitter.signal(name, 1, default)]) if others else 0
-    return next((each for each in others if validation.best_alone([fitter.signal(name, 1, each)]) > to_beat), default)

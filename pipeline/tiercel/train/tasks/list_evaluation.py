@@ -24,9 +24,11 @@ from tiercel.ranking.candidates import Choices
 from tiercel.ranking.reranker import CANDIDATES, head_table
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Lists, Queries
 from tiercel.search.exact import pairs_of
+from tiercel.search.limits import best_of
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.baselines import Baselines, own_lists
 from tiercel.signals.interface import Signal, Users
+from tiercel.signals.towers import Towers
 from tiercel.store.event_log import EventLog
 from tiercel.store.processed import ID, TRUTH, USER_NUM
 from tiercel.train.data import TrainingData, user_tables
@@ -79,19 +81,23 @@ class ListEvaluator:
             sum(self._session.workers.gather(sum(int(users.are_asked.sum()) for users in self._sample))) >= LEAST_USERS
         )
 
-    def best_alone(self, variants: Sequence[Signal]) -> float:
-        """The best figure among some variants of one signal, each making the lists alone.
+    def alone(self, signal: Signal) -> float:
+        """The figure of a signal that makes the lists alone: the mean of NDCG@10 and NDCG@50, which is steadier."""
+        lists = [own_lists(signal, own.users, DEPTH, own.barred, self._options.allow) for own in self._sample]
+        return self._ndcg(lists, (K, DEPTH), lambda users: users.personal)
 
-        It is the mean of NDCG@10 and NDCG@50, which is steadier than either.
-        """
-        encoded = [Blend(variants[:1]).encoded(users.users) for users in self._sample]
+    def towers_alone(self, towers: Towers, priors: Sequence[np.ndarray]) -> float:
+        """The same with the best of some `priors` [items]. One scan serves them all, so the towers' own comes first."""
+        found = [
+            towers.search.search(towers.encode(own.users), 3 * DEPTH, own.barred, self._options.allow)
+            for own in self._sample
+        ]
 
-        def figure(signal: Signal) -> float:
-            pairs = zip(encoded, self._sample, strict=True)
-            lists = [own_lists(signal, own, DEPTH, users.barred, self._options.allow) for own, users in pairs]
+        def figure(change: np.ndarray) -> float:
+            lists = [best_of(nums, scores + change[nums], DEPTH)[0] for nums, scores in found]
             return self._ndcg(lists, (K, DEPTH), lambda users: users.personal)
 
-        return max(map(figure, variants))
+        return max(figure(prior - priors[0]) for prior in priors)
 
     def popular_figures(self, scores: np.ndarray) -> tuple[float, float]:
         """NDCG@10 of one list for all: among the users with no earlier events, and among all."""
@@ -104,19 +110,28 @@ class ListEvaluator:
 
         There is a table for each of the `kinds` of list, where None is the usual one.
         """
-        parts: dict[str | None, list[Choices]] = {kind: [] for kind in kinds}
-        for users in self._sample:
-            encoded = blend.encoded(users.users)
-            for kind in kinds:
+        return {kind: self.leaders([choices for _, choices in self.choosers(blend, kind)]) for kind in kinds}
+
+    def choosers(self, blend: Blend, kind: str | None = None) -> list[tuple[Users, Choices]]:
+        """This worker's parts of one such table, each with the users whom its rows stand for."""
+        parts = []
+        with progress.step(f"retrieval, finding candidates on {self.split}", self._sampled, "users") as advance:
+            for users in self._sample:
                 truth = users.truth.by_novelty[kind] if kind else users.truth
-                limits = users.queries(encoded, kind).limits(self._options, blend.items)
+                limits = users.queries(encoded := blend.encoded(users.users), kind).limits(self._options, blend.items)
                 if limits.only is not None:
                     limits = replace(limits, only=limits.only.last(_MOST_REPEATS))
                 for rows, table in blend.candidates(encoded, limits):
                     gains = truth.gains(table.item_nums, rows) * users.personal[rows, None]
-                    parts[kind].append(Choices.of(table, gains, int((users.personal & (truth.sizes > 0))[rows].sum())))
-                    self._session.heartbeat.beat()
-        return {kind: self._leaders(own) for kind, own in parts.items()}
+                    choices = Choices.of(table, gains, int((users.personal & (truth.sizes > 0))[rows].sum()))
+                    parts.append((users.users.take(rows.start + np.flatnonzero(gains.any(axis=1))), choices))
+                    advance(len(gains))
+        return parts
+
+    def leaders(self, parts: list[Choices]) -> Choices | None:
+        """Every worker's parts as one table, which only the leader gets."""
+        parts = [part for own in self._session.workers.gather(parts) for part in own]
+        return Choices.joined(parts) if self._session.workers.leads and parts else None
 
     def head_choices(self, maker: ListMaker) -> Choices | None:
         """The same for the heads of their lists, with the ranker's bonuses."""
@@ -126,7 +141,7 @@ class ListEvaluator:
             table = head_table(heads.item_nums, heads.scores, maker.bonuses(queries.users, heads.item_nums))
             gains = users.truth.gains(heads.item_nums, slice(0, len(users.table)))
             parts.append(Choices.of(table, gains, int(users.are_asked.sum())))
-        return self._leaders(parts)
+        return self.leaders(parts)
 
     def candidates(self, maker: ListMaker, most_users: int) -> CandidateLists | None:
         """What a ranker would be given to reorder, for the first so many users. Every worker gets them all."""
@@ -191,9 +206,9 @@ class ListEvaluator:
         self._session.heartbeat.beat()
         return queries, replace(lists, item_nums=np.where(users.personal[:, None], lists.item_nums, -1))
 
-    def _leaders(self, parts: list[Choices]) -> Choices | None:
-        parts = [part for own in self._session.workers.gather(parts) for part in own]
-        return Choices.joined(parts) if self._session.workers.leads and parts else None
+    @property
+    def _sampled(self) -> int:
+        return sum(len(users.table) for users in self._sample)
 
     @cached_property
     def _sample(self) -> list[HeldOutUsers]:

@@ -14,7 +14,7 @@ from tiercel.errors import InputError
 from tiercel.evaluate.retrieval_metrics import LEAST_USERS
 from tiercel.frameworks.interface import Learner
 from tiercel.job.schema import Job
-from tiercel.ranking.blend import Blend
+from tiercel.ranking.blend import TOWERS_ALONE, Blend
 from tiercel.ranking.candidates import Choices
 from tiercel.ranking.ordering import Ordering
 from tiercel.ranking.reranker import Reranker, fitted_weight, objective_figures
@@ -25,13 +25,14 @@ from tiercel.signals.baselines import BASELINES, BASKET_BASELINES, Baselines
 from tiercel.signals.interface import Networks, Search, Shape, Users
 from tiercel.signals.registry import signals_for
 from tiercel.signals.sequence import Transformer
-from tiercel.signals.towers import Towers
+from tiercel.signals.towers import ItemPrior, Towers
 from tiercel.store.event_log import Pace
 from tiercel.store.processed import SPLITS
 from tiercel.train.data import TrainingData
 from tiercel.train.session import Session
 from tiercel.train.tasks.baskets import Baskets
 from tiercel.train.tasks.candidate_rows import CandidateLists
+from tiercel.train.tasks.first_blend import FirstBlend
 from tiercel.train.tasks.list_choices import Tables, fit_ordering, standing_ordering, with_learnt_weights
 from tiercel.train.tasks.list_evaluation import ListEvaluator
 from tiercel.train.tasks.sequence import SequenceTask
@@ -61,8 +62,7 @@ class NetworkTask(Protocol):
         """Save the networks."""
 
 
-NETWORK_TASKS: dict[str, Callable[[Session, TrainingData, Job, Measure | None], NetworkTask]] = {
-    Towers.name: TowerTask,
+FURTHER_NETWORKS: dict[str, Callable[[Session, TrainingData, Job, Measure | None], NetworkTask]] = {
     Transformer.name: SequenceTask,
 }
 
@@ -76,6 +76,7 @@ class Retriever:
     ordering: Ordering
     learnt_from: Tables | None = None  # the leader's tables behind the ordering
     learnt_splits: int = 1  # how many the networks have learnt from
+    first_blend: FirstBlend | None = None  # until the ordering has been fitted
 
     def having_learnt(self, splits: int) -> "Retriever":
         """After its tasks' weights have changed."""
@@ -107,26 +108,34 @@ class RetrievalSteps:
     def train(self) -> Retriever:
         """The networks, with the ordering that stands until validation has been asked."""
         names = signals_for(self._fitter.shape)
-        ordering, tasks = standing_ordering(self._session, self._fitter, names), {}
-        for name in names if self._validation else ordering.weights:
-            if name in NETWORK_TASKS:
-                measure = partial(self._measure, self._validation, name) if self._validation else None
-                tasks[name] = NETWORK_TASKS[name](self._session, self._data, self._job, measure)
-        return Retriever(tasks, {}, ordering).having_learnt(1)
+        ordering, validation = standing_ordering(self._session, self._fitter, names), self._validation
+        towers = TowerTask(self._session, self._data, self._job, validation and partial(self._measure, validation))
+        further = [name for name in (names if validation else ordering.weights) if name in FURTHER_NETWORKS]
+        others = [name for name in names if name not in further]
+        first = validation and FirstBlend(self._session, self._fitter, validation, others, towers.networks())
+        tasks: dict[str, NetworkTask] = {Towers.name: towers}
+        for name in further:
+            measure = first and partial(first.lift, name)
+            tasks[name] = FURTHER_NETWORKS[name](self._session, self._data, self._job, measure)
+        return Retriever(tasks, {}, ordering, first_blend=first).having_learnt(1)
 
     def order(self, retriever: Retriever) -> tuple[Retriever, dict[str, Any]]:
         """Fit the ordering on validation. Also returns the figures behind it."""
         fitter = self._fitter
         figures: dict[str, Any] = {"dropped": []}
-        validation, names = self._validation, signals_for(fitter.shape)
-        if validation and (fitted := fit_ordering(self._session, fitter, validation, names, retriever.networks)):
+        validation, first = self._validation, retriever.first_blend
+        if (
+            validation
+            and first
+            and (fitted := fit_ordering(self._session, fitter, validation, first, retriever.networks))
+        ):
             retriever, figures = replace(retriever, ordering=fitted[0], learnt_from=fitted[1]), fitted[2]
         ordering = replace(retriever.ordering, basket_weights=None)
         if self._baskets:
             ordering = replace(ordering, basket_weights=self._baskets.fit_weights(self._towers(retriever, 1)))
         tasks = {name: task for name, task in retriever.tasks.items() if name in ordering.weights}
         networks = {name: retriever.networks[name] for name in tasks}
-        return replace(retriever, tasks=tasks, networks=networks, ordering=ordering), figures
+        return replace(retriever, tasks=tasks, networks=networks, ordering=ordering, first_blend=None), figures
 
     def weigh_ranker(self, retriever: Retriever, reranker: Reranker) -> dict[str, Any] | None:
         """`retrieval.rerank` of metrics.json, for a ranker that has a label. None without validation."""
@@ -215,11 +224,11 @@ class RetrievalSteps:
             trained_until=(manifest.get("times") or [None])[-1],
         )
 
-    def _measure(self, validation: ListEvaluator, name: str, networks: Networks) -> float:
-        """The best of the signal's options, since the one that will be chosen is not known yet."""
-        return validation.best_alone(
-            [self._fitter.signal(name, 1, own, networks) for own in self._fitter.options(name)]
-        )
+    def _measure(self, validation: ListEvaluator, networks: Networks) -> float:
+        """With the best of the towers' priors, since the one that will be chosen is not known yet."""
+        towers, counts = self._fitter.blend(1, TOWERS_ALONE, {}, {Towers.name: networks}).towers, self._fitter.counts(1)
+        terms = [towers.weighed_terms(counts, ItemPrior(**own)) for own in self._fitter.options(Towers.name)]
+        return validation.towers_alone(towers, [np.sum(list(own.values()), axis=0) for own in terms])
 
     def _towers(self, retriever: Retriever, splits: int) -> Towers:
         return self._fitter.blend(splits, {Towers.name: ()}, retriever.ordering.options, retriever.networks).towers

@@ -31,6 +31,7 @@ from tiercel.train.loop.trainer import Monitor, State, Trainer, learning_results
 from tiercel.train.session import Session
 
 NAME = "sequence"
+LEAST_GAIN = 0.003  # of the lift, which is steadier than a list's figure
 _SECTION = "retrieval.sequence"
 
 
@@ -52,7 +53,7 @@ class SequenceTask:
         judged_events = None if not measure else 1.0 if data.asks_for_next_items else _judged_events(data)
         section = section if measure else session.with_inherited_epochs(section, "retrieval", NAME)
         self.settings = sequence_settings(section, timelines, judged_events, session.workers.size, on_gpu)
-        monitor = Monitor("valid ndcg", lambda: measure(self.networks()), higher_is_better=True) if measure else None
+        monitor = Monitor("valid lift", lambda: measure(self.networks()), True, LEAST_GAIN) if measure else None
         state, rows = self._fit(NAME, data, timelines, self.settings, monitor)
         self._trained_epochs = state.best_epoch
         self.results: dict[str, Any] = learning_results(state, self.settings, monitor)
@@ -96,7 +97,8 @@ class SequenceTask:
 
     def _timelines(self, data: TrainingData, splits: int) -> Timelines:
         self._session.heartbeat.enter(f"{NAME}, reading the timelines", patient=True)
-        return data.timelines(splits, MOST_EVENTS_ON_A_GPU if self._session.framework.gpu else MOST_EVENTS)
+        most = MOST_EVENTS_ON_A_GPU if self._session.framework.gpu else MOST_EVENTS
+        return data.timelines(splits, most * self._session.workers.size)
 
     def _fit(
         self, name: str, data: TrainingData, timelines: Timelines, settings: SequenceSettings, monitor: Monitor | None

@@ -1,8 +1,9 @@
 """Fitting the signals on the events up to some split, the same on every worker."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 from tiercel.features.popularity import Counts
 from tiercel.ranking.blend import Blend
@@ -14,7 +15,7 @@ from tiercel.store.timelines import Timelines
 from tiercel.train.data import TrainingData
 from tiercel.train.session import Session
 
-MOST_EVENTS = 5_000_000
+MOST_EVENTS = 5_000_000  # for each worker
 
 
 class SignalFitter:
@@ -26,6 +27,7 @@ class SignalFitter:
         self._session, self._data, self.shape, self._read_timelines = session, data, shape, read_timelines
         self._splits = 0
         self._fitted: dict[tuple, Signal] = {}  # on so many splits
+        self._timelines: Callable[[], Timelines]
 
     def counts(self, splits: int) -> Counts:
         """Of each item's events in the first so many splits."""
@@ -38,14 +40,20 @@ class SignalFitter:
     def signal(self, name: str, splits: int, options: Options | None, networks: Networks | None = None) -> Signal:
         """As it stands after the first so many splits. Without `options`, it has its defaults."""
         kind, options, splits = SIGNALS[name], options or self.options(name)[0], self._data.last_filled(splits)
-        source = Source(self.counts(splits), cache(partial(self._read_timelines, splits, MOST_EVENTS)))
-        if networks:  # Every worker has them.
-            return kind.fit(replace(source, networks={name: networks}), options)
         if splits != self._splits:
             self._splits, self._fitted = splits, {}
+            self._timelines = cache(partial(self._read_timelines, splits, MOST_EVENTS * self._session.workers.size))
+        title = f"retrieval, fitting {name.replace('_', ' ')}"
+
+        def divide(part: str, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+            return self._session.divided(f"{title}, {part}", work, pieces)
+
+        source = Source(self.counts(splits), self._timelines, {name: networks} if networks else {}, divide)
+        if networks:  # They change as they train.
+            return kind.fit(source, options)
         if (key := (name, *options.items())) not in self._fitted:
-            arrays = self._session.on_the_leader(f"retrieval, fitting {name}", lambda: kind.fit(source, options).arrays)
-            self._fitted[key] = kind(arrays)
+            self._session.heartbeat.enter(title, patient=True)
+            self._fitted[key] = kind.fit(source, options)
         return self._fitted[key]
 
     def blend(

@@ -25,6 +25,8 @@ from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
 from tiercel.train.tasks.catching_up import catch_up
 
+LEAST_GAIN = 0.005  # as a share of a list's figure, which is noisier than a loss
+
 
 class TowerTask:
     """As `NetworkTask`. `results` says how the learning went."""
@@ -43,7 +45,7 @@ class TowerTask:
         section = job.retrieval if measure else session.with_inherited_epochs(job.retrieval, "retrieval")
         on_gpu = session.framework.gpu is not None
         self._settings = settings = retrieval_settings(section, rows, len(counts), measure is not None, on_gpu)
-        monitor = Monitor("valid ndcg", lambda: measure(self.networks()), higher_is_better=True) if measure else None
+        monitor = Monitor("valid ndcg", lambda: measure(self.networks()), True, LEAST_GAIN) if measure else None
         self.results: dict[str, Any] = self._fit("retrieval", data, counts, monitor)
         self._settings = replace(settings, epochs=self.results["best_epoch"])
 

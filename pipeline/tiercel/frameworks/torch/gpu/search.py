@@ -1,5 +1,6 @@
 """Exact top-k with the catalogue on a GPU."""
 
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ SCORES_AT_ONCE = 1 << 29
 LEAST_SCORES = 1 << 22  # Fewer are found sooner on the CPU.
 SPARE_ITEMS = 8
 _GROUP_ITEMS = 64
+_ON_THE_GPU = threading.Lock()  # Threads take turns, since the scores of each would fill its memory.
 
 
 class GpuSearch(ExactSearch):
@@ -35,7 +37,8 @@ class GpuSearch(ExactSearch):
         exclude = exclude or (np.empty(0, np.int32), np.empty(0, np.int32))
         slack = self.slack_of(queries)
         try:
-            rough, shortlists = self._shortlists(queries, depth, exclude)
+            with _ON_THE_GPU:
+                rough, shortlists = self._shortlists(queries, depth, exclude)
         except torch.OutOfMemoryError as error:
             give_up(self._fallbacks, "gpu_search", one_line(error))
             return super().search(queries, k, exclude)
