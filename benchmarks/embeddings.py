@@ -14,7 +14,7 @@ from tiercel.encoding.encoder import Encoder
 from tiercel.job.features import features_of
 from tiercel.job.schema import Job
 from tiercel.ranking.ordering import Ordering
-from tiercel.recommend.from_bundle import store_ready_lists
+from tiercel.recommend.stored_lists import store_ready_lists
 from tiercel.signals.towers import Towers
 from tiercel.store.event_log import EventLog
 

@@ -3,13 +3,16 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 PLAIN_LINE_SECONDS = 10.0
+T = TypeVar("T")
 
 _diversions: list[Callable[[str], object] | None] = []
 _observers: list[Callable[[str], None]] = []
+_display_taken = threading.Lock()
 _shown = 0.0  # when something last was
 
 
@@ -39,20 +42,38 @@ def say(text: str) -> None:
 
 @contextmanager
 def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Show a step of `total` units. Yields a thread-safe function that adds finished units."""
+    """Show a step of `total` units. Yields a thread-safe function that adds finished units.
+
+    A step within another is not shown.
+    """
     lock = threading.Lock()
-    with _display(title, total, unit, done) as show:
+    with ExitStack() as stack:
+        show = None
+        if _display_taken.acquire(blocking=False):
+            stack.callback(_display_taken.release)
+            show = stack.enter_context(_display(title, total, unit, done))
 
         def advance(units: int) -> None:
             nonlocal done
             with lock:
                 done += units
-                show(done)
+                if show:
+                    show(done)
                 _note_shown()
                 for observer in _observers:
                     observer(f"{done:,} of {total:,} {unit}")
 
         yield advance
+
+
+def counted(
+    title: str, pieces: Iterable[T], total: int, unit: str = "rows", size: Callable[[Any], int] = len
+) -> Iterator[T]:
+    """The pieces, as a step of `total` units. Each counts for its `size` once the caller has dealt with it."""
+    with step(title, total, unit) as advance:
+        for piece in pieces:
+            yield piece
+            advance(size(piece))
 
 
 @contextmanager

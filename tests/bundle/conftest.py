@@ -18,7 +18,7 @@ from tiercel.evaluate import event_digests
 from tiercel.features.registry import model_inputs
 from tiercel.job.schema import Job
 from tiercel.ranking.ordering import Ordering
-from tiercel.recommend.from_bundle import store_ready_lists
+from tiercel.recommend.stored_lists import store_ready_lists
 from tiercel.signals.towers import Towers
 from tiercel.store.event_log import EventLog
 

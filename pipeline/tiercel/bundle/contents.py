@@ -41,6 +41,30 @@ def with_parts(whole: T, **parts: object) -> T:
     return changed
 
 
+@dataclass(frozen=True)
+class ReadyLists:
+    """The top item_nums and their scores, of the users `user_nums` or else of all."""
+
+    item_nums: np.ndarray
+    scores: np.ndarray
+    user_nums: np.ndarray | None
+
+    @classmethod
+    def read(cls, files: BundleFiles) -> "ReadyLists | None":
+        """None if none are stored."""
+        if not files.has(layout.READY_ITEMS):
+            return None
+        user_nums = files.array(layout.READY_USERS) if files.has(layout.READY_USERS) else None
+        return cls(files.array(layout.READY_ITEMS), files.array(layout.READY_SCORES), user_nums)
+
+    def rows_of(self, user_nums: np.ndarray) -> np.ndarray:
+        """Each user's row, or -1."""
+        if self.user_nums is None:
+            return user_nums
+        rows = self.user_nums.searchsorted(user_nums)
+        return np.where(self.user_nums.take(rows, mode="clip") == user_nums, rows, -1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class StoredRetrieval(RetrievalModel):
     """All that a bundle's lists are made from."""
@@ -50,7 +74,7 @@ class StoredRetrieval(RetrievalModel):
     attributes: Attributes
     include_seen: bool
     has_index: bool
-    ready: tuple[np.ndarray, np.ndarray] | None  # each user's top item_nums and their scores, if they are stored
+    ready: ReadyLists | None
 
 
 class Bundle:
@@ -92,7 +116,6 @@ class Bundle:
         files, job = self.files, self.job
         if not self.can_recommend or job.retrieval is None or job.items is None:
             raise InputError("This bundle has no retrieval model. Add `retrieval` to the job, and train it again.")
-        has_ready = files.has(layout.READY_ITEMS)
         return StoredRetrieval(
             **read_fields(files, self._networks_of),
             users=self.entities["users"],
@@ -100,7 +123,7 @@ class Bundle:
             attributes=Attributes(self.attributes, len(self.entities["items"]), job.items),
             include_seen=job.retrieval.include_seen,
             has_index=files.has(layout.INDEX),
-            ready=(files.array(layout.READY_ITEMS), files.array(layout.READY_SCORES)) if has_ready else None,
+            ready=ReadyLists.read(files),
         )
 
     @cached_property

@@ -22,6 +22,7 @@ BASKET_PREFIX = "basket_"  # of the name of a signal that completes baskets
 
 # Each known user's usual list, worked out at export, so that the commonest request is a look-up and not a scan.
 READY_K = 20
+READY_USERS = "retrieval/ready_users.npy"  # rising user_nums, if only some users have one
 READY_ITEMS = "retrieval/ready_items.npy"
 READY_SCORES = "retrieval/ready_scores.npy"
 

@@ -13,7 +13,7 @@ MOST_EVENTS, MOST_EVENTS_ON_A_GPU = 2_000_000, 20_000_000
 # Multiplications in all of a worker's forward passes. It is not a budget of seconds, so that a run repeats.
 BUDGET, BUDGET_ON_A_GPU = 1.7e12, 2e14
 LONGEST_HORIZON = 8
-PATIENT_STEPS = 300  # without a gain
+PATIENT_STEPS = 450  # without a gain
 # Fewer events than this teach a transformer little, so it is kept small and brief.
 FEW_EVENTS = 10_000
 _HEAD_WIDTH = 32
@@ -42,7 +42,7 @@ class SequenceSettings(Settings):
 
     def for_catching_up(self, trained_epochs: int) -> "SequenceSettings":
         """A short and gentler training that continues one of so many epochs."""
-        epochs = max(round(trained_epochs / 6), 1)
+        epochs = max(round(trained_epochs / 4), 1)
         return replace(self, epochs=epochs, learning_rate=self.learning_rate / 2)
 
 
@@ -62,7 +62,7 @@ def sequence_settings(
         embedding_dim=32 if is_small else 64,
         batch_size=max(int(events_per_step) // length, workers),
         epochs=0,
-        patience=int(np.clip(round(PATIENT_STEPS * events_per_step / events), 1, 3)),
+        patience=int(np.clip(round(PATIENT_STEPS * events_per_step / events), 1, 4)),
         learning_rate=0.005,
         dropout=_dropout(events / items),
         averaged_epochs=1,

@@ -11,7 +11,7 @@ from tiercel.evaluate.retrieval_metrics import LEAST_USERS
 from tiercel.ranking.candidates import Choices
 
 MOST_CHOICES = 12_000
-_USERS_FOR_A_CURVATURE = 1_000
+_USERS_FOR_A_CURVATURE = 400
 # Of the prior on each weight, for features of unit deviation. It shrinks signals that agree towards an even mix.
 _PRECISION = 10.0
 _CHANCE = 0.05  # that a part which is only noise is accepted

@@ -8,6 +8,7 @@ import numpy as np
 from tiercel.job.schema import Job
 from tiercel.ranking.candidates import Candidates, Choices
 from tiercel.ranking.fitting import accepted_parts, are_enough
+from tiercel.threads import in_threads
 
 Encoded = dict[str, np.ndarray]
 CANDIDATES = 50  # that the ranker reorders
@@ -73,10 +74,11 @@ class Reranker:
     def terms(self, users: Mapping[str, np.ndarray], item_nums: np.ndarray, parts: np.ndarray | None) -> Encoded:
         """The same, by label."""
         terms = {name: np.zeros(item_nums.shape, np.float32) for name in self.goal.objectives or [self.goal.label]}
-        for start in range(0, len(item_nums), USERS_AT_ONCE):
+
+        def fill(start: int) -> None:
             rows, places = (item_nums[start : start + USERS_AT_ONCE] >= 0).nonzero()
             if not len(rows):
-                continue
+                return
             rows += start
             features = {name: values.repeat(len(rows), axis=0) for name, values in self.context.items()}
             features |= {name: values[rows] for name, values in users.items()}
@@ -85,6 +87,8 @@ class Reranker:
                 features[SIGNAL_SCORES] = self.of_candidates.signal_scores(parts[rows, places])
             for name, values in self.goal.terms(self.predict(features)).items():
                 terms[name][rows, places] = values
+
+        list(in_threads(fill, range(0, len(item_nums), USERS_AT_ONCE)))
         return terms
 
 

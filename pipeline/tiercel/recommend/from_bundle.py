@@ -9,9 +9,7 @@ import pyarrow as pa
 
 from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
-from tiercel.bundle.writing import add_arrays
 from tiercel.encoding.list_columns import as_lists
-from tiercel.progress import step
 from tiercel.ranking.reranker import Goal, Reranker
 from tiercel.recommend.caps import Ranked, within_caps
 from tiercel.recommend.pipeline import ListMaker, ListOptions, Lists, Queries, restrictions
@@ -21,9 +19,6 @@ from tiercel.store.timelines import Timelines
 
 USERS_AT_ONCE = 8_192
 RESULTS_AT_ONCE = 1 << 20
-# Past these, listing every user's top items would add minutes to an export; every request is then scanned.
-MAX_MULTIPLICATIONS = 2 * 10**12
-MAX_RESCORED_USERS = 200_000  # by a blend or a ranker
 
 
 def recommend_in_parts(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Iterator[tuple[int, Lists]]:
@@ -34,26 +29,20 @@ def recommend_in_parts(bundle: Bundle, users: RequestedUsers, options: ListOptio
 
 
 def ready_lists(bundle: Bundle, user_nums: np.ndarray, options: ListOptions) -> Lists | None:
-    """The stored lists of known users, if they are what `options` asks for."""
-    model = bundle.retrieval
-    restricted = options.allow is not None or (options.exclude is not None and len(options.exclude) > 0)
-    restricted = restricted or bool(options.caps) or options.context is not None
-    as_trained = options.novelty(model.include_seen) == ListOptions(1).novelty(model.include_seen)
-    if model.ready is None or restricted or options.k > layout.READY_K or not as_trained:
-        return None
-    item_nums, scores = model.ready
-    return Lists(item_nums[user_nums, : options.k], scores[user_nums, : options.k], np.ones(len(user_nums), bool))
+    """The stored lists of these users, if all have one and it is what `options` asks for."""
+    rows = _ready_rows(bundle, user_nums, options)
+    return None if rows is None or (rows < 0).any() else _stored(bundle, rows, options.k)
 
 
 def recommend(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Lists:
     """Each user's list. A stored one is used where it applies: made again, its scores could differ in the last bits."""
-    lists = ready_lists(bundle, users.nums, options)
-    if lists is not None and users.details is None and (users.nums >= 0).all():
+    if users.details is None and (lists := ready_lists(bundle, users.nums, options)):
         return lists
     described = describe(bundle, users, with_features=bool(rerank_weight(bundle, options.context is not None)))
-    if lists is None:
+    if (rows := _ready_rows(bundle, users.nums, options)) is None:
         return _made(bundle, described, options)
-    if (others := described.are_changed | (users.nums < 0)).any():
+    lists = _stored(bundle, rows, options.k)
+    if (others := described.are_changed | (rows < 0)).any():
         found = _made(bundle, described.filter(others), options)
         lists.item_nums[others], lists.scores[others] = found.item_nums, found.scores
         lists.personal[others] = found.personal
@@ -101,30 +90,6 @@ def rerank_weight(bundle: Bundle, has_context: bool) -> float:
     return ordering.context_weight if has_context else ordering.rerank_weight
 
 
-def store_ready_lists(bundle: Bundle) -> None:
-    """Add each known user's usual list to a bundle that has just been written."""
-    model = bundle.retrieval
-    if model.has_index:  # An index's shorter list need not begin as its longer one does.
-        return
-    if model.ordering.rerank_weight and any(join.valid_from for join in bundle.job.events.joins.values()):
-        return  # Its lists change whenever a joined row begins or ends.
-    if bundle.job.sessions_are_users:  # Nobody asks for the list of a session that is over.
-        return
-    users, towers = len(model.users), model.blend.towers
-    if users * towers.item_vectors.size > MAX_MULTIPLICATIONS * towers.search.relative_speed:  # type: ignore[union-attr]
-        return
-    if is_rescored(bundle) and users > MAX_RESCORED_USERS:
-        return
-    shape = users, min(layout.READY_K, len(model.items))
-    item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    with step("Listing each user's top items", users, "users") as advance:
-        for start, lists in recommend_in_parts(bundle, RequestedUsers(np.arange(users)), ListOptions(layout.READY_K)):
-            rows = slice(start, start + len(lists.personal))
-            item_nums[rows], scores[rows] = lists.item_nums, lists.scores
-            advance(len(lists.personal))
-    add_arrays(bundle.files.folder, {layout.READY_ITEMS: item_nums, layout.READY_SCORES: scores})
-
-
 def is_rescored(bundle: Bundle) -> bool:
     """Whether a plain list takes more than one search."""
     return bool(bundle.retrieval.ordering.rerank_weight) or len(bundle.retrieval.signals) > 1
@@ -140,6 +105,23 @@ def list_maker(bundle: Bundle, options: ListOptions) -> tuple[ListMaker, float]:
     scores = partial(predict, bundle, quick=not goal.objectives)
     reranker = Reranker(scores, goal, items, options.context or {}, model.candidate_ranking)
     return ListMaker(model.blend, model.popular, reranker), weight
+
+
+def _ready_rows(bundle: Bundle, user_nums: np.ndarray, options: ListOptions) -> np.ndarray | None:
+    """Each user's row of the stored lists, or -1. None if those are not what `options` asks for."""
+    model = bundle.retrieval
+    restricted = options.allow is not None or (options.exclude is not None and len(options.exclude) > 0)
+    restricted = restricted or bool(options.caps) or options.context is not None
+    as_trained = options.novelty(model.include_seen) == ListOptions(1).novelty(model.include_seen)
+    if model.ready is None or restricted or options.k > layout.READY_K or not as_trained:
+        return None
+    return model.ready.rows_of(user_nums)
+
+
+def _stored(bundle: Bundle, rows: np.ndarray, k: int) -> Lists:
+    ready = bundle.retrieval.ready
+    assert ready is not None
+    return Lists(ready.item_nums[rows, :k], ready.scores[rows, :k], np.ones(len(rows), bool))
 
 
 def _made(bundle: Bundle, users: DescribedUsers, options: ListOptions) -> Lists:

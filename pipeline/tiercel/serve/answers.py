@@ -102,7 +102,7 @@ class Answers:
         bundle = self.bundle
         if bundle.can_recommend:
             self.num_of_user("")
-            if models or bundle.retrieval.ready is None:
+            if models or (ready := bundle.retrieval.ready) is None or ready.user_nums is not None:
                 recommend(bundle, RequestedUsers(np.zeros(1, int)), ListOptions(READY_K + 1))
             if models:
                 visitor = EventLog.empty(1).continued(np.zeros(1, int), np.zeros(1, int), bundle.retrieval.pace)

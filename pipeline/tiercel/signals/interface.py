@@ -25,12 +25,7 @@ Divide = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 def on_this_machine(title: str, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
     """A `Divide` among threads, which shows its progress."""
-    results = []
-    with progress.step(title, len(pieces), "parts") as advance:
-        for result in in_threads(work, pieces):
-            results.append(result)
-            advance(1)
-    return results
+    return list(progress.counted(title, in_threads(work, pieces), len(pieces), "parts", lambda _: 1))
 
 
 @dataclass(frozen=True)

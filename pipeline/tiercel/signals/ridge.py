@@ -20,7 +20,7 @@ MOST_OUTPUT_ITEMS = 200_000
 _WEIGHTS_PER_OUTPUT, _FEWEST_WEIGHTS, _MOST_WEIGHTS = 150, 3_000_000, 12_000_000
 # All groups together cost about outputs x (a group's inputs)^2, which is held to this.
 _WORK = 2e11
-_MOST_GROUP_INPUTS = 2_400
+_MOST_GROUP_INPUTS = 1_500
 _INPUTS_PER_OUTPUT = 3
 
 

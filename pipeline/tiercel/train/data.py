@@ -29,6 +29,7 @@ from tiercel.store.event_log import COLUMN_PREFIX, EventLog
 from tiercel.store.manifest import read_json_object
 from tiercel.store.processed import LABEL_WEIGHT, SPLITS, Processed
 from tiercel.store.timelines import Timelines
+from tiercel.tabular.columns import row_count
 from tiercel.train.session import Session
 
 SCAN_ROWS = 16_384
@@ -145,10 +146,8 @@ class TrainingData:
         """This worker's share of the split: all workers together see each row once."""
         columns = self.schema + Schema([ColumnSchema(name, dtype=np.float32) for name in self._row_weights.values()])
         loader = self._loader(split, columns.select_by_name(list(names)), SCAN_ROWS * self._session.workers.size)
-        for batch in loader.arrays():
-            self._session.heartbeat.beat()
-            if batch:
-                yield batch
+        rows = len(self._session.workers.share(self.rows(split)))
+        return self._session.counted(filter(None, loader.arrays()), rows, size=row_count)
 
     def sample(self, columns: Schema, rows: int) -> Batch:
         """Some training rows: the same on every worker, and for any number of workers."""
@@ -163,11 +162,9 @@ class TrainingData:
     def logs(self, splits: int) -> Iterator[EventLog]:
         """All users' events in the first so many splits, a part of the users at a time."""
         file = pq.ParquetFile(self.view.users)
-        for batch in file.iter_batches(
-            16_384, columns=[n for n in file.schema_arrow.names if n.startswith(COLUMN_PREFIX)]
-        ):
+        batches = file.iter_batches(16_384, columns=[n for n in file.schema_arrow.names if n.startswith(COLUMN_PREFIX)])
+        for batch in self._session.counted(batches, file.metadata.num_rows, "users"):
             yield EventLog.of(pa.Table.from_batches([batch])).before_split(splits)
-            self._session.heartbeat.beat()
 
     def counts(self, splits: int, repeats_count: bool) -> Counts:
         """Of each item's events in the first so many splits. Every worker calls this."""

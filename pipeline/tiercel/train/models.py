@@ -18,6 +18,7 @@ from tiercel.train.data import TrainingData
 from tiercel.train.loop.learnt_weights import save_weights
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_ranking import CandidateRanker
+from tiercel.train.tasks.list_evaluation import JUDGED_USERS, SAMPLE_USERS, users_to_judge
 from tiercel.train.tasks.ranking import LabelModel, RankingTask
 from tiercel.train.tasks.retrieval import RetrievalSteps, Retriever
 
@@ -174,12 +175,15 @@ def _evaluate_retriever(
     ordering = replace(retriever.ordering, rerank_weight=weight, context_weight=in_context.get("weight", weight))
     retriever = replace(retriever, ordering=ordering)
     if data.has("valid"):
-        (results["valid"],) = steps.evaluate(retriever, "valid", reranker, [weight])
+        (results["valid"],) = steps.evaluate(
+            retriever, "valid", reranker, [weight], SAMPLE_USERS if data.has("test") else JUDGED_USERS
+        )
         _evaluate_baskets(results, steps, retriever, "valid")
     retriever = steps.catch_up(retriever, "valid")
     if data.has("test"):
         reranker = ranker_before("test") if ranker_before else None
-        figures = steps.evaluate(retriever, "test", reranker, [0.0, rerank["best_weight"]] if rerank else [weight])
+        weights = [0.0, rerank["best_weight"]] if rerank else [weight]
+        figures = steps.evaluate(retriever, "test", reranker, weights, users_to_judge(results.get("valid", {})))
         results["test"] = figures[-1 if weight else 0]
         _evaluate_baskets(results, steps, retriever, "test")
         if rerank:

@@ -1,14 +1,14 @@
 """What every part of one training run shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from tiercel import progress
 from tiercel.frameworks.interface import Framework
 from tiercel.frameworks.workers import Workers
 from tiercel.job.schema import ModelSection, SequenceEncoder
-from tiercel.progress import say
 from tiercel.ranking.ordering import Ordering
 from tiercel.signals.interface import on_this_machine
 from tiercel.train.loop.warm_start import EarlierModel
@@ -54,6 +54,14 @@ class Session:
         shares = self.workers.gather(on_this_machine(title, work, pieces[rank::size]))
         return [shares[number % size][number // size] for number in range(len(pieces))]
 
+    def counted(
+        self, pieces: Iterable[T], total: int, unit: str = "rows", size: Callable[[Any], int] = len
+    ) -> Iterator[T]:
+        """As `progress.counted`, under the name of the present phase."""
+        for piece in progress.counted(self.heartbeat.phase, pieces, total, unit, size):
+            yield piece
+            self.heartbeat.beat()
+
     def with_inherited_epochs(self, section: S, *keys: str) -> S:
         """For want of validation: as many as were best for the earlier model, under `keys` of its metrics."""
         results = self.earlier_metrics
@@ -65,4 +73,4 @@ class Session:
         """Say it now, and keep it for the report."""
         if text not in self.warnings:
             self.warnings.append(text)
-            say(f"warning: {text}")
+            progress.say(f"warning: {text}")

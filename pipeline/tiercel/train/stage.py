@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from tiercel import progress
@@ -21,7 +22,7 @@ from tiercel.features.point_in_time.state import FOLDER
 from tiercel.features.registry import model_inputs
 from tiercel.frameworks.interface import Framework
 from tiercel.job.schema import Job
-from tiercel.recommend.from_bundle import store_ready_lists
+from tiercel.recommend.stored_lists import add_lists, users_to_list, usual_lists
 from tiercel.report.page import write_report
 from tiercel.store.processed import Processed
 from tiercel.store.publishing import publish_file, publish_folder, scratch_file
@@ -66,20 +67,23 @@ def _train(job: Job, run: RunFolder, plan: Plan, framework: Framework, heartbeat
         models.results["ranking"]["automatic_aggregates"] = automatic
     models.exports.append(partial(_write_point_in_time, data, job))
     heartbeat.enter("writing the bundle" if workers.leads else "waiting for the bundle", patient=True)
-    if workers.leads:
-        metrics = {
-            "rows": plan.rows,
-            "workers": workers.size,
-            "framework": framework.name,
-            "device": device,
-            "fallbacks": {**manifest.get("fallbacks", {}), **framework.fallbacks},
-            "seconds": {"preprocess": plan.preprocess_seconds, **models.seconds},
-            **models.results,
-            "data": {key: manifest[key] for key in _PROFILE if manifest.get(key) is not None},
-            "warnings": [*session.warnings, *shortfalls(models.results)],
-        }
-        with publish_folder(run.bundle) as bundle:
+    metrics = {
+        "rows": plan.rows,
+        "workers": workers.size,
+        "framework": framework.name,
+        "device": device,
+        "fallbacks": {**manifest.get("fallbacks", {}), **framework.fallbacks},
+        "seconds": {"preprocess": plan.preprocess_seconds, **models.seconds},
+        **models.results,
+        "data": {key: manifest[key] for key in _PROFILE if manifest.get(key) is not None},
+        "warnings": [*session.warnings, *shortfalls(models.results)],
+    }
+    with ExitStack() as stack:
+        if bundle := stack.enter_context(publish_folder(run.bundle)) if workers.leads else None:
             _write_bundle(session, job, processed, models, metrics, plan.bundle_key, bundle)
+        if models.retrieval:
+            _store_lists(session, workers.broadcast(bundle))
+    if workers.leads:
         heartbeat.enter("writing the report", patient=True)
         _publish_results(run, {**metrics, "key": plan.bundle_key})
     workers.gather(None)
@@ -122,8 +126,16 @@ def _write_bundle(
         metrics=metrics,
         retrieval=models.retrieval,
     )
-    if models.retrieval:
-        store_ready_lists(Bundle(bundle, search=session.framework.search))
+
+
+def _store_lists(session: Session, folder: Path) -> None:
+    """Every worker opens the new bundle, and makes its share of the lists."""
+    session.heartbeat.enter("storing the lists", patient=True)
+    workers, bundle = session.workers, Bundle(folder, search=session.framework.search)
+    nums = workers.broadcast(users_to_list(bundle, workers.size))
+    parts = workers.gather(usual_lists(bundle, np.array_split(nums, workers.size)[workers.rank]))
+    if workers.leads:
+        add_lists(bundle, nums, parts)
 
 
 def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:

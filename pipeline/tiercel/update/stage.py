@@ -25,7 +25,7 @@ from tiercel.features.point_in_time.state import FOLDER
 from tiercel.job.redaction import redact
 from tiercel.migrations.bundles import require_updatable
 from tiercel.progress import say
-from tiercel.recommend.from_bundle import store_ready_lists
+from tiercel.recommend.stored_lists import store_ready_lists
 from tiercel.store.manifest import make_key
 from tiercel.store.ownership import foreign_files
 from tiercel.store.processed import ID

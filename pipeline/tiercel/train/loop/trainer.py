@@ -34,10 +34,11 @@ class Monitor:
     measure: Callable[[], float]
     higher_is_better: bool
     least_gain: float = 0.0  # of a rising figure, as a share of it
+    untrained: tuple[float, ...] = ()  # the figure before the first epoch, if it is known
 
     def has_levelled_off(self, figures: list[float], patience: int) -> bool:
         """Whether the last so many epochs brought no gain on the earlier ones that is worth their time."""
-        earlier, latest = figures[:-patience], figures[-patience:]
+        earlier, latest = [*self.untrained, *figures][:-patience], figures[-patience:]
         if not earlier:
             return False
         return (

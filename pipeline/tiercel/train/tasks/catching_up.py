@@ -42,10 +42,9 @@ def catch_up(
     with tempfile.TemporaryDirectory(prefix="tiercel-catch-up-") as folder:
         # Each worker writes the same rows for itself, and reads its share of them.
         rows = 0
-        for number, table in enumerate(_rows(data, problem.inputs.column_names, new, wanted, session.seed)):
+        for number, table in enumerate(_rows(session, data, problem.inputs.column_names, new, wanted)):
             pq.write_table(table, Path(folder, f"{number:06}.parquet"))
             rows += len(table)
-            session.heartbeat.beat()
         if rows < workers.size:
             return
         loader = session.framework.loader(
@@ -71,19 +70,23 @@ def catch_up(
 
 
 def _rows(
+    session: Session,
     data: TrainingData,
     names: list[str],
     new: Sequence[str],
     wanted: Callable[[pa.RecordBatch], np.ndarray] | None,
-    seed: int,
 ) -> Iterator[pa.Table]:
     old = SPLITS[: SPLITS.index(new[0])]
     old_rows, new_rows = (max(sum(map(data.rows, splits)), 1) for splits in (old, new))
-    random, taken = np.random.default_rng(seed), min(new_rows, MOST_NEW_ROWS)
+    random, taken = np.random.default_rng(session.seed), min(new_rows, MOST_NEW_ROWS)
     shares = dict.fromkeys(old, OLD_ROWS_PER_NEW * taken / old_rows) | dict.fromkeys(new, taken / new_rows)
-    for split in filter(data.rows, shares):
-        for file in parquet_files(data.view.split(split)):
-            for batch in pq.ParquetFile(file).iter_batches(4 * SCAN_ROWS):
-                kept = (random.random(len(batch)) < shares[split]) & (wanted(batch) if wanted else True)
-                if kept.any():
-                    yield pa.Table.from_batches([batch]).select(names).filter(pa.array(kept))
+    batches = (
+        (batch, shares[split])
+        for split in filter(data.rows, shares)
+        for file in parquet_files(data.view.split(split))
+        for batch in pq.ParquetFile(file).iter_batches(4 * SCAN_ROWS)
+    )
+    for batch, share in session.counted(batches, old_rows + new_rows, size=lambda pair: len(pair[0])):
+        kept = (random.random(len(batch)) < share) & (wanted(batch) if wanted else True)
+        if kept.any():
+            yield pa.Table.from_batches([batch]).select(names).filter(pa.array(kept))

@@ -15,6 +15,8 @@ from tiercel.train.session import Session
 from tiercel.train.tasks.list_evaluation import ListEvaluator
 from tiercel.train.tasks.signal_fitting import SignalFitter
 
+LEAST_GAIN = 0.003  # of the lift, for a network or further epochs of it to be worth their time
+
 
 class FirstBlend:
     """The validation users' candidates from the signals `names`. Every worker makes each call."""
@@ -30,7 +32,11 @@ class FirstBlend:
         self._choices = validation.leaders([choices for _, choices in self._own])
 
     def choices(self, names: Sequence[str], networks: Mapping[str, Networks]) -> Choices | None:
-        """The leader's table, with the features of `names` in their order. Further networks bring no candidates."""
+        """The leader's table, with the features of `names` in their order.
+
+        Further networks bring no candidates, and one that adds next to nothing is left out.
+        """
+        names = [name for name in names if name in self.options or self.lift(name, networks[name]) > 1 + LEAST_GAIN]
         added = {name: self._features(name, networks[name]) for name in names if name not in self.options}
         if self._choices is None:
             return None

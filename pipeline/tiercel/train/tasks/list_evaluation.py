@@ -1,6 +1,6 @@
 """Judges lists on a split, as the bundle would have made them just before it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -37,9 +37,18 @@ from tiercel.train.tasks.candidate_rows import CandidateLists
 
 # Settings are chosen on so many validation users at most. Where a test follows, its figures are theirs too.
 SAMPLE_USERS = 4_096
-# The last split is judged on so many at most. That gives NDCG a 95% interval of about 0.003 either way.
-JUDGED_USERS = 16_384
+# The last split is judged on enough users for a 95% interval of this share of NDCG either way, within these bounds.
+MARGIN, FEWEST_JUDGED_USERS, JUDGED_USERS = 0.05, 8_192, 16_384
 _MOST_REPEATS = 300  # of each, which bounds the table that their order is fitted on
+
+
+def users_to_judge(validation: Mapping[str, Any]) -> int:
+    """For the test, from validation's figures. Were it to stop once its own looked good, they would be flattered."""
+    if not (figure := validation.get(f"ndcg@{K}")):
+        return JUDGED_USERS
+    low, high = validation["intervals"][f"ndcg@{K}"]
+    drawn = validation["users"] + validation["users_with_nothing_new"]
+    return int(np.clip(drawn * ((high - low) / 2 / (MARGIN * figure)) ** 2, FEWEST_JUDGED_USERS, JUDGED_USERS))
 
 
 class HeldOutUsers:
@@ -115,7 +124,8 @@ class ListEvaluator:
     def choosers(self, blend: Blend, kind: str | None = None) -> list[tuple[Users, Choices]]:
         """This worker's parts of one such table, each with the users whom its rows stand for."""
         parts = []
-        with progress.step(f"retrieval, finding candidates on {self.split}", self._sampled, "users") as advance:
+        self._session.heartbeat.enter(title := f"retrieval, finding candidates on {self.split}", patient=True)
+        with progress.step(title, sum(len(users.table) for users in self._sample), "users") as advance:
             for users in self._sample:
                 truth = users.truth.by_novelty[kind] if kind else users.truth
                 limits = users.queries(encoded := blend.encoded(users.users), kind).limits(self._options, blend.items)
@@ -136,7 +146,8 @@ class ListEvaluator:
     def head_choices(self, maker: ListMaker) -> Choices | None:
         """The same for the heads of their lists, with the ranker's bonuses."""
         parts = []
-        for users in self._sample:
+        self._session.heartbeat.enter(f"retrieval, reranking on {self.split}")
+        for users in self._first_users(min(self._users, SAMPLE_USERS)):
             queries, heads = self._heads(maker, users)
             table = head_table(heads.item_nums, heads.scores, maker.bonuses(queries.users, heads.item_nums))
             gains = users.truth.gains(heads.item_nums, slice(0, len(users.table)))
@@ -157,7 +168,7 @@ class ListEvaluator:
         return CandidateLists.joined(parts) if parts else None
 
     def evaluate(
-        self, maker: ListMaker, rerank_weights: Sequence[float], baselines: Baselines, counts: Counts
+        self, maker: ListMaker, rerank_weights: Sequence[float], baselines: Baselines, counts: Counts, most_users: int
     ) -> list[dict[str, Any]]:
         """Every figure, with each weight for the ranker."""
         title, workers, options = f"retrieval, evaluating on {self.split}", self._session.workers, self._options
@@ -174,19 +185,17 @@ class ListEvaluator:
 
         self._session.heartbeat.enter(title)
         states = [RetrievalMetrics(counts.events) for _ in rerank_weights]
-        count = min(self._users, SAMPLE_USERS if self.split == "valid" and self._data.has("test") else JUDGED_USERS)
-        with progress.step(title, len(workers.share(count)), "users") as advance:
-            for users in self._first_users(count, available):
-                encoded = maker.blend.encoded(users.users)
-                cold = self._data.encoder.unknown(self._user_id, users.users.features[self._user_id])
-                for state, lists in zip(states, systems(users.queries(encoded), DEPTH), strict=True):
-                    state.add(lists, users.truth, cold, users.activity)
-                for novelty, truth in users.truth.by_novelty.items():
-                    if truth.sizes.any():
-                        queries = users.queries(encoded, novelty).take(np.flatnonzero(truth.sizes))
-                        for state, lists in zip(states, systems(queries, K), strict=True):
-                            state.add_alone(novelty, lists, truth)
-                advance(len(users.table))
+        count = min(self._users, most_users)
+        for users in self._first_users(count, available):
+            encoded = maker.blend.encoded(users.users)
+            cold = self._data.encoder.unknown(self._user_id, users.users.features[self._user_id])
+            for state, lists in zip(states, systems(users.queries(encoded), DEPTH), strict=True):
+                state.add(lists, users.truth, cold, users.activity)
+            for novelty, truth in users.truth.by_novelty.items():
+                if truth.sizes.any():
+                    queries = users.queries(encoded, novelty).take(np.flatnonzero(truth.sizes))
+                    for state, lists in zip(states, systems(queries, K), strict=True):
+                        state.add_alone(novelty, lists, truth)
         sampled = {"sampled_from": self._users} if count < self._users else {}
         return [merged(own).result() | sampled for own in zip(*workers.gather(states), strict=True)]
 
@@ -206,10 +215,6 @@ class ListEvaluator:
         self._session.heartbeat.beat()
         return queries, replace(lists, item_nums=np.where(users.personal[:, None], lists.item_nums, -1))
 
-    @property
-    def _sampled(self) -> int:
-        return sum(len(users.table) for users in self._sample)
-
     @cached_property
     def _sample(self) -> list[HeldOutUsers]:
         return list(self._first_users(min(self._users, SAMPLE_USERS)))
@@ -218,11 +223,13 @@ class ListEvaluator:
         """This worker's share of the first so many users, who are in a random order."""
         features = self._data.schema.select_by_tag(Tags.USER)
         nulls = self._data.nulls(features.excluding_by_tag(Tags.USER_ID).column_names)
-        for table in user_tables(self._data.view.queries(self.split), self._session.workers.share(count)):
+        share = self._session.workers.share(count)
+        for table in self._session.counted(
+            user_tables(self._data.view.queries(self.split), share), len(share), "users"
+        ):
             if len(table := table if available is None else _with_truth_among(table, available)):
                 own = to_batch(table.select(features.column_names)) | self._data.entity_keys(Tags.USER_ID, table[ID])
                 yield HeldOutUsers(table, self._job, own, nulls, self._data.asks_for_next_items)
-            self._session.heartbeat.beat()
 
     def _ndcg(self, lists: list[np.ndarray], cutoffs: tuple[int, ...], among: Callable[[HeldOutUsers], Any]) -> float:
         """The mean over the cutoffs, and over those of every worker's sampled users that `among` picks."""

@@ -1,12 +1,11 @@
 """Judges predictions of labels on a split. Every worker takes its share of the rows, and all get the same figures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from merlin.schema import Tags
 
-from tiercel import progress
 from tiercel.evaluate.grouped_metrics import GroupedMetrics
 from tiercel.evaluate.ranking_metrics import lead_of, merged, metrics_for
 from tiercel.features.position import in_slot
@@ -35,7 +34,7 @@ class RankingEvaluator:
     def validation_loss(self) -> float:
         """The training loss's counterpart: log loss, or half the squared error in deviations, weighted over labels."""
         states = [metrics_for(target.kind) for target in self._targets]
-        for batch in self._counted("valid", self._data.scan("valid", self._inputs.column_names)):
+        for batch in self._data.scan("valid", self._inputs.column_names):
             predictions = self._network(batch)
             for target, state in zip(self._targets, states, strict=True):
                 state.add(batch[target.name], predictions[target.name], weights=target.weights_in(batch))
@@ -58,7 +57,9 @@ class RankingEvaluator:
         labels = [_LabelState(target, target.name in ensemble.labels, data.rows(split)) for target in self._targets]
         warm_and_cold = [metrics_for(first.kind), metrics_for(first.kind)]
         share = self._session.workers.share(data.rows(split))
-        for batch in self._counted(split, read_rows(data.view.split(split), self._inputs, share)):
+        for batch in self._session.counted(
+            read_rows(data.view.split(split), self._inputs, share), len(share), size=row_count
+        ):
             shown = self._systems(split, fitted, batch)
             scored = self._systems(split, fitted, in_slot(batch, top_slot)) if top_slot else shown
             for target, state in zip(self._targets, labels, strict=True):
@@ -97,14 +98,6 @@ class RankingEvaluator:
             for n, rival in fitted.baselines.items()
         }
         return {name: {key: ensemble.within_range(name, each) for key, each in found[name].items()} for name in found}
-
-    def _counted(self, split: str, batches: Iterator[Batch]) -> Iterator[Batch]:
-        rows = len(self._session.workers.share(self._data.rows(split)))
-        with progress.step(f"ranking, evaluating on {split}", rows) as advance:
-            for batch in batches:
-                yield batch
-                self._session.heartbeat.beat()
-                advance(row_count(batch))
 
     def _everyones(self, states: list[Any]) -> list[Any]:
         return [merged(own) for own in zip(*self._session.workers.gather(states), strict=True)]

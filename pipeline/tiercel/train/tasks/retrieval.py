@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from tiercel.bundle.entities import Entities
 from tiercel.bundle.retrieval import RetrievalModel, popular_lists
@@ -109,7 +110,8 @@ class RetrievalSteps:
         """The networks, with the ordering that stands until validation has been asked."""
         names = signals_for(self._fitter.shape)
         ordering, validation = standing_ordering(self._session, self._fitter, names), self._validation
-        towers = TowerTask(self._session, self._data, self._job, validation and partial(self._measure, validation))
+        alone = validation and partial(self._measure, validation)
+        towers = TowerTask(self._session, self._data, self._job, alone, is_blended=len(ordering.weights) > 1)
         further = [name for name in (names if validation else ordering.weights) if name in FURTHER_NETWORKS]
         others = [name for name in names if name not in further]
         first = validation and FirstBlend(self._session, self._fitter, validation, others, towers.networks())
@@ -156,15 +158,15 @@ class RetrievalSteps:
         return self._evaluator(split).candidates(self._maker(retriever, SPLITS.index(split), None), most_users)
 
     def evaluate(
-        self, retriever: Retriever, split: str, reranker: Reranker | None, rerank_weights: list[float]
+        self, retriever: Retriever, split: str, reranker: Reranker | None, rerank_weights: list[float], users: int
     ) -> list[dict[str, Any]]:
-        """The split's figures with each weight for the ranker."""
+        """The split's figures with each weight for the ranker, from at most so many users."""
         splits, fitter, options = SPLITS.index(split), self._fitter, retriever.ordering.options
         names = BASKET_BASELINES if self._job.sessions_are_users else BASELINES
         signals, counts = [fitter.signal(name, splits, options.get(name)) for name in names], fitter.counts(splits)
         baselines = Baselines(counts.baselines(), signals, self._section.include_seen)
         maker = self._maker(self._with_index(retriever), splits, reranker)
-        figures = self._evaluator(split).evaluate(maker, rerank_weights, baselines, counts)
+        figures = self._evaluator(split).evaluate(maker, rerank_weights, baselines, counts, users)
         # The ordering was fitted on the validation users.
         return [own | {"held_out": split != "valid" or self._validation is None} for own in figures]
 
@@ -216,7 +218,7 @@ class RetrievalSteps:
         return RetrievalModel(
             ordering,
             blend.signals,
-            _vectors_of(blend, users) if self._session.workers.leads else {},
+            self._vectors_of(blend, users) if self._session.workers.leads else {},
             **popular,
             basket_signals=for_baskets,
             pace=pace,
@@ -261,7 +263,7 @@ class RetrievalSteps:
     def _evaluator(self, split: str) -> ListEvaluator:
         return ListEvaluator(self._session, self._data, self._job, split)
 
-
-def _vectors_of(blend: Blend, users: Path) -> dict[str, np.ndarray]:
-    parts = [blend.encoded(Users(part.log.timelines(), part.features)).vectors for part in Entities.parts_of(users)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    def _vectors_of(self, blend: Blend, users: Path) -> dict[str, np.ndarray]:
+        tables = self._session.counted(Entities.parts_of(users), pq.read_metadata(users).num_rows, "users")
+        parts = [blend.encoded(Users(part.log.timelines(), part.features)).vectors for part in tables]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -29,9 +29,9 @@ from tiercel.train.loop.learnt_weights import LearntWeights, save_weights
 from tiercel.train.loop.preparation import run_in_pieces, within_memory
 from tiercel.train.loop.trainer import Monitor, State, Trainer, learning_results
 from tiercel.train.session import Session
+from tiercel.train.tasks.first_blend import LEAST_GAIN
 
 NAME = "sequence"
-LEAST_GAIN = 0.003  # of the lift, which is steadier than a list's figure
 _SECTION = "retrieval.sequence"
 
 
@@ -53,7 +53,7 @@ class SequenceTask:
         judged_events = None if not measure else 1.0 if data.asks_for_next_items else _judged_events(data)
         section = section if measure else session.with_inherited_epochs(section, "retrieval", NAME)
         self.settings = sequence_settings(section, timelines, judged_events, session.workers.size, on_gpu)
-        monitor = Monitor("valid lift", lambda: measure(self.networks()), True, LEAST_GAIN) if measure else None
+        monitor = Monitor("valid lift", lambda: measure(self.networks()), True, LEAST_GAIN, (1.0,)) if measure else None
         state, rows = self._fit(NAME, data, timelines, self.settings, monitor)
         self._trained_epochs = state.best_epoch
         self.results: dict[str, Any] = learning_results(state, self.settings, monitor)

@@ -25,7 +25,8 @@ from tiercel.train.loop.trainer import Monitor, learning_results
 from tiercel.train.session import Session
 from tiercel.train.tasks.catching_up import catch_up
 
-LEAST_GAIN = 0.005  # as a share of a list's figure, which is noisier than a loss
+# As shares of a list's figure. In a blend, the other signals already say what the towers' last epochs would add.
+LEAST_GAIN, LEAST_GAIN_IN_A_BLEND = 0.005, 0.02
 
 
 class TowerTask:
@@ -34,7 +35,12 @@ class TowerTask:
     learner: Learner
 
     def __init__(
-        self, session: Session, data: TrainingData, job: Job, measure: Callable[[Networks], float] | None
+        self,
+        session: Session,
+        data: TrainingData,
+        job: Job,
+        measure: Callable[[Networks], float] | None,
+        is_blended: bool,
     ) -> None:
         assert job.retrieval is not None
         self._session, self._job, self._section = session, job, job.retrieval
@@ -45,7 +51,9 @@ class TowerTask:
         section = job.retrieval if measure else session.with_inherited_epochs(job.retrieval, "retrieval")
         on_gpu = session.framework.gpu is not None
         self._settings = settings = retrieval_settings(section, rows, len(counts), measure is not None, on_gpu)
-        monitor = Monitor("valid ndcg", lambda: measure(self.networks()), True, LEAST_GAIN) if measure else None
+        stops_soon = is_blended and not (job.retrieval.epochs or job.retrieval.patience)
+        least_gain = LEAST_GAIN_IN_A_BLEND if stops_soon else LEAST_GAIN
+        monitor = Monitor("valid ndcg", lambda: measure(self.networks()), True, least_gain) if measure else None
         self.results: dict[str, Any] = self._fit("retrieval", data, counts, monitor)
         self._settings = replace(settings, epochs=self.results["best_epoch"])
 
