@@ -1,3 +1,4 @@
+import re
 import time
 
 from tiercel import progress
@@ -14,3 +15,12 @@ def test_work_of_unknown_length_says_which_phase_is_still_going(monkeypatch, cap
             time.sleep(0.05)
             heard += capsys.readouterr().err
     assert heard.startswith("a line\nfitting: still going, after ")
+
+
+def test_counted_pieces_show_the_time_left_and_a_step_within_them_is_silent(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "PLAIN_LINE_SECONDS", 0)
+    monkeypatch.setattr(progress, "_diversions", [])
+    for piece in progress.counted("reading", ["ab", "cde", "f"], 6, "letters"):
+        assert "".join(progress.counted("spelling", piece, len(piece))) == piece
+    lines = capsys.readouterr().err.splitlines()
+    assert [re.sub(r"\d+ s left", "", line) for line in lines] == [f"reading: {n} of 6 letters, " for n in (2, 5)]

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from tiercel.bundle import layout
 from tiercel.frameworks.starting import framework_class
 from tiercel.store.manifest import fast_checksums, write_manifest
 from tiercel.store.processed import Processed
@@ -71,9 +72,11 @@ def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job
     assert len(many["ranking"]["epochs"]) == many["ranking"]["best_epoch"] + 1
 
     # With the bundle gone, one process takes the finished weights from the checkpoints and only evaluates.
+    stored = np.load(run.folder.bundle / layout.READY_SCORES)
     (run.folder.bundle / "manifest.json").unlink()
     alone = run.trained_here().metrics
     assert alone["ranking"]["epochs"] == many["ranking"]["epochs"]
+    np.testing.assert_allclose(stored, np.load(run.folder.bundle / layout.READY_SCORES), atol=1e-3)
     for section, names in {
         "ranking": ["rows", "auc", "log_loss"],
         "retrieval": ["users", "ndcg@10", "coverage@10"],

@@ -4,7 +4,8 @@ The closed form needs the cube of the number of items. So a large catalogue is s
 from the inputs that it meets most, and only each input's largest weights are kept.
 """
 
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -22,6 +23,7 @@ _WEIGHTS_PER_OUTPUT, _FEWEST_WEIGHTS, _MOST_WEIGHTS = 150, 3_000_000, 12_000_000
 _WORK = 2e11
 _MOST_GROUP_INPUTS = 1_500
 _INPUTS_PER_OUTPUT = 3
+_ROWS_AT_ONCE = 500
 
 
 def fit_ridge(inputs: Matrix, outputs: Matrix | None, penalty: float, divide: Divide) -> Matrix:
@@ -33,26 +35,26 @@ def fit_ridge(inputs: Matrix, outputs: Matrix | None, penalty: float, divide: Di
     wanted = len(groups.outputs)
     kept = np.clip(_WEIGHTS_PER_OUTPUT * wanted, _FEWEST_WEIGHTS, _MOST_WEIGHTS) // max(wanted, 1)
 
-    def solved(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def solved(targets: np.ndarray, divide: Divide = _in_turn) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         known = groups.by_input[sources := groups.inputs_for(targets)]
         by_example = known.T.tocsr()
-        gram = _product(known, by_example)
+        gram = _product(known, by_example, divide)
         gram[np.diag_indices_from(gram)] += penalty
         factor = scipy.linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
         if outputs is None:
             weights = _from_others(factor, len(targets))
         else:
-            products = _product(groups.by_output[targets], by_example)
+            products = _product(groups.by_output[targets], by_example, divide)
             weights = scipy.linalg.cho_solve((factor, False), products.T, True, False)
         rows, columns = _largest(weights, kept)
         return weights[rows, columns], sources[rows].astype(np.int32), targets[columns].astype(np.int32)
 
     # One worker makes the groups, since another's rounding might make others.
     (all_targets,) = divide("grouping items", _Groups.targets, [groups])
+    # The products of a sole group are divided in its place.
+    found = [solved(all_targets[0], divide)] if len(all_targets) == 1 else divide("regressing", solved, all_targets)
     nothing = np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int32)
-    values, rows, columns = map(
-        np.concatenate, zip(nothing, *divide("regressing items", solved, all_targets), strict=True)
-    )
+    values, rows, columns = map(np.concatenate, zip(nothing, *found, strict=True))
     return Matrix((values, (rows, columns)), (items, items))
 
 
@@ -105,12 +107,20 @@ def _best(values: np.ndarray, count: int) -> np.ndarray:
     return places[np.argsort(-values[places], kind="stable")[:count]]
 
 
-def _product(left: Matrix, right: Matrix) -> np.ndarray:
+def _product(left: Matrix, right: Matrix, divide: Divide) -> np.ndarray:
     """Dense `left @ right`, in pieces, since the sparse result would take thrice the memory."""
+    pieces = -(-left.shape[0] // _ROWS_AT_ONCE)
     product = np.empty((left.shape[0], right.shape[1]), np.float32)
-    for start in range(0, len(product), 1_000):
-        product[start : start + 1_000] = (left[start : start + 1_000] @ right).toarray()
+    # The commonest items come first, so a piece takes its rows from all over.
+    for first, rows in enumerate(
+        divide("counting pairs", lambda n: (left[n::pieces] @ right).toarray(), range(pieces))
+    ):
+        product[first::pieces] = rows
     return product
+
+
+def _in_turn(title: str, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+    return list(map(work, pieces))
 
 
 def _from_others(factor: np.ndarray, outputs: int) -> np.ndarray:

@@ -126,8 +126,13 @@ class TrainingData:
         counts = {name: np.zeros(size, np.float32) for name, size in vocabulary_sizes(columns).items()}
         for batch in self.scan("train", columns.column_names) if counts else ():
             for column in columns:
-                codes, uses = np.unique(batch[column.name], return_counts=True)
-                counts[vocabulary_of(column)][codes] += uses * (codes > UNKNOWN)
+                own, codes = counts[vocabulary_of(column)], batch[column.name].ravel()
+                if len(own) <= len(codes):  # Sorting a batch of long lists would take most of the time.
+                    own += np.bincount(codes, minlength=len(own))
+                else:
+                    distinct, uses = np.unique(codes, return_counts=True)
+                    own[distinct] += uses
+                own[: UNKNOWN + 1] = 0
         return np.sum(self._session.workers.gather(np.concatenate([np.zeros(0, np.float32), *counts.values()])), axis=0)
 
     def training_loader(

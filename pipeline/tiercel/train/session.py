@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,11 +12,13 @@ from tiercel.frameworks.workers import Workers
 from tiercel.job.schema import ModelSection, SequenceEncoder
 from tiercel.ranking.ordering import Ordering
 from tiercel.signals.interface import on_this_machine
+from tiercel.train.loop.memory import free_host_bytes
 from tiercel.train.loop.warm_start import EarlierModel
 from tiercel.train.watchdog.heartbeat import Heartbeat
 
 T = TypeVar("T")
 S = TypeVar("S", bound=ModelSection | SequenceEncoder)
+_BYTES_AN_EVENT = 400  # at the peak of a fit, with as much again to spare
 
 
 @dataclass
@@ -53,6 +56,14 @@ class Session:
         self.heartbeat.enter(title, patient=True)
         shares = self.workers.gather(on_this_machine(title, work, pieces[rank::size]))
         return [shares[number % size][number // size] for number in range(len(pieces))]
+
+    def most_events(self, each: int) -> int:
+        """How many events to learn from: so many for each worker, as far as every one can hold them all."""
+        return each * max(1, min(self.workers.size, self._free_bytes // (_BYTES_AN_EVENT * each)))
+
+    @cached_property
+    def _free_bytes(self) -> int:
+        return min(self.workers.gather(free_host_bytes(self.workers.local_size)))
 
     def counted(
         self, pieces: Iterable[T], total: int, unit: str = "rows", size: Callable[[Any], int] = len

@@ -48,7 +48,7 @@ def _towers(derived: dict[str, Any]) -> Space:
 
 def _sequence_encoder() -> Space:
     return {
-        "learning_rate": FloatDistribution(0.0005, 0.008, log=True),
+        "learning_rate": FloatDistribution(0.001, 0.016, log=True),
         "embedding_dim": CategoricalDistribution([32, 64, 128]),
         "layers": CategoricalDistribution([1, 2, 3]),
         "dropout": FloatDistribution(0.1, 0.6),

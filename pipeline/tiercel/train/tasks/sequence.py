@@ -45,7 +45,9 @@ class SequenceTask:
     ) -> None:
         assert job.retrieval is not None
         self._session, self._data, self._include_seen = session, data, job.retrieval.include_seen
-        self._key = session.data_key  # stands for all that has shaped the present weights
+        # The key stands for all that has shaped the present weights, and the rest of the blend decides when it stops.
+        blend = job.retrieval.model_dump(mode="json", exclude={NAME, "catch_up", "index", "rerank"})
+        self._key = make_key(session.data_key, blend)
         self._trained_epochs, self._learnt_splits = 0, 1
         timelines, on_gpu = self._timelines(data, splits=1), session.framework.gpu is not None
         self._gap = timelines.usual_gap
@@ -98,7 +100,7 @@ class SequenceTask:
     def _timelines(self, data: TrainingData, splits: int) -> Timelines:
         self._session.heartbeat.enter(f"{NAME}, reading the timelines", patient=True)
         most = MOST_EVENTS_ON_A_GPU if self._session.framework.gpu else MOST_EVENTS
-        return data.timelines(splits, most * self._session.workers.size)
+        return data.timelines(splits, self._session.most_events(most))
 
     def _fit(
         self, name: str, data: TrainingData, timelines: Timelines, settings: SequenceSettings, monitor: Monitor | None

@@ -42,7 +42,7 @@ class SignalFitter:
         kind, options, splits = SIGNALS[name], options or self.options(name)[0], self._data.last_filled(splits)
         if splits != self._splits:
             self._splits, self._fitted = splits, {}
-            self._timelines = cache(partial(self._read_timelines, splits, MOST_EVENTS * self._session.workers.size))
+            self._timelines = cache(partial(self._read_timelines, splits, self._session.most_events(MOST_EVENTS)))
         title = f"retrieval, fitting {name.replace('_', ' ')}"
 
         def divide(part: str, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
