@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -39,6 +38,7 @@ class Session:
     scratch: Path | None = None  # for large copies. All workers share it.
     shard_embeddings: str | bool = "auto"
     warnings: list[str] = field(default_factory=list)
+    _free_bytes: int | None = None
 
     @property
     def workers(self) -> Workers:
@@ -59,11 +59,9 @@ class Session:
 
     def most_events(self, each: int) -> int:
         """How many events to learn from: so many for each worker, as far as every one can hold them all."""
+        if self._free_bytes is None:  # Asked once, so that every fit of a run has the same bound.
+            self._free_bytes = min(self.workers.gather(free_host_bytes(self.workers.local_size)))
         return each * max(1, min(self.workers.size, self._free_bytes // (_BYTES_AN_EVENT * each)))
-
-    @cached_property
-    def _free_bytes(self) -> int:
-        return min(self.workers.gather(free_host_bytes(self.workers.local_size)))
 
     def counted(
         self, pieces: Iterable[T], total: int, unit: str = "rows", size: Callable[[Any], int] = len
