@@ -103,7 +103,7 @@ class Search:
         return spaces
 
     def _next_network(self, spaces: dict[str, Space], wanted: int) -> str:
-        """Each has its share of the trials in one stretch, in which the others' checkpoints are reused."""
+        """Each has its share of the trials in one stretch, in which what does not depend on it is not trained again."""
         names, done = list(spaces), Counter(trial.network for trial in self.trials)
         shares = Counter(names[number % len(names)] for number in range(wanted - 1))
         return next(name for name in names if done[name] < shares[name])
