@@ -21,7 +21,7 @@ SHARE = 0.75
 SMOOTH_WEIGHT = np.float32(0.25)
 LINKS_PER_ITEM, MOST_LINKS = 300, 12_000_000
 MOST_VECTORS, MOST_VECTOR_VALUES = 384, 16_000_000
-_VECTORS_AT_ONCE = 32
+_VECTORS_AT_ONCE, _SPARE_VECTORS = 32, 10
 
 
 class GraphFilter(LinearSignal):
@@ -86,20 +86,25 @@ class _FilterEvidence(LinearEvidence):
 
 
 def _leading_vectors(matrix: Matrix, divide: Divide) -> np.ndarray:
-    """[items, vectors]: an orthonormal basis for the span of the leading right singular vectors.
+    """[items, vectors]: the leading right singular vectors.
 
-    It is found by subspace iteration, in which each vector is multiplied apart from the others.
+    They are found by subspace iteration, in which each vector is multiplied apart from the others.
     """
     count = int(np.clip(min(min(matrix.shape) // 20, MOST_VECTOR_VALUES // matrix.shape[1]), 1, MOST_VECTORS))
-    vectors = np.random.default_rng(0).standard_normal((matrix.shape[1], count), np.float32)
+    width = count + _SPARE_VECTORS
 
-    def multiplied(start: int) -> np.ndarray:
-        return matrix.T @ (matrix @ (matrix.T @ (matrix @ vectors[:, start : start + _VECTORS_AT_ONCE])))
+    def iterated(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """After two steps, and their Gram matrix. Its diagonal is raised, since the matrix may have too low a rank."""
 
-    for _ in range(2):
-        found = np.hstack(divide("finding the graph's leading vectors", multiplied, range(0, count, _VECTORS_AT_ONCE)))
+        def multiplied(start: int) -> np.ndarray:
+            return matrix.T @ (matrix @ (matrix.T @ (matrix @ vectors[:, start : start + _VECTORS_AT_ONCE])))
+
+        found = np.hstack(divide("finding the leading vectors", multiplied, range(0, width, _VECTORS_AT_ONCE)))
         gram = (precise := found.astype(np.float64)).T @ precise
-        # Where the matrix has fewer singular vectors, the addition leaves zeros in place of the others.
-        factor = np.linalg.cholesky(gram + (1e-12 * gram.trace() + 1e-30) * np.eye(count))
-        vectors = found @ np.linalg.inv(factor).T.astype(np.float32)
-    return vectors
+        return found, gram + (1e-12 * gram.trace() + 1e-30) * np.eye(width)
+
+    found, gram = iterated(np.random.default_rng(0).standard_normal((matrix.shape[1], width), np.float32))
+    # Rounding cannot flip a Cholesky factor's signs, so all workers go on from the same basis.
+    found, gram = iterated(found @ np.linalg.inv(np.linalg.cholesky(gram)).T.astype(np.float32))
+    values, directions = np.linalg.eigh(gram)
+    return found @ (directions[:, -count:] / np.sqrt(values[-count:])).astype(np.float32)
