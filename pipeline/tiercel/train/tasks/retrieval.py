@@ -110,14 +110,14 @@ class RetrievalSteps:
         """The networks, with the ordering that stands until validation has been asked."""
         names = signals_for(self._fitter.shape)
         ordering, validation = standing_ordering(self._session, self._fitter, names), self._validation
-        alone = validation and partial(self._measure, validation)
+        alone = partial(self._measure, validation) if validation else None
         towers = TowerTask(self._session, self._data, self._job, alone, is_blended=len(ordering.weights) > 1)
         further = [name for name in (names if validation else ordering.weights) if name in FURTHER_NETWORKS]
         others = [name for name in names if name not in further]
-        first = validation and FirstBlend(self._session, self._fitter, validation, others, towers.networks())
+        first = FirstBlend(self._session, self._fitter, validation, others, towers.networks()) if validation else None
         tasks: dict[str, NetworkTask] = {Towers.name: towers}
         for name in further:
-            measure = first and partial(first.lift, name)
+            measure = partial(first.lift, name) if first else None
             tasks[name] = FURTHER_NETWORKS[name](self._session, self._data, self._job, measure)
         return Retriever(tasks, {}, ordering, first_blend=first).having_learnt(1)
 
