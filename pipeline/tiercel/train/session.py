@@ -17,7 +17,7 @@ from tiercel.train.watchdog.heartbeat import Heartbeat
 
 T = TypeVar("T")
 S = TypeVar("S", bound=ModelSection | SequenceEncoder)
-_BYTES_AN_EVENT = 400  # at the peak of a fit, with as much again to spare
+_BYTES_AN_EVENT = 400  # a generous estimate for the peak of a fit
 
 
 @dataclass

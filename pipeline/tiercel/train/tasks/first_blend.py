@@ -36,17 +36,18 @@ class FirstBlend:
 
         Further networks bring no candidates, and one that adds next to nothing is left out.
         """
-        names = [name for name in names if name in self.options or self.lift(name, networks[name]) > 1 + LEAST_GAIN]
-        added = {name: self._features(name, networks[name]) for name in names if name not in self.options}
+        further = {name: self._features(name, networks[name]) for name in names if name not in self.options}
+        added = {name: own for name, own in further.items() if self._lift_of(name, own) > 1 + LEAST_GAIN}
         if self._choices is None:
             return None
         features = {**self._choices.candidates.features, **added}
-        return self._choices.with_features({name: features[name] for name in names})
+        return self._choices.with_features({name: features[name] for name in names if name in features})
 
     def lift(self, name: str, networks: Networks) -> float:
         """How many times likelier the users' choices are with this signal than without, as a geometric mean."""
-        features = self._features(name, networks)
+        return self._lift_of(name, self._features(name, networks))
 
+    def _lift_of(self, name: str, features: np.ndarray) -> float:
         def measure() -> float:
             if self._choices is None or not are_enough(self._choices):
                 return 1.0

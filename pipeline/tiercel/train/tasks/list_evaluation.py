@@ -147,7 +147,7 @@ class ListEvaluator:
         """The same for the heads of their lists, with the ranker's bonuses."""
         parts = []
         self._session.heartbeat.enter(f"retrieval, reranking on {self.split}")
-        for users in self._first_users(min(self._users, SAMPLE_USERS)):
+        for users in self._session.counted(self._sample, len(self._sample), "parts", lambda _: 1):
             queries, heads = self._heads(maker, users)
             table = head_table(heads.item_nums, heads.scores, maker.bonuses(queries.users, heads.item_nums))
             gains = users.truth.gains(heads.item_nums, slice(0, len(users.table)))
