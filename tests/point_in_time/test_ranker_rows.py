@@ -112,7 +112,11 @@ def crazes(folder, **columns):
     bought = rng.random(12_000) < np.where(rng.random((15, 20)) < 0.3, 0.6, 0.1)[item, day.astype(int) // 7]
     log = pd.DataFrame({"user": rng.integers(0, 200, 12_000), "item": item, "bought": bought * 1})
     log.assign(time=1_700_000_000 + (day * 86_400).astype(int), **columns).to_csv(folder / "log.csv", index=False)
-    job = {"version": 1, "events": {"path": "log.csv", "time": "time", "label": "bought", "numeric": list(columns)}}
+    return ranker_job(folder, list(columns))
+
+
+def ranker_job(folder, numeric):
+    job = {"version": 1, "events": {"path": "log.csv", "time": "time", "label": "bought", "numeric": numeric}}
     (folder / "job.yaml").write_text(
         yaml.safe_dump(job | {"users": {"id": "user"}, "items": {"id": "item"}, "ranking": {"epochs": 2}})
     )
@@ -128,17 +132,26 @@ def test_a_ranker_gets_recent_rates_unasked_where_they_help(tiercel, tmp_path):
     assert model.score(rows.assign(time=1_800_000_000), features=True).equals(model.score(rows, features=True))
 
 
+def test_recent_rates_are_left_out_where_they_tell_only_what_the_ids_do(tiercel, tmp_path):
+    # Rates never change. A sample of the rows shows little of each item's, and its last 28 days show much.
+    rng, rows = np.random.default_rng(0), 250_000
+    item, time = rng.integers(0, 8_000, rows), np.sort(rng.integers(0, 60 * 86_400, rows)) + 1_700_000_000
+    log = {"user": rng.integers(0, 5_000, rows), "item": item, "time": time}
+    pd.DataFrame(log | {"bought": (rng.random(rows) < rng.random(8_000)[item]) * 1}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    keys = "--run-dir", tmp_path / "run", "--set=ranking={epochs: 1, calibrate: false, catch_up: false}"
+    assert "recent counts and rates are off" in tiercel("run", ranker_job(tmp_path, []), *keys).stderr
+    trial = json.loads((tmp_path / "run/metrics.json").read_text())["ranking"]["automatic_aggregates"]
+    # Knowing each rate exactly, which is uniform, gives a log loss of 1/2.
+    assert not trial["kept"] and 0.49 < trial["valid_without"] < 0.54
+
+
 def test_a_feature_that_gives_the_label_away_is_named(tiercel, tmp_path):
     said = tiercel(
         "run", crazes(tmp_path, paid=lambda log: log.bought * (log.user + 1)), "--run-dir", tmp_path / "run"
     ).stderr
     assert "The feature 'paid' alone has an AUC of " in said
-
-
-def test_recent_rates_are_left_out_where_they_tell_nothing(tiercel, tmp_path):
-    job = crazes(tmp_path, bought=np.random.default_rng(1).integers(0, 2, 12_000))
-    keys = "--set=events.numeric=[]", "--set=ranking.epochs=1", "--set=ranking.calibrate=false"
-    assert "recent counts and rates are off" in tiercel("run", job, "--run-dir", tmp_path / "run", *keys).stderr
 
 
 def test_a_ranker_without_a_label_looks_up_each_candidates_own_features(tiercel, tmp_path):
