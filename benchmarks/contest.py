@@ -24,15 +24,15 @@ TINY_ROWS, TRIAL_SHRINK, TRIAL_FILES = 2_000, 20, 4
 
 
 class Contest:
-    """A stage runs once, when it is first needed."""
+    """A system preprocesses when a later stage first needs it to."""
 
     def __init__(self, workload: str, rows: int, folder: Path, stock_setting: str = "auto") -> None:
         self.workload, self.rows, self._folder, self._stock_setting = workload, rows, folder, stock_setting
         self._job = write_workload(workload, rows, folder)
         self._run = RunFolder(folder / "run")
 
-    @cached_property
     def tiercel_preprocess(self) -> Result:
+        shutil.rmtree(self._run.root, ignore_errors=True)  # or it would find nothing to do
         return measure(TIERCEL, "preprocess", self._job, "--run-dir", self._run.root).costs()
 
     @cached_property
@@ -50,15 +50,15 @@ class Contest:
 
     def load(self, system: str) -> Result:
         """Both loaders read Tiercel's parts, so that lists are padded for both."""
-        parts = self._processed("tiercel") / "train"
+        parts = self._processed() / "train"
         return measure(*script("loader_pass.py"), system, parts, BATCH_SIZES[self.workload]).with_answer()
 
     def stock_train(self, learning_rate: float) -> Result:
-        self._processed("stock")
+        _ = self.stock_preprocess
         return measure(*script("stock_train.py"), self.workload, self._folder, learning_rate).with_answer()
 
     def tiercel_train(self, *launcher: object, settings: Sequence[str] = ()) -> Result:
-        self._processed("tiercel")
+        self._processed()
         for output in (self._run.checkpoints, self._run.bundle):  # or it would resume, with nothing left to do
             shutil.rmtree(output, ignore_errors=True)
         self._run.metrics.unlink(missing_ok=True)
@@ -84,9 +84,10 @@ class Contest:
             raise CommandFailed(f"{ranks} ranks were started, and {result['workers']} trained.")
         return result
 
-    def _processed(self, system: str) -> Path:
-        getattr(self, f"{system}_preprocess")
-        return self._folder / "stock" if system == "stock" else self._run.processed
+    def _processed(self) -> Path:
+        if not self._run.processed.exists():
+            self.tiercel_preprocess()
+        return self._run.processed
 
     def _encode(self, folder: Path, setting: str) -> Result:
         command = *script("stock_preprocess.py"), self.workload, folder, STOCK_WORKERS[setting]

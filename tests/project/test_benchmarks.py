@@ -39,6 +39,16 @@ def test_a_failed_command_is_never_a_result(benchmark_module):
         measuring.measure(sys.executable, "-c", "raise SystemExit('out of memory')")
 
 
+def test_a_comparison_gives_the_median_pair_and_the_range(benchmark_module):
+    seconds = iter([10, 20, 5, 40, 8, 24])
+
+    def run():
+        return {"seconds": next(seconds), "peak_mib": 1}
+
+    _, summary, _ = benchmark_module("compare").versus("work", 3, run, "rival", run)
+    assert summary == "3.00x (2.00 to 8.00)   Tiercel 8.0 s, 1 MiB; rival 24.0 s, 1 MiB"
+
+
 def test_the_sql_peer_really_encodes(benchmark_module, tmp_path):
     benchmark_module("workloads").write_workload("clicks", 2_000, tmp_path)
     subprocess.run([sys.executable, BENCHMARKS / "sql_peer.py", tmp_path], check=True)
@@ -52,6 +62,7 @@ def test_the_sql_peer_really_encodes(benchmark_module, tmp_path):
 @pytest.mark.exhaustive
 def test_both_systems_train_on_the_same_split(tmp_path):
     options = ["--workloads", "lists", "--lists-rows", "16000", "--parts", "train", "--stock", "process"]
+    options += ["--runs", "1"]
     subprocess.run([sys.executable, BENCHMARKS / "compare.py", *options, "--output", tmp_path / "out.json"], check=True)
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     ours, stock = (results["train lists"][system] for system in ("tiercel", "stock"))
