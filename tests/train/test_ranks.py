@@ -21,6 +21,10 @@ pytestmark = pytest.mark.slow
 RANK_STEP = Path(__file__).with_name("rank_step.py")
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "own_merlin_script.py"
 ENDLESS = "ranking.epochs=10000", "ranking.patience=10000"
+WITH_A_LOW_BOUND = (
+    "from tiercel.cli.main import main; from tiercel.train.tasks import signal_fitting; "
+    "signal_fitting.MOST_EVENTS = 2_000; main()"
+)
 
 
 def accept_changes(run):
@@ -57,7 +61,8 @@ def test_steps_on_three_ranks_equal_those_of_one_process_on_the_same_rows(both_d
 
 
 @pytest.mark.ci_runs("tensorflow")
-def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job, framework, train, ranks):
+def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job, framework, start, ranks):
+    """No rank alone may learn from more than a quarter of the events, and together they leave none out."""
     keys = "split.valid=0.0004", "ranking.batch_size=35", "ranking.patience=1", "retrieval.epochs=1"
     run = run_of(small_job, framework, *keys)
     (part,) = (run.preprocessed().folder.processed / "train").glob("*.parquet")
@@ -66,7 +71,7 @@ def test_four_ranks_on_uneven_files_with_three_validation_rows(run_of, small_job
     for number in range(4):
         pq.write_table(rows[cuts[number] : cuts[number + 1]], part.with_name(f"part-{number:05}.parquet"))
     accept_changes(run)
-    train(run, launcher=ranks(run, 4)).succeeds()
+    start(*ranks(run, 4), sys.executable, "-c", WITH_A_LOW_BOUND, "train", *run.arguments).succeeds()
     many = run.metrics
     assert many["ranking"]["valid"]["rows"] == many["rows"]["valid"] == 3
     assert len(many["ranking"]["epochs"]) == many["ranking"]["best_epoch"] + 1

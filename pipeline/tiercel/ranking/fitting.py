@@ -7,6 +7,7 @@ import scipy.optimize
 import scipy.sparse
 import scipy.special
 
+from tiercel import progress
 from tiercel.evaluate.retrieval_metrics import LEAST_USERS
 from tiercel.ranking.candidates import Choices
 
@@ -17,6 +18,7 @@ _PRECISION = 10.0
 _CHANCE = 0.05  # that a part which is only noise is accepted
 _SHARPNESS = 4.0  # of the soft comparison of two scores, by which a rank becomes differentiable
 _FADING_RANK = 15.0
+_MOST_TRIES = 25  # of weights, in the search for the best NDCG
 
 
 def are_enough(choices: Choices | None) -> bool:
@@ -31,7 +33,8 @@ def accepted_parts(choices: Choices, standing: Collection[str] = ()) -> list[str
     """
     model, kept = _ChoiceModel(choices), list(choices.candidates.features)
     weights = model.likeliest(kept, np.zeros(model.width))
-    for name in [name for name in kept[1:] if name not in standing]:
+    tried = [name for name in kept[1:] if name not in standing]
+    for name in progress.counted("trying each part of the order", tried, len(tried), "parts", lambda _: 1):
         others = [other for other in kept if other != name]
         without = model.likeliest(others, weights)
         gains = model.log_likelihoods(weights) - model.log_likelihoods(without)
@@ -43,17 +46,13 @@ def accepted_parts(choices: Choices, standing: Collection[str] = ()) -> list[str
     return kept
 
 
-def log_likelihood(choices: Choices) -> float:
-    """Of the choices under the likeliest weights, for comparing tables of the same candidates."""
+def likeliest_scores(choices: Choices) -> tuple[dict[str, np.ndarray], float]:
+    """Each part's term of the likeliest scores, [rows, candidates, 1], and the log likelihood of the choices."""
     model = _ChoiceModel(choices)
-    return float(model.log_likelihoods(model.likeliest(list(model.columns), np.zeros(model.width))).sum())
-
-
-def likeliest_scores(choices: Choices) -> dict[str, np.ndarray]:
-    """Each part's term of the likeliest scores, [rows, candidates, 1]."""
-    model = _ChoiceModel(choices)
-    weights = (model.likeliest(list(model.columns), np.zeros(model.width)) / model.deviations).astype(np.float32)
-    return {name: own @ weights[model.columns[name], None] for name, own in choices.candidates.features.items()}
+    weights = model.likeliest(list(model.columns), np.zeros(model.width))
+    plain = (weights / model.deviations).astype(np.float32)
+    terms = {name: own @ plain[model.columns[name], None] for name, own in choices.candidates.features.items()}
+    return terms, float(model.log_likelihoods(weights).sum())
 
 
 def best_weights(choices: Choices) -> dict[str, list[float]]:
@@ -64,9 +63,11 @@ def best_weights(choices: Choices) -> dict[str, list[float]]:
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = model.smooth_ndcg(weights)
         moved = weights - start
+        advance(1)
         return _PRECISION * moved @ moved / 2 - value, _PRECISION * moved - gradient
 
-    weights = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxfun": 25}).x
+    with progress.step("weighing the parts of the order", _MOST_TRIES, "tries") as advance:
+        weights = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxfun": _MOST_TRIES}).x
     return {name: (weights / model.deviations)[columns].tolist() for name, columns in model.columns.items()}
 
 

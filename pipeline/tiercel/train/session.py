@@ -67,9 +67,7 @@ class Session:
         self, pieces: Iterable[T], total: int, unit: str = "rows", size: Callable[[Any], int] = len
     ) -> Iterator[T]:
         """As `progress.counted`, under the name of the present phase."""
-        for piece in progress.counted(self.heartbeat.phase, pieces, total, unit, size):
-            yield piece
-            self.heartbeat.beat()
+        return progress.counted(self.heartbeat.phase, pieces, total, unit, size)
 
     def with_inherited_epochs(self, section: S, *keys: str) -> S:
         """For want of validation: as many as were best for the earlier model, under `keys` of its metrics."""

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +110,7 @@ def _write_bundle(
     session: Session, job: Job, processed: Processed, models: TrainedModels, metrics: dict, key: str, bundle: Path
 ) -> None:
     view = processed.refit if job.refit else processed
-    for export in models.exports:
+    for export in session.counted(models.exports, len(models.exports), "models", lambda _: 1):
         export(bundle)
     record_events(bundle, processed, range(models.learnt_splits), session.earlier.bundle if session.earlier else None)
     shutil.copytree(view.encoding, bundle / layout.ENCODING)
@@ -121,7 +121,11 @@ def _write_bundle(
         key=key,
         job=job,
         features=model_inputs(job),
-        entities={owner: Entities.parts_of(path) for owner, path in tables.items() if path.exists()},
+        entities={
+            owner: session.counted(Entities.parts_of(path), pq.read_metadata(path).num_rows, owner)
+            for owner, path in tables.items()
+            if path.exists()
+        },
         attributes=pq.read_table(view.attributes) if view.attributes.exists() else None,
         metrics=metrics,
         retrieval=models.retrieval,
@@ -129,13 +133,14 @@ def _write_bundle(
 
 
 def _store_lists(session: Session, folder: Path) -> None:
-    """Every worker opens the new bundle, and makes its share of the lists."""
+    """Every worker makes its share of the lists, from the new bundle."""
     session.heartbeat.enter("storing the lists", patient=True)
-    workers, bundle = session.workers, Bundle(folder, search=session.framework.search)
-    nums = workers.broadcast(users_to_list(bundle, workers.size))
-    parts = workers.gather(usual_lists(bundle, np.array_split(nums, workers.size)[workers.rank]))
-    if workers.leads:
-        add_lists(bundle, nums, parts)
+    workers, opened = session.workers, cache(lambda: Bundle(folder, search=session.framework.search))
+    nums = workers.broadcast(users_to_list(opened(), workers.size) if workers.leads else None)
+    if len(nums):
+        parts = workers.gather(usual_lists(opened(), np.array_split(nums, workers.size)[workers.rank]))
+        if workers.leads:
+            add_lists(opened(), nums, parts)
 
 
 def _publish_results(run: RunFolder, metrics: Mapping[str, Any]) -> None:

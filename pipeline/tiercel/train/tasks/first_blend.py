@@ -8,7 +8,7 @@ import numpy as np
 from tiercel import progress
 from tiercel.ranking.blend import Blend
 from tiercel.ranking.candidates import Choices
-from tiercel.ranking.fitting import are_enough, likeliest_scores, log_likelihood
+from tiercel.ranking.fitting import are_enough, likeliest_scores
 from tiercel.signals.interface import Networks, Options
 from tiercel.signals.towers import Towers
 from tiercel.train.session import Session
@@ -28,7 +28,7 @@ class FirstBlend:
         self.options = {name: self._best_options(name) for name in names}
         progress.say(f"retrieval: blending {', '.join(names).replace('_', ' ')} on validation")
         blend = fitter.blend(1, dict.fromkeys(names, ()), self.options, {Towers.name: towers})
-        self.towers, self._own = blend.towers, validation.choosers(blend)
+        self.towers, self._own = blend.towers, validation.choosers(blend)[None]
         self._choices = validation.leaders([choices for _, choices in self._own])
 
     def choices(self, names: Sequence[str], networks: Mapping[str, Networks]) -> Choices | None:
@@ -51,21 +51,18 @@ class FirstBlend:
         def measure() -> float:
             if self._choices is None or not are_enough(self._choices):
                 return 1.0
-            gain = log_likelihood(self._choices.with_features(self._scores | {name: features})) - self._without
+            scores, without = self._fitted
+            gain = likeliest_scores(self._choices.with_features(scores | {name: features}))[1] - without
             return float(np.exp(gain / len(features)))
 
         return self._session.workers.broadcast(measure() if self._session.workers.leads else None)
 
     @cached_property
-    def _scores(self) -> dict[str, np.ndarray]:
-        """One feature for each signal, which makes a fit quick."""
+    def _fitted(self) -> tuple[dict[str, np.ndarray], float]:
+        """One feature for each signal, which makes a fit quick, and the log likelihood that such a fit gives."""
         assert self._choices is not None
-        return likeliest_scores(self._choices)
-
-    @cached_property
-    def _without(self) -> float:
-        assert self._choices is not None
-        return log_likelihood(self._choices.with_features(self._scores))
+        scores = likeliest_scores(self._choices)[0]
+        return scores, likeliest_scores(self._choices.with_features(scores))[1]
 
     def _features(self, name: str, networks: Networks) -> np.ndarray:
         """For the rows of the leader's table."""

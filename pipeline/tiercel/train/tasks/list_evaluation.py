@@ -119,23 +119,28 @@ class ListEvaluator:
 
         There is a table for each of the `kinds` of list, where None is the usual one.
         """
-        return {kind: self.leaders([choices for _, choices in self.choosers(blend, kind)]) for kind in kinds}
+        found = self.choosers(blend, kinds)
+        return {kind: self.leaders([choices for _, choices in parts]) for kind, parts in found.items()}
 
-    def choosers(self, blend: Blend, kind: str | None = None) -> list[tuple[Users, Choices]]:
-        """This worker's parts of one such table, each with the users whom its rows stand for."""
-        parts = []
+    def choosers(
+        self, blend: Blend, kinds: Sequence[str | None] = (None,)
+    ) -> dict[str | None, list[tuple[Users, Choices]]]:
+        """This worker's parts of those tables, each with the users whom its rows stand for."""
+        parts: dict[str | None, list[tuple[Users, Choices]]] = {kind: [] for kind in kinds}
         self._session.heartbeat.enter(title := f"retrieval, finding candidates on {self.split}", patient=True)
-        with progress.step(title, sum(len(users.table) for users in self._sample), "users") as advance:
+        with progress.step(title, len(kinds) * sum(len(users.table) for users in self._sample), "lists") as advance:
             for users in self._sample:
-                truth = users.truth.by_novelty[kind] if kind else users.truth
-                limits = users.queries(encoded := blend.encoded(users.users), kind).limits(self._options, blend.items)
-                if limits.only is not None:
-                    limits = replace(limits, only=limits.only.last(_MOST_REPEATS))
-                for rows, table in blend.candidates(encoded, limits):
-                    gains = truth.gains(table.item_nums, rows) * users.personal[rows, None]
-                    choices = Choices.of(table, gains, int((users.personal & (truth.sizes > 0))[rows].sum()))
-                    parts.append((users.users.take(rows.start + np.flatnonzero(gains.any(axis=1))), choices))
-                    advance(len(gains))
+                encoded = blend.encoded(users.users)
+                for kind, own in parts.items():
+                    truth = users.truth.by_novelty[kind] if kind else users.truth
+                    limits = users.queries(encoded, kind).limits(self._options, blend.items)
+                    if limits.only is not None:
+                        limits = replace(limits, only=limits.only.last(_MOST_REPEATS))
+                    for rows, table in blend.candidates(encoded, limits):
+                        gains = truth.gains(table.item_nums, rows) * users.personal[rows, None]
+                        choices = Choices.of(table, gains, int((users.personal & (truth.sizes > 0))[rows].sum()))
+                        own.append((users.users.take(rows.start + np.flatnonzero(gains.any(axis=1))), choices))
+                        advance(len(gains))
         return parts
 
     def leaders(self, parts: list[Choices]) -> Choices | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from merlin.schema import Schema, Tags
 
+from tiercel import progress
 from tiercel.errors import InputError
 from tiercel.job.features import STREAK_TAG, features_of
 from tiercel.job.model_specs import spec_of
@@ -20,7 +21,7 @@ from tiercel.tabular.calibration import COLD, GROUPS, NEW, WARM, UserGroups, fit
 from tiercel.tabular.columns import Columns, row_count, take
 from tiercel.tabular.contexts import Contexts, Predict
 from tiercel.tabular.ensemble import MODELS, Ensemble, LabelEnsemble, TabularModels, model_outputs
-from tiercel.tabular.fitting import MOST_TREES, USUAL_PENALTY, RegressionFitter, fit_target_encoding, fit_trees
+from tiercel.tabular.fitting import MOST_TREES, USUAL_PENALTY, Beat, RegressionFitter, fit_target_encoding, fit_trees
 from tiercel.tabular.losses import Loss
 from tiercel.tabular.regression import Regression
 from tiercel.train.data import TrainingData
@@ -118,6 +119,12 @@ class EnsembleFitter:
         self, calibrate: bool, earlier: Mapping[str, Any], ranges: dict[str, tuple[float, float]]
     ) -> FittedEnsemble:
         """A label with too few validation rows keeps its `earlier` choices, as `FittedEnsemble.choices` gave them."""
+        with progress.step("ranking, fitting the ensemble", 2 * len(self._losses) + 1, "models") as advance:
+            return self._fit(calibrate, earlier, ranges, lambda: advance(1))
+
+    def _fit(
+        self, calibrate: bool, earlier: Mapping[str, Any], ranges: dict[str, tuple[float, float]], advance: Beat
+    ) -> FittedEnsemble:
         baselines, labels, fold_weights = {}, {}, {}
         valid, rows = self._valid, {}
         enough = [
@@ -130,6 +137,7 @@ class EnsembleFitter:
         for name, loss in self._losses.items():
             kept = earlier.get(name) if name not in enough and self._suits(earlier.get(name), loss) else None
             baseline = baselines[name] = self._baseline(name, kept)
+            advance()
             if calibrate and kept:
                 labels[name] = LabelEnsemble(loss, self._models(name, baseline, kept["trees"], None), _weights_of(kept))
             elif calibrate and name in enough:
@@ -143,6 +151,7 @@ class EnsembleFitter:
                 labels[name] = LabelEnsemble(loss, models, fit_calibration(loss, *columns))
                 others = (own[CASE] % FOLDS != fold for fold in range(FOLDS))
                 fold_weights[name] = [fit_calibration(loss, *(each[mask] for each in columns)) for mask in others]
+            advance()
         ensemble = Ensemble(self._columns, self._groups, labels, ranges)
         weighed = {}
         if valid and (first := self._problem.targets[0]).name in enough:
