@@ -33,7 +33,8 @@ def main() -> None:
     users, items, seen = draw_vectors(2 * used, args.items)
     started = time.process_time()
     content, record = build_index(items, users[:used], seed=0)
-    print(f"{args.items:,} items: {len(content) / 2**20:.0f} MiB, built in {time.process_time() - started:.0f} CPU s")
+    building = time.process_time() - started
+    print(f"{args.items:,} items: {len(content) / 2**20:.0f} MiB, built in {building:.0f} CPU s")
     print(f"recorded at export: {record}")
     exact = ExactSearch(items)
     truth, *slow = measure(exact, users[used:], seen[used:])
@@ -41,6 +42,7 @@ def main() -> None:
     print(f"recall@{MEASURED_K} {(found[:, :, None] == truth[:, None, :]).any(axis=1).mean():.3f}")
     for mode, before, after in zip(("in a batch", "one at a time"), slow, fast, strict=True):
         print(f"{mode:14} exact {before:.2f} ms   index {after:.3f} ms   {before / after:.1f} times as fast")
+    print(f"building it takes as long as exact search for {1e3 * building / slow[0]:,.0f} users in a batch")
 
 
 if __name__ == "__main__":

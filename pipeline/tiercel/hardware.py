@@ -11,6 +11,8 @@ from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CPU_INFO = Path("/proc/cpuinfo")
+_AVX_512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ def usable_cores() -> int:
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def use_wide_matrix_kernels() -> None:
+    """Call before NumPy is imported. Its OpenBLAS multiplies at half speed on processors that are newer than it is."""
+    with suppress(OSError):
+        if set(_CPU_INFO.read_text().split()) >= _AVX_512:
+            os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
 
 
 def reuse_freed_memory() -> bool:

@@ -74,5 +74,5 @@ def test_more_workers_learn_from_more_events_as_far_as_the_smallest_can_hold_the
         return on_a_ring(len(free), lambda own: Session(SimpleNamespace(workers=own), tmp_path).most_events(10**6))
 
     assert most_events([2**40] * 3) == [3 * 10**6] * 3
-    assert most_events([2**40, 2**30, 2**40]) == [2 * 10**6] * 3
+    assert most_events([2**40, 2**29, 2**40]) == [2 * 10**6] * 3
     assert most_events([0, 0]) == [10**6] * 2

@@ -27,6 +27,7 @@ from tiercel.cli.train import run, train
 from tiercel.cli.tune import tune
 from tiercel.cli.update import update
 from tiercel.errors import explain
+from tiercel.hardware import use_wide_matrix_kernels
 from tiercel.job.redaction import redact
 
 _SECONDS_TO_LEAVE_FINALISER = 0.05
@@ -70,6 +71,7 @@ def main() -> None:
     os.environ.setdefault("DASK_DATAFRAME__QUERY_PLANNING", "False")
     os.environ.setdefault("DASK_DATAFRAME__CONVERT_STRING", "False")  # It would turn lists into text.
     warnings.filterwarnings("ignore", category=FutureWarning, module="dask")
+    use_wide_matrix_kernels()
     sys.unraisablehook = _repeat_lost_interrupt
     try:
         build_app()(prog_name="tiercel")

@@ -168,7 +168,7 @@ def _shortlist(
     """Every item that may be in the top k, and few others.
 
     The items are dealt into groups. At least k scores reach the k-th largest of the groups' maxima, so that is a
-    threshold, and only the groups that reach it need to be opened.
+    threshold, and only the groups that reach it need to be opened. So is the `floor` that earlier items have set.
     """
     depth = max(1, int(math.sqrt(len(items) / k)))
     groups = math.ceil(len(items) / depth)
@@ -178,10 +178,10 @@ def _shortlist(
     scores[exclude] = -np.inf
     grouped = scores.reshape(len(queries), depth, groups)
     maxima = grouped.max(axis=1)
-    threshold = np.partition(maxima, max(groups - k, 0), axis=1)[:, max(groups - k, 0)]
-    if floor is not None:
-        threshold = np.maximum(threshold, floor)
-    threshold = np.maximum(threshold - slack, _LOWEST)[:, None]
+    threshold = np.maximum((-np.inf if floor is None else floor) - slack, _LOWEST)[:, None]
+    if floor is None or np.count_nonzero(maxima >= threshold) > 2 * k * len(queries):
+        kth = np.partition(maxima, max(groups - k, 0), axis=1)[:, max(groups - k, 0)]
+        threshold = np.maximum(threshold, (kth - slack)[:, None])
     rows, opened = np.divmod((maxima >= threshold).ravel().nonzero()[0], groups)
     hits, levels = np.divmod((grouped[rows, :, opened] >= threshold[rows]).ravel().nonzero()[0], depth)
     return rows[hits], levels * groups + opened[hits]

@@ -142,5 +142,5 @@ def _largest(weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of the largest weights of either sign, so many for each column on average."""
     sizes = np.abs(weights)
     share = min(count / len(weights), 1)
-    sample = sizes.ravel("K")[:: max(1, sizes.size // 100_000) | 1]
+    sample = sizes.ravel("K")[:: max(1, sizes.size // 30_000) | 1]
     return (sizes > np.quantile(sample, 1 - share) * (share < 1)).nonzero()

@@ -18,7 +18,7 @@ from tiercel.signals.trend import Trend
 from tiercel.store.timelines import Timelines
 
 TYPICAL_USERS = 512
-_QUERIES_AT_ONCE = 16
+_QUERIES_AT_ONCE = 64  # Their scores take about as much memory as the items' vectors.
 _BASKET_VECTOR_LENGTH = 5.0  # about that of a user's
 
 
@@ -78,7 +78,8 @@ class Towers(NetworkSignal):
     def with_prior(self, counts: Counts, prior: ItemPrior) -> "Towers":
         """The same towers, with this prior."""
         terms = self.weighed_terms(counts, prior)
-        vectors = np.column_stack([self.embeddings, sum(terms.values())]).astype(np.float32)
+        vectors = np.array(self.item_vectors, np.float32)
+        vectors[:, -1] = sum(terms.values())
         changed = {
             "item_vectors": vectors,
             "trend": terms["trend"].astype(np.float32),
