@@ -60,7 +60,7 @@ def summary_lines(metrics: Results) -> Iterator[str]:
         for name, own in result.get("by_user", {}).items():
             yield f"  {name} users, {own['rows']:,} of the rows: {_label_line(own)}"
         if tried := metrics["ranking"].get("automatic_aggregates"):
-            yield f"  recent counts and rates are {'on' if tried['kept'] else 'off, as validation showed too little gain'}"
+            yield f"  recent counts and rates are {'on' if tried['kept'] else 'off, as they gained too little'}"
 
 
 def shortfalls(metrics: Results) -> Iterator[str]:
