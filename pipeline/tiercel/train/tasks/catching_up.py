@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from tiercel.frameworks.interface import Learner
 from tiercel.loader.blocks import parquet_files
 from tiercel.loader.scheduled import open_dataset
-from tiercel.prepare.parts.balancing import open_writer
 from tiercel.store.manifest import make_key
 from tiercel.store.processed import SPLITS
 from tiercel.train.data import SCAN_ROWS, TrainingData
@@ -44,8 +43,7 @@ def catch_up(
         # Each worker writes the same rows for itself, and reads its share of them.
         rows = 0
         for number, table in enumerate(_rows(session, data, problem.inputs.column_names, new, wanted)):
-            with open_writer(Path(folder, f"{number:06}.parquet"), table.schema) as writer:
-                writer.write_table(table)
+            pq.write_table(table, Path(folder, f"{number:06}.parquet"), compression="none", use_dictionary=False)
             rows += len(table)
         if rows < workers.size:
             return
