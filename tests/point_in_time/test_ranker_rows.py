@@ -154,6 +154,12 @@ def test_a_feature_that_gives_the_label_away_is_named(tiercel, tmp_path):
     assert "The feature 'paid' alone has an AUC of " in said
 
 
+def test_recent_rates_are_left_out_where_they_tell_nothing(tiercel, tmp_path):
+    job = crazes(tmp_path, bought=np.random.default_rng(1).integers(0, 2, 12_000))
+    keys = "--set=events.numeric=[]", "--set=ranking.epochs=1", "--set=ranking.calibrate=false"
+    assert "recent counts and rates are off" in tiercel("run", job, "--run-dir", tmp_path / "run", *keys).stderr
+
+
 def test_a_ranker_without_a_label_looks_up_each_candidates_own_features(tiercel, tmp_path):
     """Were the chosen item's discount given to the others too, it could not tell them apart."""
     write_sample(tmp_path, users=300, items=90, events=60_000)
