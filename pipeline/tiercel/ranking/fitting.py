@@ -31,8 +31,8 @@ def accepted_parts(choices: Choices, standing: Collection[str] = ()) -> list[str
 
     They are tried in turn, so of two that say the same, the later stays.
     """
-    model, kept = _ChoiceModel(choices), list(choices.candidates.features)
-    weights = model.likeliest(kept, np.zeros(model.width))
+    model, weights = _likeliest_fit(choices)
+    kept = list(model.columns)
     tried = [name for name in kept[1:] if name not in standing]
     for name in progress.counted("trying each part of the order", tried, len(tried), "parts", lambda _: 1):
         others = [other for other in kept if other != name]
@@ -46,19 +46,22 @@ def accepted_parts(choices: Choices, standing: Collection[str] = ()) -> list[str
     return kept
 
 
-def likeliest_scores(choices: Choices) -> tuple[dict[str, np.ndarray], float]:
-    """Each part's term of the likeliest scores, [rows, candidates, 1], and the log likelihood of the choices."""
-    model = _ChoiceModel(choices)
-    weights = model.likeliest(list(model.columns), np.zeros(model.width))
+def log_likelihood(choices: Choices) -> float:
+    """Of the choices under the likeliest weights, for comparing tables of the same candidates."""
+    model, weights = _likeliest_fit(choices)
+    return float(model.log_likelihoods(weights).sum())
+
+
+def likeliest_scores(choices: Choices) -> dict[str, np.ndarray]:
+    """Each part's term of the likeliest scores, [rows, candidates, 1]."""
+    model, weights = _likeliest_fit(choices)
     plain = (weights / model.deviations).astype(np.float32)
-    terms = {name: own @ plain[model.columns[name], None] for name, own in choices.candidates.features.items()}
-    return terms, float(model.log_likelihoods(weights).sum())
+    return {name: own @ plain[model.columns[name], None] for name, own in choices.candidates.features.items()}
 
 
 def best_weights(choices: Choices) -> dict[str, list[float]]:
     """The likeliest weights, moved towards those with the best NDCG: a list's head matters more than its tail."""
-    model = _ChoiceModel(choices)
-    start = model.likeliest(list(choices.candidates.features), np.zeros(model.width))
+    model, start = _likeliest_fit(choices)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = model.smooth_ndcg(weights)
@@ -69,6 +72,11 @@ def best_weights(choices: Choices) -> dict[str, list[float]]:
     with progress.step("weighing the parts of the order", _MOST_TRIES, "tries") as advance:
         weights = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxfun": _MOST_TRIES}).x
     return {name: (weights / model.deviations)[columns].tolist() for name, columns in model.columns.items()}
+
+
+def _likeliest_fit(choices: Choices) -> tuple["_ChoiceModel", np.ndarray]:
+    model = _ChoiceModel(choices)
+    return model, model.likeliest(list(model.columns), np.zeros(model.width))
 
 
 class _ChoiceModel:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiercel.features.popularity import HALF_LIVES, Counts
 from tiercel.ranking.candidates import Choices
-from tiercel.ranking.fitting import accepted_parts, best_weights, likeliest_scores
+from tiercel.ranking.fitting import accepted_parts, best_weights, log_likelihood
 from tiercel.signals.towers import ItemPrior, Towers
 
 # The table holds likely items alone, so a weight beyond these would be a guess about all the others.
@@ -27,7 +27,7 @@ def fitted_prior(choices: Choices, towers: Towers, counts: Counts, free: Collect
 
     half_life = start.half_life
     if "trend" in free:
-        half_life = max(HALF_LIVES, key=lambda each: likeliest_scores(table(each, free))[1])
+        half_life = max(HALF_LIVES, key=lambda each: log_likelihood(table(each, free)))
     weights = best_weights(table(half_life, accepted_parts(table(half_life, free))))
     unit = max(weights.pop(Towers.name)[0], _LEAST_TOWER_WEIGHT)
     moved = {name: np.clip(getattr(start, name) + own / unit, *_RANGES[name]) for name, (own,) in weights.items()}

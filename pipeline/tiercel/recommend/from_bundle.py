@@ -21,9 +21,11 @@ USERS_AT_ONCE = 8_192
 RESULTS_AT_ONCE = 1 << 20
 
 
-def recommend_in_parts(bundle: Bundle, users: RequestedUsers, options: ListOptions) -> Iterator[tuple[int, Lists]]:
+def recommend_in_parts(
+    bundle: Bundle, users: RequestedUsers, options: ListOptions, most_users: int | None = None
+) -> Iterator[tuple[int, Lists]]:
     """The lists in bounded parts, each with the position of its first user."""
-    size = max(1, min(USERS_AT_ONCE, RESULTS_AT_ONCE // min(options.k, len(bundle.retrieval.items))))
+    size = max(1, min(most_users or USERS_AT_ONCE, RESULTS_AT_ONCE // min(options.k, len(bundle.retrieval.items))))
     for start in range(0, len(users.nums), size):
         yield start, recommend(bundle, users.slice(start, size), options)
 

@@ -10,7 +10,7 @@ from tiercel.bundle.writing import add_arrays
 from tiercel.hardware import usable_cores
 from tiercel.progress import step
 from tiercel.recommend.caps import Ranked
-from tiercel.recommend.from_bundle import is_rescored, recommend
+from tiercel.recommend.from_bundle import is_rescored, recommend_in_parts
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
 from tiercel.signals.interface import USERS_AT_ONCE
@@ -53,9 +53,8 @@ def usual_lists(bundle: Bundle, user_nums: np.ndarray) -> Ranked:
     # Enough for every core, and few enough to show progress over a large catalogue.
     size = USERS_AT_ONCE * min(2 * usable_cores(), MOST_THREADS)
     with step("Listing each user's top items", len(user_nums), "users") as advance:
-        for start in range(0, len(user_nums), size):
-            rows = slice(start, start + size)
-            lists = recommend(bundle, RequestedUsers(user_nums[rows]), ListOptions(layout.READY_K))
+        for start, lists in recommend_in_parts(bundle, RequestedUsers(user_nums), ListOptions(layout.READY_K), size):
+            rows = slice(start, start + len(lists.personal))
             item_nums[rows], scores[rows] = lists.item_nums, lists.scores
             advance(len(lists.personal))
     return item_nums, scores

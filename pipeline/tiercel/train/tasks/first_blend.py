@@ -8,7 +8,7 @@ import numpy as np
 from tiercel import progress
 from tiercel.ranking.blend import Blend
 from tiercel.ranking.candidates import Choices
-from tiercel.ranking.fitting import are_enough, likeliest_scores
+from tiercel.ranking.fitting import are_enough, likeliest_scores, log_likelihood
 from tiercel.signals.interface import Networks, Options
 from tiercel.signals.towers import Towers
 from tiercel.train.session import Session
@@ -51,18 +51,21 @@ class FirstBlend:
         def measure() -> float:
             if self._choices is None or not are_enough(self._choices):
                 return 1.0
-            scores, without = self._fitted
-            gain = likeliest_scores(self._choices.with_features(scores | {name: features}))[1] - without
+            gain = log_likelihood(self._choices.with_features(self._scores | {name: features})) - self._without
             return float(np.exp(gain / len(features)))
 
         return self._session.workers.broadcast(measure() if self._session.workers.leads else None)
 
     @cached_property
-    def _fitted(self) -> tuple[dict[str, np.ndarray], float]:
-        """One feature for each signal, which makes a fit quick, and the log likelihood that such a fit gives."""
+    def _scores(self) -> dict[str, np.ndarray]:
+        """One feature for each signal, which makes a fit quick."""
         assert self._choices is not None
-        scores = likeliest_scores(self._choices)[0]
-        return scores, likeliest_scores(self._choices.with_features(scores))[1]
+        return likeliest_scores(self._choices)
+
+    @cached_property
+    def _without(self) -> float:
+        assert self._choices is not None
+        return log_likelihood(self._choices.with_features(self._scores))
 
     def _features(self, name: str, networks: Networks) -> np.ndarray:
         """For the rows of the leader's table."""
