@@ -76,6 +76,11 @@ def counted(
             advance(size(piece))
 
 
+def one_by_one(title: str, pieces: Iterable[T], total: int, unit: str = "parts") -> Iterator[T]:
+    """As `counted`, where each piece is one unit."""
+    return counted(title, pieces, total, unit, lambda _: 1)
+
+
 @contextmanager
 def waiting(title: Callable[[], str]) -> Iterator[None]:
     """Show that work whose length is not known is still going, whenever nothing else has been shown for a while."""

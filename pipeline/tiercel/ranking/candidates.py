@@ -17,6 +17,21 @@ class Candidates:
     item_nums: np.ndarray  # [users, candidates], with -1 for an empty place
     features: Mapping[str, np.ndarray]  # each [users, candidates, features]
 
+    @classmethod
+    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+        """The users of all the parts."""
+        features = {name: _stacked([part.features[name] for part in parts]) for name in parts[0].features}
+        return cls(_stacked([part.item_nums for part in parts], -1), features)
+
+    def take(self, index: np.ndarray | tuple[np.ndarray, np.ndarray]) -> "Candidates":
+        """Some users, or some places of each."""
+        return Candidates(self.item_nums[index], {name: own[index] for name, own in self.features.items()})
+
+    def best(self, weights: Weights, k: int) -> "Candidates":
+        """Each user's first k by these weights."""
+        places = np.argsort(-self.scores(weights), axis=1, kind="stable")[:, :k]
+        return self.take((np.arange(len(places))[:, None], places))
+
     def scores(self, weights: Weights) -> np.ndarray:
         """[users, candidates]. Summed term by term, so that a user's do not depend on who else is there."""
         total = np.zeros(self.item_nums.shape, np.float32)
@@ -39,26 +54,13 @@ class Choices:
     def of(cls, candidates: Candidates, gains: np.ndarray, asked: int, users: np.ndarray | None = None) -> "Choices":
         """From any rows."""
         kept = gains.any(axis=1)
-        features = {name: own[kept] for name, own in candidates.features.items()}
-        users = None if users is None else users[kept]
-        return cls(Candidates(candidates.item_nums[kept], features), gains[kept], asked, users)
+        return cls(candidates.take(kept), gains[kept], asked, None if users is None else users[kept])
 
     @classmethod
     def joined(cls, parts: Sequence["Choices"]) -> "Choices":
         """The users of all the parts."""
-        width = max(part.gains.shape[1] for part in parts)
-
-        def stacked(arrays: list[np.ndarray], filler: int = 0) -> np.ndarray:
-            whole, start = np.full((sum(map(len, arrays)), width, *arrays[0].shape[2:]), filler, arrays[0].dtype), 0
-            for array in arrays:
-                whole[start : start + len(array), width - array.shape[1] :] = array
-                start += len(array)
-            return whole
-
-        tables = [part.candidates for part in parts]
-        features = {name: stacked([table.features[name] for table in tables]) for name in tables[0].features}
-        candidates = Candidates(stacked([table.item_nums for table in tables], -1), features)
-        return cls(candidates, stacked([part.gains for part in parts]), sum(part.asked for part in parts))
+        candidates = Candidates.joined([part.candidates for part in parts])
+        return cls(candidates, _stacked([part.gains for part in parts]), sum(part.asked for part in parts))
 
     @property
     def choosers(self) -> int:
@@ -74,3 +76,13 @@ class Choices:
         best = np.argsort(-self.candidates.scores(weights), axis=1, kind="stable")[:, :K]
         found = np.take_along_axis(self.gains, best, axis=1) / np.log2(np.arange(best.shape[1]) + 2)
         return float(found.sum() / max(self.asked, 1))
+
+
+def _stacked(arrays: Sequence[np.ndarray], filler: int = 0) -> np.ndarray:
+    """The rows of all, where the narrower ones begin with `filler`."""
+    width = max(array.shape[1] for array in arrays)
+    whole, start = np.full((sum(map(len, arrays)), width, *arrays[0].shape[2:]), filler, arrays[0].dtype), 0
+    for array in arrays:
+        whole[start : start + len(array), width - array.shape[1] :] = array
+        start += len(array)
+    return whole

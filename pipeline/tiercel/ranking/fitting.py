@@ -34,7 +34,7 @@ def accepted_parts(choices: Choices, standing: Collection[str] = ()) -> list[str
     model, weights = _likeliest_fit(choices)
     kept = list(model.columns)
     tried = [name for name in kept[1:] if name not in standing]
-    for name in progress.counted("trying each part of the order", tried, len(tried), "parts", lambda _: 1):
+    for name in progress.one_by_one("trying each part of the order", tried, len(tried)):
         others = [other for other in kept if other != name]
         without = model.likeliest(others, weights)
         gains = model.log_likelihoods(weights) - model.log_likelihoods(without)

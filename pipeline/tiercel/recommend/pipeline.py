@@ -12,10 +12,11 @@ from tiercel.errors import InputError
 from tiercel.features.seen import NEW, REPEATS, barred_items, seen_items
 from tiercel.job.schema import Job
 from tiercel.ranking.blend import Blend
+from tiercel.ranking.candidates import Candidates
 from tiercel.ranking.reranker import CANDIDATES, Encoded, Reranker, reranked
 from tiercel.recommend.caps import Cap, Ranked, within_caps
 from tiercel.search.exact import Pairs, pairs_among
-from tiercel.search.limits import Limits
+from tiercel.search.limits import Limits, best_of
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.interface import Users
 from tiercel.signals.towers import Towers
@@ -61,6 +62,7 @@ class Queries:
     barred: Pairs
     novelty: str | None = None
     only: Timelines | None = None  # the items that a list of repeats is chosen from
+    candidates: Candidates | None = None  # where the blend has found them already, under the same limits
 
     @classmethod
     def of(cls, job: Job, log: EventLog, users: Users, personal: np.ndarray, novelty: str | None) -> "Queries":
@@ -81,7 +83,8 @@ class Queries:
         """The users at these rising positions."""
         chosen = np.bincount(rows, minlength=len(self.personal)) > 0
         only = None if self.only is None else self.only.take(rows)
-        return Queries(self.users.take(rows), self.personal[rows], pairs_among(self.barred, chosen), self.novelty, only)
+        found, barred = self.candidates and self.candidates.take(rows), pairs_among(self.barred, chosen)
+        return Queries(self.users.take(rows), self.personal[rows], barred, self.novelty, only, found)
 
 
 @dataclass(frozen=True)
@@ -147,18 +150,23 @@ class ListMaker:
         return self.reranker.terms(users.features, item_nums, parts)
 
     def _candidates(self, queries: Queries, options: ListOptions, depth: int) -> tuple[np.ndarray, np.ndarray]:
-        personal, count, blend = queries.personal, len(queries.personal), self.blend.for_list(queries.novelty)
-        limits = queries.limits(options, self.items)
+        personal, count = queries.personal, len(queries.personal)
         if personal.all():
-            return blend.search(queries.users, depth, limits)
+            return self._personal(queries, options, depth)
         nums, scores = np.full((count, depth), -1, np.int32), np.full((count, depth), -np.inf, np.float32)
         if personal.any():
-            known = queries.take(np.flatnonzero(personal))
-            nums[personal], scores[personal] = blend.search(known.users, depth, known.limits(options, self.items))
+            nums[personal], scores[personal] = self._personal(queries.take(np.flatnonzero(personal)), options, depth)
         if queries.only is None:  # Of whom nothing is known, nothing is seen.
+            limits = queries.limits(options, self.items)
             others, barred = ~personal, pairs_among(limits.barred, ~personal)
             nums[others], scores[others] = self.popular.search(others.sum(), depth, barred, limits.allowed)
         return nums, scores
+
+    def _personal(self, queries: Queries, options: ListOptions, depth: int) -> Ranked:
+        blend = self.blend.for_list(queries.novelty)
+        if found := queries.candidates:
+            return best_of(found.item_nums, found.scores(blend.weights), depth)
+        return blend.search(queries.users, depth, queries.limits(options, self.items))
 
 
 def restrictions(options: ListOptions, own: Pairs, rows: int, items: int) -> tuple[Pairs, np.ndarray | None]:

@@ -7,14 +7,12 @@ import numpy as np
 from tiercel.bundle import layout
 from tiercel.bundle.contents import Bundle
 from tiercel.bundle.writing import add_arrays
-from tiercel.hardware import usable_cores
 from tiercel.progress import step
 from tiercel.recommend.caps import Ranked
 from tiercel.recommend.from_bundle import is_rescored, recommend_in_parts
 from tiercel.recommend.pipeline import ListOptions
 from tiercel.recommend.requested_users import RequestedUsers
-from tiercel.signals.interface import USERS_AT_ONCE
-from tiercel.threads import MOST_THREADS
+from tiercel.signals.interface import users_for_all_cores
 
 # Each is about a minute's work for one worker, however large the log is.
 MOST_MULTIPLICATIONS = 2 * 10**12
@@ -50,8 +48,7 @@ def usual_lists(bundle: Bundle, user_nums: np.ndarray) -> Ranked:
     """The item_nums and the scores to store for these users."""
     shape = len(user_nums), min(layout.READY_K, len(bundle.retrieval.items))
     item_nums, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    # Enough for every core, and few enough to show progress over a large catalogue.
-    size = USERS_AT_ONCE * min(2 * usable_cores(), MOST_THREADS)
+    size = users_for_all_cores()
     with step("Listing each user's top items", len(user_nums), "users") as advance:
         for start, lists in recommend_in_parts(bundle, RequestedUsers(user_nums), ListOptions(layout.READY_K), size):
             rows = slice(start, start + len(lists.personal))

@@ -9,11 +9,12 @@ import numpy as np
 
 from tiercel import progress
 from tiercel.features.popularity import Counts
+from tiercel.hardware import usable_cores
 from tiercel.job.schema import Retrieval
 from tiercel.search.exact import ExactSearch, Pairs
 from tiercel.search.faiss_index import IndexSearch
 from tiercel.store.timelines import Timelines
-from tiercel.threads import in_threads
+from tiercel.threads import MOST_THREADS, in_threads
 
 Arrays = Mapping[str, np.ndarray]
 Options = Mapping[str, float]
@@ -23,9 +24,14 @@ USERS_AT_ONCE = 512
 Divide = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
+def users_for_all_cores() -> int:
+    """How many to list in one call: enough for every core, and few enough to show progress over a large catalogue."""
+    return USERS_AT_ONCE * min(2 * usable_cores(), MOST_THREADS)
+
+
 def on_this_machine(title: str, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
     """A `Divide` among threads, which shows its progress."""
-    return list(progress.counted(title, in_threads(work, pieces), len(pieces), "parts", lambda _: 1))
+    return list(progress.one_by_one(title, in_threads(work, pieces), len(pieces)))
 
 
 @dataclass(frozen=True)

@@ -235,7 +235,7 @@ class TrainingData:
         return self._datasets[split]
 
 
-def user_tables(path: Path, wanted: range, rows_at_once: int = 4_096) -> Iterator[pa.Table]:
+def user_tables(path: Path, wanted: range, rows_at_once: int) -> Iterator[pa.Table]:
     """The wanted rows of a table of users, in bounded pieces."""
     file, first = pq.ParquetFile(path), 0
     for group in range(file.num_row_groups):

@@ -57,9 +57,8 @@ def train_models(session: Session, data: TrainingData, job: Job) -> TrainedModel
         # Its candidates may need retrieval to have caught up, so a ranker without a label is tested with that.
         if not isinstance(ranker, CandidateRanker):
             _evaluate_ranker(models, data, ranker, "test")
-    if retrieval:
-        with models.timed("evaluation"):
-            retriever = steps.with_test_choices(retriever)
+        if retrieval and data.has("test"):
+            retriever = steps.relearn_weights(retriever)
     if job.refit:
         with models.timed("refit"):
             all_events = data.like(data.view.refit)
@@ -181,6 +180,7 @@ def _evaluate_retriever(
         _evaluate_baskets(results, steps, retriever, "valid")
     retriever = steps.catch_up(retriever, "valid")
     if data.has("test"):
+        retriever = steps.scan_test(retriever)
         reranker = ranker_before("test") if ranker_before else None
         weights = [0.0, rerank["best_weight"]] if rerank else [weight]
         figures = steps.evaluate(retriever, "test", reranker, weights, users_to_judge(results.get("valid", {})))

@@ -28,7 +28,7 @@ class FirstBlend:
         self.options = {name: self._best_options(name) for name in names}
         progress.say(f"retrieval: blending {', '.join(names).replace('_', ' ')} on validation")
         blend = fitter.blend(1, dict.fromkeys(names, ()), self.options, {Towers.name: towers})
-        self.towers, self._own = blend.towers, validation.choosers(blend)[None]
+        self.towers, self._own = blend.towers, [(own.choosers(), own.choices()) for own in validation.scan(blend)]
         self._choices = validation.leaders([choices for _, choices in self._own])
 
     def choices(self, names: Sequence[str], networks: Mapping[str, Networks]) -> Choices | None:

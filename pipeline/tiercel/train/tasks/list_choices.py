@@ -19,10 +19,9 @@ from tiercel.signals.towers import ItemPrior, Towers
 from tiercel.signals.trend import Trend
 from tiercel.train.session import Session
 from tiercel.train.tasks.first_blend import FirstBlend
-from tiercel.train.tasks.list_evaluation import ListEvaluator
+from tiercel.train.tasks.list_evaluation import ListEvaluator, Scan, Tables
 from tiercel.train.tasks.signal_fitting import SignalFitter
 
-Tables = Mapping[str | None, Choices | None]  # as `ListEvaluator.choices` gives them
 _PHASE = "retrieval, learning the blend"
 
 
@@ -73,8 +72,8 @@ def fit_ordering(
     validation: ListEvaluator,
     first: FirstBlend,
     networks: Mapping[str, Networks],
-) -> tuple[Ordering, Tables, dict[str, Any]] | None:
-    """The ordering, the leader's tables that it was fitted on, and figures. None if too few users chose a candidate."""
+) -> tuple[Ordering, Scan, Tables, dict[str, Any]] | None:
+    """The ordering, the scan and the tables that it was fitted on, and figures. None if too few chose a candidate."""
     names, options, counts = signals_for(fitter.shape), dict(first.options), fitter.counts(1)
     choices = first.choices(names, networks)
 
@@ -92,15 +91,19 @@ def fit_ordering(
     options[Towers.name] = asdict(prior)
     # The prior and the dropped signals change who the candidates are.
     kinds = (None, NEW, REPEATS) if fitter.shape.section.include_seen else (None,)
-    tables = validation.choices(fitter.blend(1, dict.fromkeys(kept, ()), options, networks), kinds)
+    blend = fitter.blend(1, dict.fromkeys(kept, ()), options, networks)
+    scan = list(validation.scan(blend, kinds))
+    tables = validation.tables(scan, kinds)
     ordering = with_learnt_weights(session, fitter, Ordering(options=options), tables)
     choices, weights = tables[None], ordering.weights
     fallbacks = FALLBACKS if Trend.applies(fitter.shape) else FALLBACKS[:1]
     fallback = max(fallbacks, key=lambda name: validation.popular_figures(counts.fallback(name, prior.half_life)))
     figures = choices and {"valid_without": choices.ndcg(TOWERS_ALONE), "valid_with": choices.ndcg(weights)}
     dropped = [name for name in names if name not in weights]
+    blend = replace(blend, weights=weights, by_novelty=ordering.by_novelty)
     return (
         replace(ordering, fallback=fallback),
+        [users.narrowed(blend) for users in scan],
         tables,
         {"dropped": dropped, **session.workers.broadcast(figures or {})},
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from merlin.schema import Tags
 
-from tiercel import progress
 from tiercel.bundle.attributes import Attributes
-from tiercel.encoding.list_columns import as_lists, whole
+from tiercel.encoding.list_columns import as_lists
 from tiercel.evaluate.ranking_metrics import merged
-from tiercel.evaluate.retrieval_metrics import DEPTH, LEAST_USERS, MODEL, K, RetrievalMetrics, Truth
+from tiercel.evaluate.retrieval_metrics import DEPTH, LEAST_USERS, MODEL, K, RetrievalMetrics
 from tiercel.features.popularity import Counts
-from tiercel.features.seen import NEW, barred_items, seen_items
 from tiercel.job.schema import Job
-from tiercel.loader.arrays import Batch, to_batch
+from tiercel.loader.arrays import to_batch
 from tiercel.ranking.blend import Blend
 from tiercel.ranking.candidates import Choices
 from tiercel.ranking.reranker import CANDIDATES, head_table
@@ -27,19 +26,20 @@ from tiercel.search.exact import pairs_of
 from tiercel.search.limits import best_of
 from tiercel.search.popular import PopularSearch
 from tiercel.signals.baselines import Baselines, own_lists
-from tiercel.signals.interface import Signal, Users
+from tiercel.signals.interface import Signal, users_for_all_cores
 from tiercel.signals.towers import Towers
-from tiercel.store.event_log import EventLog
 from tiercel.store.processed import ID, TRUTH, USER_NUM
 from tiercel.train.data import TrainingData, user_tables
 from tiercel.train.session import Session
 from tiercel.train.tasks.candidate_rows import CandidateLists
+from tiercel.train.tasks.held_out_users import HeldOutUsers, Kind
 
 # Settings are chosen on so many validation users at most. Where a test follows, its figures are theirs too.
 SAMPLE_USERS = 4_096
 # The last split is judged on enough users for a 95% interval of this share of NDCG either way, within these bounds.
 MARGIN, FEWEST_JUDGED_USERS, JUDGED_USERS = 0.05, 8_192, 16_384
-_MOST_REPEATS = 300  # of each, which bounds the table that their order is fitted on
+Scan = Sequence[HeldOutUsers]  # a worker's sampled users, with their candidates
+Tables = Mapping[Kind, Choices | None]  # which only the leader has
 
 
 def users_to_judge(validation: Mapping[str, Any]) -> int:
@@ -51,34 +51,13 @@ def users_to_judge(validation: Mapping[str, Any]) -> int:
     return int(np.clip(drawn * ((high - low) / 2 / (MARGIN * figure)) ** 2, FEWEST_JUDGED_USERS, JUDGED_USERS))
 
 
-class HeldOutUsers:
-    """Some users as they stood before the split, and what they chose in it. `nulls` is one user's unknown features."""
-
-    def __init__(self, table: pa.Table, job: Job, features: Batch, nulls: Batch, in_order: bool) -> None:
-        include_seen = job.retrieval is not None and job.retrieval.include_seen
-        log = EventLog.of(table)
-        self._job, self._log, self._usual = job, log, None if include_seen else NEW
-        seen = seen_items(log)
-        self.table, self.activity = table, seen.lengths
-        self.users = Users(log.timelines(), features)
-        self.barred = barred_items(job, log, self._usual)
-        self.truth = Truth(whole(table[TRUTH]), as_lists(seen.item_nums, seen.lengths), include_seen, in_order)
-        self.personal = self.activity > 0
-        for name, null in nulls.items():
-            self.personal |= (self.users.features[name] != null).reshape(len(table), -1).any(axis=1)
-        self.are_asked = self.personal & (self.truth.sizes > 0)
-
-    def queries(self, encoded: Users, novelty: str | None = None) -> Queries:
-        """From `users` with their vectors, for the usual list or another kind."""
-        return Queries.of(self._job, self._log, encoded, self.personal, novelty or self._usual)
-
-
 class ListEvaluator:
     """Measures one split. Every worker takes its share of the users, and all get the same figures."""
 
     def __init__(self, session: Session, data: TrainingData, job: Job, split: str) -> None:
         self._session, self._data, self._job, self.split = session, data, job, split
         self._users = pq.read_metadata(data.view.queries(split)).num_rows
+        self._sampled = min(self._users, SAMPLE_USERS)
         self._user_id = data.schema.select_by_tag(Tags.USER_ID).first.name
         # An item that only this split or a later one names was not in the catalogue yet.
         known = data.view.known_items(split)
@@ -86,20 +65,19 @@ class ListEvaluator:
 
     def can_choose(self) -> bool:
         """Whether enough sampled users chose something that a list could hold."""
-        return (
-            sum(self._session.workers.gather(sum(int(users.are_asked.sum()) for users in self._sample))) >= LEAST_USERS
-        )
+        return sum(self._session.workers.gather(sum(users.asked() for users in self._sample))) >= LEAST_USERS
 
     def alone(self, signal: Signal) -> float:
         """The figure of a signal that makes the lists alone: the mean of NDCG@10 and NDCG@50, which is steadier."""
-        lists = [own_lists(signal, own.users, DEPTH, own.barred, self._options.allow) for own in self._sample]
+        sample = self._counted(self._sample)
+        lists = [own_lists(signal, own.users, DEPTH, own.barred, self._options.allow) for own in sample]
         return self._ndcg(lists, (K, DEPTH), lambda users: users.personal)
 
     def towers_alone(self, towers: Towers, priors: Sequence[np.ndarray]) -> float:
         """The same with the best of some `priors` [items]. One scan serves them all, so the towers' own comes first."""
         found = [
             towers.search.search(towers.encode(own.users), 3 * DEPTH, own.barred, self._options.allow)
-            for own in self._sample
+            for own in self._counted(self._sample)
         ]
 
         def figure(change: np.ndarray) -> float:
@@ -111,58 +89,37 @@ class ListEvaluator:
     def popular_figures(self, scores: np.ndarray) -> tuple[float, float]:
         """NDCG@10 of one list for all: among the users with no earlier events, and among all."""
         search = PopularSearch(scores)
-        lists = [search.search(len(own.table), K, own.barred, self._options.allow)[0] for own in self._sample]
+        lists = [search.search(len(own), K, own.barred, self._options.allow)[0] for own in self._sample]
         return self._ndcg(lists, (K,), lambda users: users.activity == 0), self._ndcg(lists, (K,), lambda _: True)
 
-    def choices(self, blend: Blend, kinds: Sequence[str | None] = (None,)) -> dict[str | None, Choices | None]:
-        """The sampled users' candidates from every signal, and what they chose. Only the leader gets them.
+    def scan(self, blend: Blend, kinds: Sequence[Kind] = (None,)) -> Iterator[HeldOutUsers]:
+        """This worker's sampled users, with their candidates. Those serve the blend, the ranker and the figures."""
+        self._session.heartbeat.enter(f"retrieval, finding candidates on {self.split}", patient=True)
+        return (users.scanned(blend, kinds, self._options) for users in self._counted(self._sample))
 
-        There is a table for each of the `kinds` of list, where None is the usual one.
-        """
-        found = self.choosers(blend, kinds)
-        return {kind: self.leaders([choices for _, choices in parts]) for kind, parts in found.items()}
-
-    def choosers(
-        self, blend: Blend, kinds: Sequence[str | None] = (None,)
-    ) -> dict[str | None, list[tuple[Users, Choices]]]:
-        """This worker's parts of those tables, each with the users whom its rows stand for."""
-        parts: dict[str | None, list[tuple[Users, Choices]]] = {kind: [] for kind in kinds}
-        self._session.heartbeat.enter(title := f"retrieval, finding candidates on {self.split}", patient=True)
-        with progress.step(title, len(kinds) * sum(len(users.table) for users in self._sample), "lists") as advance:
-            for users in self._sample:
-                encoded = blend.encoded(users.users)
-                for kind, own in parts.items():
-                    truth = users.truth.by_novelty[kind] if kind else users.truth
-                    limits = users.queries(encoded, kind).limits(self._options, blend.items)
-                    if limits.only is not None:
-                        limits = replace(limits, only=limits.only.last(_MOST_REPEATS))
-                    for rows, table in blend.candidates(encoded, limits):
-                        gains = truth.gains(table.item_nums, rows) * users.personal[rows, None]
-                        choices = Choices.of(table, gains, int((users.personal & (truth.sizes > 0))[rows].sum()))
-                        own.append((users.users.take(rows.start + np.flatnonzero(gains.any(axis=1))), choices))
-                        advance(len(gains))
-        return parts
+    def tables(self, scan: Scan, kinds: Sequence[Kind]) -> Tables:
+        """What every worker's scanned users chose."""
+        return {kind: self.leaders([users.choices(kind) for users in scan]) for kind in kinds}
 
     def leaders(self, parts: list[Choices]) -> Choices | None:
         """Every worker's parts as one table, which only the leader gets."""
         parts = [part for own in self._session.workers.gather(parts) for part in own]
         return Choices.joined(parts) if self._session.workers.leads and parts else None
 
-    def head_choices(self, maker: ListMaker) -> Choices | None:
-        """The same for the heads of their lists, with the ranker's bonuses."""
+    def head_choices(self, maker: ListMaker, scan: Scan | None) -> Choices | None:
+        """The leader's table of the heads of the sampled users' lists, with the ranker's bonuses."""
         parts = []
         self._session.heartbeat.enter(f"retrieval, reranking on {self.split}")
-        for users in self._session.counted(self._sample, len(self._sample), "parts", lambda _: 1):
+        for users in self._counted(scan or self._sample):
             queries, heads = self._heads(maker, users)
             table = head_table(heads.item_nums, heads.scores, maker.bonuses(queries.users, heads.item_nums))
-            gains = users.truth.gains(heads.item_nums, slice(0, len(users.table)))
-            parts.append(Choices.of(table, gains, int(users.are_asked.sum())))
+            parts.append(Choices.of(table, users.truth.gains(heads.item_nums, slice(0, len(users))), users.asked()))
         return self.leaders(parts)
 
     def candidates(self, maker: ListMaker, most_users: int) -> CandidateLists | None:
         """What a ranker would be given to reorder, for the first so many users. Every worker gets them all."""
         parts = []
-        for users in self._first_users(min(self._users, most_users)):
+        for users in self._first_users(min(self._users, most_users), None):
             queries, heads = self._heads(maker, users)
             nums, features = heads.item_nums, dict(queries.users.features)
             by_signal, are_chosen = maker.blend.parts(queries.users, nums), users.truth.hits(nums)
@@ -173,7 +130,13 @@ class ListEvaluator:
         return CandidateLists.joined(parts) if parts else None
 
     def evaluate(
-        self, maker: ListMaker, rerank_weights: Sequence[float], baselines: Baselines, counts: Counts, most_users: int
+        self,
+        maker: ListMaker,
+        rerank_weights: Sequence[float],
+        baselines: Baselines,
+        counts: Counts,
+        most_users: int,
+        scan: Scan | None,
     ) -> list[dict[str, Any]]:
         """Every figure, with each weight for the ranker."""
         title, workers, options = f"retrieval, evaluating on {self.split}", self._session.workers, self._options
@@ -191,14 +154,17 @@ class ListEvaluator:
         self._session.heartbeat.enter(title)
         states = [RetrievalMetrics(counts.events) for _ in rerank_weights]
         count = min(self._users, most_users)
-        for users in self._first_users(count, available):
-            encoded = maker.blend.encoded(users.users)
+        for users in self._first_users(count, scan):
+            if not len(table := users.table if available is None else _with_truth_among(users.table, available)):
+                continue
+            # With some items withdrawn, a scan's candidates do not hold.
+            users = (users if available is None else self._held_out(table)).encoded(maker.blend)
             cold = self._data.encoder.unknown(self._user_id, users.users.features[self._user_id])
-            for state, lists in zip(states, systems(users.queries(encoded), DEPTH), strict=True):
+            for state, lists in zip(states, systems(users.queries(), DEPTH), strict=True):
                 state.add(lists, users.truth, cold, users.activity)
             for novelty, truth in users.truth.by_novelty.items():
                 if truth.sizes.any():
-                    queries = users.queries(encoded, novelty).take(np.flatnonzero(truth.sizes))
+                    queries = users.queries(novelty).take(np.flatnonzero(truth.sizes))
                     for state, lists in zip(states, systems(queries, K), strict=True):
                         state.add_alone(novelty, lists, truth)
         sampled = {"sampled_from": self._users} if count < self._users else {}
@@ -215,26 +181,33 @@ class ListEvaluator:
 
     def _heads(self, maker: ListMaker, users: HeldOutUsers) -> tuple[Queries, Lists]:
         """Users who get popular items have none."""
-        queries = users.queries(maker.blend.encoded(users.users))
+        queries = users.encoded(maker.blend).queries()
         (lists,) = maker.lists(queries, replace(self._options, k=CANDIDATES))
         self._session.heartbeat.beat()
         return queries, replace(lists, item_nums=np.where(users.personal[:, None], lists.item_nums, -1))
 
     @cached_property
     def _sample(self) -> list[HeldOutUsers]:
-        return list(self._first_users(min(self._users, SAMPLE_USERS)))
+        return list(self._read(self._session.workers.share(self._sampled)))
 
-    def _first_users(self, count: int, available: np.ndarray | None = None) -> Iterator[HeldOutUsers]:
-        """This worker's share of the first so many users, who are in a random order."""
+    def _counted(self, parts: Sequence[HeldOutUsers]) -> Iterator[HeldOutUsers]:
+        return self._session.counted(parts, sum(map(len, parts)), "users")
+
+    def _first_users(self, count: int, scan: Scan | None) -> Iterator[HeldOutUsers]:
+        """This worker's share of the first so many users, who are in a random order and begin with a scan's."""
+        first, scan = (0, []) if scan is None else (self._sampled, scan)
+        share = self._session.workers.share(count - first)
+        others = self._read(range(first + share.start, first + share.stop))
+        return self._session.counted(chain(scan, others), sum(map(len, scan)) + len(share), "users")
+
+    def _read(self, rows: range) -> Iterator[HeldOutUsers]:
+        return map(self._held_out, user_tables(self._data.view.queries(self.split), rows, users_for_all_cores()))
+
+    def _held_out(self, table: pa.Table) -> HeldOutUsers:
         features = self._data.schema.select_by_tag(Tags.USER)
         nulls = self._data.nulls(features.excluding_by_tag(Tags.USER_ID).column_names)
-        share = self._session.workers.share(count)
-        for table in self._session.counted(
-            user_tables(self._data.view.queries(self.split), share), len(share), "users"
-        ):
-            if len(table := table if available is None else _with_truth_among(table, available)):
-                own = to_batch(table.select(features.column_names)) | self._data.entity_keys(Tags.USER_ID, table[ID])
-                yield HeldOutUsers(table, self._job, own, nulls, self._data.asks_for_next_items)
+        own = to_batch(table.select(features.column_names)) | self._data.entity_keys(Tags.USER_ID, table[ID])
+        return HeldOutUsers.of(table, self._job, own, nulls, self._data.asks_for_next_items)
 
     def _ndcg(self, lists: list[np.ndarray], cutoffs: tuple[int, ...], among: Callable[[HeldOutUsers], Any]) -> float:
         """The mean over the cutoffs, and over those of every worker's sampled users that `among` picks."""

@@ -1,7 +1,7 @@
 """Training a retriever, judging it and exporting it. Each step returns what it has fitted."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -34,8 +34,8 @@ from tiercel.train.session import Session
 from tiercel.train.tasks.baskets import Baskets
 from tiercel.train.tasks.candidate_rows import CandidateLists
 from tiercel.train.tasks.first_blend import FirstBlend
-from tiercel.train.tasks.list_choices import Tables, fit_ordering, standing_ordering, with_learnt_weights
-from tiercel.train.tasks.list_evaluation import ListEvaluator
+from tiercel.train.tasks.list_choices import fit_ordering, standing_ordering, with_learnt_weights
+from tiercel.train.tasks.list_evaluation import ListEvaluator, Scan, Tables
 from tiercel.train.tasks.sequence import SequenceTask
 from tiercel.train.tasks.signal_fitting import SignalFitter
 from tiercel.train.tasks.towers import TowerTask
@@ -78,12 +78,12 @@ class Retriever:
     learnt_from: Tables | None = None  # the leader's tables behind the ordering
     learnt_splits: int = 1  # how many the networks have learnt from
     first_blend: FirstBlend | None = None  # until the ordering has been fitted
+    scans: Mapping[str, Scan] = field(default_factory=dict)  # by split, with these networks and weights
 
     def having_learnt(self, splits: int) -> "Retriever":
         """After its tasks' weights have changed."""
-        return replace(
-            self, networks={name: task.networks() for name, task in self.tasks.items()}, learnt_splits=splits
-        )
+        networks = {name: task.networks() for name, task in self.tasks.items()}
+        return replace(self, networks=networks, learnt_splits=splits, scans={})
 
 
 class RetrievalSteps:
@@ -131,7 +131,8 @@ class RetrievalSteps:
             and first
             and (fitted := fit_ordering(self._session, fitter, validation, first, retriever.networks))
         ):
-            retriever, figures = replace(retriever, ordering=fitted[0], learnt_from=fitted[1]), fitted[2]
+            ordering, scan, tables, figures = fitted
+            retriever = replace(retriever, ordering=ordering, learnt_from=tables, scans={"valid": scan})
         ordering = replace(retriever.ordering, basket_weights=None)
         if self._baskets:
             ordering = replace(ordering, basket_weights=self._baskets.fit_weights(self._towers(retriever, 1)))
@@ -143,7 +144,7 @@ class RetrievalSteps:
         """`retrieval.rerank` of metrics.json, for a ranker that has a label. None without validation."""
         if self._validation is None:
             return None
-        choices = self._validation.head_choices(self._maker(retriever, 1, reranker))
+        choices = self._validation.head_choices(self._maker(retriever, 1, reranker), retriever.scans.get("valid"))
         weigh = (
             objective_figures
             if self._job.objectives
@@ -165,8 +166,9 @@ class RetrievalSteps:
         names = BASKET_BASELINES if self._job.sessions_are_users else BASELINES
         signals, counts = [fitter.signal(name, splits, options.get(name)) for name in names], fitter.counts(splits)
         baselines = Baselines(counts.baselines(), signals, self._section.include_seen)
-        maker = self._maker(self._with_index(retriever), splits, reranker)
-        figures = self._evaluator(split).evaluate(maker, rerank_weights, baselines, counts, users)
+        retriever = self._with_index(retriever)
+        maker, scan = self._maker(retriever, splits, reranker), retriever.scans.get(split)
+        figures = self._evaluator(split).evaluate(maker, rerank_weights, baselines, counts, users, scan)
         # The ordering was fitted on the validation users.
         return [own | {"held_out": split != "valid" or self._validation is None} for own in figures]
 
@@ -184,20 +186,25 @@ class RetrievalSteps:
         have_learnt = [task.catch_up(splits) for task in retriever.tasks.values()]
         return retriever.having_learnt(splits) if any(have_learnt) else retriever
 
-    def with_test_choices(self, retriever: Retriever) -> Retriever:
-        """Once the test has been judged, the weights learn from its choices too. One period says little of trends."""
-        earlier = retriever.learnt_from
-        if earlier is None or not self._data.has("test"):
+    def scan_test(self, retriever: Retriever) -> Retriever:
+        """Find the sampled test users' candidates, for their figures and then for `relearn_weights`."""
+        earlier, evaluator = retriever.learnt_from, self._evaluator("test")
+        if earlier is None:
             return retriever
-        later = self._evaluator("test").choices(self._blend(retriever, 2), list(earlier))
+        blend, kinds = self._blend(retriever, 2), list(earlier)
+        scan = list(evaluator.scan(blend, kinds))
+        later, scan = evaluator.tables(scan, kinds), [users.narrowed(blend) for users in scan]
         tables = {
             kind: Choices.joined([own, new]) if own and (new := later[kind]) else own for kind, own in earlier.items()
         }
-        return replace(
-            retriever,
-            ordering=with_learnt_weights(self._session, self._fitter, retriever.ordering, tables),
-            learnt_from=None,
-        )
+        return replace(retriever, learnt_from=tables, scans={"test": scan})
+
+    def relearn_weights(self, retriever: Retriever) -> Retriever:
+        """Once the test has been judged, the weights learn from its choices too. One period says little of trends."""
+        if retriever.learnt_from is None:
+            return retriever
+        ordering = with_learnt_weights(self._session, self._fitter, retriever.ordering, retriever.learnt_from)
+        return replace(retriever, ordering=ordering, learnt_from=None, scans={})
 
     def refit(self, retriever: Retriever, data: TrainingData) -> Retriever:
         """Learn from all events, which `data` has as its training split."""
@@ -258,7 +265,8 @@ class RetrievalSteps:
                 *build_index(items, users, self._session.seed), self._session.framework.search(items)
             )
 
-        return replace(retriever, networks={**retriever.networks, Towers.name: replace(towers, search=search)})
+        networks = {**retriever.networks, Towers.name: replace(towers, search=search)}
+        return replace(retriever, networks=networks, scans={})
 
     def _evaluator(self, split: str) -> ListEvaluator:
         return ListEvaluator(self._session, self._data, self._job, split)
