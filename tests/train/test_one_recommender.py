@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 from tiercel import Recommender
+from tiercel.ranking.blend import Blend
+from tiercel.train.tasks import list_evaluation
 
+SAMPLED = 150
 JOBS = {
     "reranked": ["retrieval.rerank=true", "ranking.epochs=2", "ranking.catch_up=false"],
     # Whole histories, since which items a shorter one holds is drawn anew for another set of files.
@@ -25,7 +28,11 @@ JOBS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
-def test_the_recommender_reproduces_the_reported_test_figures(run_of, small_job, tmp_path, job):
+def test_the_recommender_reproduces_the_reported_test_figures(run_of, small_job, tmp_path, monkeypatch, job):
+    # Some test users are then judged from the candidates that the weights learn from, and the rest afresh.
+    monkeypatch.setattr(list_evaluation, "SAMPLE_USERS", SAMPLED)
+    scanned, candidates = [], Blend.candidates
+    monkeypatch.setattr(Blend, "candidates", lambda *given: scanned.append(len(given[1])) or candidates(*given))
     events = pd.read_csv(small_job.with_name("events.csv"))
     train, valid, test = events[:6400], events[6400:7200], events[7200:].copy()
     test.loc[test.index[:40], "user_id"] = [f"newcomer-{number % 20}" for number in range(40)]
@@ -38,6 +45,11 @@ def test_the_recommender_reproduces_the_reported_test_figures(run_of, small_job,
         return run_of(small_job, *keys).preprocessed().trained_here()
 
     reported = trained("train", "valid", "test").metrics
+    judged = sum(reported["retrieval"]["test"][key] for key in ("users", "users_with_nothing_new"))
+    # Validation is scanned before the signals are chosen and after, the test once, and everyone for the stored lists.
+    *for_validation, sampled, others = scanned[: scanned.index(pd.concat([events, test])["user_id"].nunique())]
+    assert for_validation == [SAMPLED, SAMPLED]
+    assert sampled == SAMPLED < sampled + others <= judged
     model = Recommender.load(trained("train", "valid").folder.bundle)
 
     seen = pd.concat([train, valid]).groupby("user_id")["item_id"].agg(set)
