@@ -47,26 +47,37 @@ def sequence_rows(
     timelines = timelines.in_order(np.lexsort((rng.random(len(baskets)), baskets)))
     items = timelines.item_nums.astype(np.int32)
     is_target = np.ones(len(items), bool) if include_seen else _is_first_of_its_item(users, items)
-    targets_before = np.concatenate([[0], np.cumsum(is_target)])
-
-    first = targets_before[1:]
-    after_next_basket = targets_before[np.searchsorted(baskets, baskets + 2)]
-    after_user = targets_before[timelines.bounds[1:][users]]
-    counts = np.minimum(np.maximum(after_next_basket, first + horizon), after_user) - first
-
-    # Nothing follows the events without a target, so no position needs them.
-    useful = counts > 0
-    places, segments, rows = _places(timelines.where(useful), length, rng)
-    rows = max(-(-rows // row_multiple), 1) * row_multiple
-    columns, values = {}, (items[useful], np.flatnonzero(useful), segments, first[useful], counts[useful])
-    for name, own in zip(ROW_COLUMNS, values, strict=True):
-        columns[name] = np.zeros((rows, length), np.int32)
-        columns[name].reshape(-1)[places] = own
+    columns = _columns(timelines, *_targets(timelines, baskets, is_target, horizon), length, row_multiple, rng)
     if not len(items):
         return SequenceRows(columns, np.zeros((1, MARKS), np.float32), np.zeros(1, np.int32), np.ones(1, np.float32))
     weights = np.ones(is_target.sum()) if timelines.weights is None else np.sqrt(timelines.weights[is_target])
     weights = (weights / weights.mean()).astype(np.float32)
     return SequenceRows(columns, event_marks(timelines, gap), items[is_target], weights)
+
+
+def _targets(
+    timelines: Timelines, baskets: np.ndarray, is_target: np.ndarray, horizon: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """[events] each: the place of an event's first target among all the targets, and how many it has."""
+    targets_before = np.concatenate([[0], np.cumsum(is_target)]).astype(np.int32)
+    first = targets_before[1:]
+    after_next_basket = targets_before[np.searchsorted(baskets, baskets + 2)]
+    after_user = targets_before[timelines.bounds[1:][timelines.rows]]
+    return first, np.minimum(np.maximum(after_next_basket, first + horizon), after_user) - first
+
+
+def _columns(
+    timelines: Timelines, first: np.ndarray, counts: np.ndarray, length: int, multiple: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    # Nothing follows the events without a target, so no position needs them.
+    useful = counts > 0
+    places, segments, rows = _places(timelines.where(useful), length, rng)
+    rows = max(-(-rows // multiple), 1) * multiple
+    columns = {name: np.zeros((rows, length), np.int32) for name in ROW_COLUMNS}
+    values = timelines.item_nums[useful], np.flatnonzero(useful), segments, first[useful], counts[useful]
+    for column, own in zip(columns.values(), values, strict=True):
+        column.reshape(-1)[places] = own
+    return columns
 
 
 def _basket_numbers(timelines: Timelines) -> np.ndarray:

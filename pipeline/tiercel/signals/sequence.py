@@ -75,11 +75,13 @@ def event_marks(timelines: Timelines, usual_gap: float) -> np.ndarray:
     They say whether it shares its time with the one before, how long the gap is on two scales, and how far its weight,
     which stands for its type, lies above or below the mean.
     """
-    gaps = timelines.gaps
+    gaps, marks = timelines.gaps, np.zeros((len(timelines.item_nums), MARKS), np.float32)
     longer = np.log(np.where(gaps > 0, gaps / usual_gap, 1))
-    heavier = np.zeros(len(gaps)) if timelines.weights is None else np.log(timelines.weights.clip(0.01, 100))
-    marks = gaps == 0, np.tanh(longer / 2), np.tanh(longer / 6), heavier.clip(min=0), (-heavier).clip(min=0)
-    return np.stack(marks, axis=1).astype(np.float32)
+    marks[:, 0], marks[:, 1], marks[:, 2] = gaps == 0, np.tanh(longer / 2), np.tanh(longer / 6)
+    if timelines.weights is not None:
+        heavier = np.log(timelines.weights.clip(0.01, 100))
+        marks[:, 3], marks[:, 4] = heavier.clip(min=0), (-heavier).clip(min=0)
+    return marks
 
 
 def encode_timelines(

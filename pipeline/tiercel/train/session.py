@@ -17,7 +17,7 @@ from tiercel.train.watchdog.heartbeat import Heartbeat
 
 T = TypeVar("T")
 S = TypeVar("S", bound=ModelSection | SequenceEncoder)
-_BYTES_AN_EVENT = 200  # At its peak, the largest fit took 163 on 4 million events. The share falls with more.
+BYTES_AN_EVENT = 200  # at the peak of any signal's fit, or of making the transformer's rows
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Session:
         """How many events to learn from: so many for each worker, as far as every one can hold them all."""
         if self._free_bytes is None:  # Asked once, so that every fit of a run has the same bound.
             self._free_bytes = min(self.workers.gather(free_host_bytes(self.workers.local_size)))
-        return each * max(1, min(self.workers.size, self._free_bytes // (_BYTES_AN_EVENT * each)))
+        return each * max(1, min(self.workers.size, self._free_bytes // (BYTES_AN_EVENT * each)))
 
     def counted(
         self, pieces: Iterable[T], total: int, unit: str = "rows", size: Callable[[Any], int] = len
