@@ -1,4 +1,5 @@
 import shutil
+import tracemalloc
 from dataclasses import replace
 from itertools import count
 
@@ -18,7 +19,7 @@ from tiercel.store.timelines import Timelines
 from tiercel.train.data import TrainingData
 from tiercel.train.loop.interruption import stop_requested
 from tiercel.train.loop.warm_start import EarlierModel
-from tiercel.train.session import Session
+from tiercel.train.session import BYTES_AN_EVENT, Session
 from tiercel.train.tasks.sequence import SequenceTask
 
 
@@ -62,6 +63,19 @@ def test_weights_move_with_their_shuffled_items_and_gaps_stay_in_place():
     np.testing.assert_allclose(marks[:, 3], np.log(weights[items]), rtol=1e-6)
     assert marks[:, 0].tolist() == [0, 1, 1, 0, 1, 1, 0, 1]
     np.testing.assert_allclose(rows.target_weights, weights[rows.targets] ** 0.5 / (weights**0.5).mean(), rtol=1e-6)
+
+
+def test_rows_are_made_within_the_memory_that_the_bound_on_events_allows_for():
+    rng, events = np.random.default_rng(0), 200_000
+    timelines = Timelines(np.arange(0, events + 1, 50), rng.integers(5000, size=events), np.arange(events))
+    timelines = replace(timelines, weights=rng.random(events).astype(np.float32) + 0.5)
+    tracemalloc.start()
+    try:
+        sequence_rows(timelines, 64, 4, False, 16, 0)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 20 < peak / events < BYTES_AN_EVENT
 
 
 def test_timelines_that_teach_nothing_give_a_batch_of_empty_rows():
