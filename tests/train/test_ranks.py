@@ -6,6 +6,7 @@ import runpy
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -25,6 +26,17 @@ WITH_A_LOW_BOUND = (
     "from tiercel.cli.main import main; from tiercel.train.tasks import signal_fitting; "
     "signal_fitting.MOST_EVENTS = 2_000; main()"
 )
+BROADCAST = """
+import os, resource, numpy
+from tiercel.frameworks.torch.workers import TorchrunWorkers
+
+workers = TorchrunWorkers(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+workers.connect()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+value = workers.broadcast(numpy.full(2**26, 7, "u1") if workers.leads else None)
+copies = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**16
+assert value.shape == (2**26,) and (value == 7).all() and copies < 4.5, copies
+"""
 
 
 def accept_changes(run):
@@ -140,3 +152,7 @@ def test_a_stock_model_fits_under_horovodrun_with_our_operators_and_loader(ranki
     results = sorted(re.findall(r"rank (\d): (\d+) steps an epoch, loss (\S+) to (\S+)", output))
     assert [result[:2] for result in results] == [("0", "32"), ("1", "32")]
     assert all(float(last) < float(first) for *_, first, last in results)
+
+
+def test_a_broadcast_under_torchrun_holds_no_copy_for_each_rank(start, ranks):
+    start(*ranks(SimpleNamespace(framework="torch"), 3), sys.executable, "-c", BROADCAST).succeeds()

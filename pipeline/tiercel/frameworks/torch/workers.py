@@ -29,6 +29,14 @@ class TorchrunWorkers(Workers):
         distributed.all_gather_object(values, value)
         return values
 
+    def broadcast(self, value: Any) -> Any:
+        """The leader's value. PyTorch's gather would send and hold its size once for each worker."""
+        import torch.distributed as distributed
+
+        self.gather(None)  # As under the other launchers, the leader waits for all.
+        distributed.broadcast_object_list(values := [value])
+        return values[0]
+
     def diagnose(self, error: BaseException) -> TiercelError | None:
         """What an error of Gloo or NCCL means."""
         return self._diagnosis(str(error)) if is_exchange_error(error) else None
