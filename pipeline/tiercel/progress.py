@@ -14,6 +14,7 @@ _diversions: list[Callable[[str], object] | None] = []
 _observers: list[Callable[[str], None]] = []
 _display_taken = threading.Lock()
 _shown = 0.0  # when something last was
+_plain_step: "_PlainLines | None" = None  # the one under way
 
 
 @contextmanager
@@ -59,7 +60,6 @@ def step(title: str, total: int, unit: str = "rows", done: int = 0) -> Iterator[
                 done += units
                 if show:
                     show(done)
-                _note_shown()
                 for observer in _observers:
                     observer(f"{done:,} of {total:,} {unit}")
 
@@ -83,13 +83,14 @@ def one_by_one(title: str, pieces: Iterable[T], total: int, unit: str = "parts")
 
 @contextmanager
 def waiting(title: Callable[[], str]) -> Iterator[None]:
-    """Show that work whose length is not known is still going, whenever nothing else has been shown for a while."""
+    """Whenever nothing has been shown for a while, say how far the step has got, or else that work is still going."""
     started, done = time.monotonic(), threading.Event()
 
     def tell() -> None:
         while not done.wait(PLAIN_LINE_SECONDS / 10):
             if (now := time.monotonic()) - max(started, _shown) >= PLAIN_LINE_SECONDS:
-                say(f"{title()}: still going, after {now - started:.0f} s in all")
+                line = lines.next_line() if (lines := _plain_step) else None
+                say(line or f"{title()}: still going, after {now - started:.0f} s in all")
 
     threading.Thread(target=tell, daemon=True).start()
     try:
@@ -106,6 +107,7 @@ def _note_shown() -> None:
 @contextmanager
 def _display(title: str, total: int, unit: str, first: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that shows how many units are done."""
+    global _plain_step
     if sys.stderr.isatty() and not _diversions:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -113,19 +115,34 @@ def _display(title: str, total: int, unit: str, first: int) -> Iterator[Callable
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TextColumn(unit)
         with Progress(*columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bars:
             task = bars.add_task(title, total=total, completed=first)
-            yield lambda done: bars.update(task, completed=done)
+
+            def show(done: int) -> None:
+                bars.update(task, completed=done)
+                _note_shown()
+
+            yield show
     else:
-        yield _PlainLines(title, total, unit, first).show
+        _plain_step = _PlainLines(title, total, unit, first)
+        try:
+            yield _plain_step.show
+        finally:
+            _plain_step = None
 
 
 class _PlainLines:
     def __init__(self, title: str, total: int, unit: str, first: int) -> None:
-        self._title, self._total, self._unit, self._first = title, total, unit, first
+        self._title, self._total, self._unit, self._first, self._done = title, total, unit, first, first
         self._started = self._printed = time.monotonic()
 
     def show(self, done: int) -> None:
-        now = time.monotonic()
-        if now - self._printed >= PLAIN_LINE_SECONDS and self._first < done < self._total:
-            self._printed = now
-            left = (now - self._started) * (self._total - done) / (done - self._first)
-            say(f"{self._title}: {done:,} of {self._total:,} {self._unit}, {left:.0f} s left")
+        self._done = done
+        if time.monotonic() - self._printed >= PLAIN_LINE_SECONDS and (line := self.next_line()):
+            say(line)
+
+    def next_line(self) -> str | None:
+        """For the caller to say. There is none before the first unit, or after the last."""
+        if not self._first < (done := self._done) < self._total:
+            return None
+        self._printed = time.monotonic()
+        left = (self._printed - self._started) * (self._total - done) / (done - self._first)
+        return f"{self._title}: {done:,} of {self._total:,} {self._unit}, {left:.0f} s left"
