@@ -10,6 +10,7 @@ import pytest
 
 from tiercel import Recommender
 from tiercel.ranking.blend import Blend
+from tiercel.train import models
 from tiercel.train.tasks import list_evaluation
 
 SAMPLED = 150
@@ -30,7 +31,8 @@ JOBS = {
 @pytest.mark.parametrize("job", JOBS)
 def test_the_recommender_reproduces_the_reported_test_figures(run_of, small_job, tmp_path, monkeypatch, job):
     # Some test users are then judged from the candidates that the weights learn from, and the rest afresh.
-    monkeypatch.setattr(list_evaluation, "SAMPLE_USERS", SAMPLED)
+    for module in (list_evaluation, models):
+        monkeypatch.setattr(module, "SAMPLE_USERS", SAMPLED)
     scanned, candidates = [], Blend.candidates
     monkeypatch.setattr(Blend, "candidates", lambda *given: scanned.append(len(given[1])) or candidates(*given))
     events = pd.read_csv(small_job.with_name("events.csv"))
