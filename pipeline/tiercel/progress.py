@@ -76,9 +76,9 @@ def counted(
             advance(size(piece))
 
 
-def one_by_one(title: str, pieces: Iterable[T], total: int, unit: str = "parts") -> Iterator[T]:
-    """As `counted`, where each piece is one unit."""
-    return counted(title, pieces, total, unit, lambda _: 1)
+def one_by_one(title: str, pieces: Iterable[T], total: int) -> Iterator[T]:
+    """As `counted`, where each piece is one part."""
+    return counted(title, pieces, total, "parts", lambda _: 1)
 
 
 @contextmanager

@@ -27,9 +27,13 @@ class Candidates:
         """Some users, or some places of each."""
         return Candidates(self.item_nums[index], {name: own[index] for name, own in self.features.items()})
 
+    def best_places(self, weights: Weights, k: int) -> np.ndarray:
+        """[users, k]: where each user's first k by these weights are."""
+        return np.argsort(-self.scores(weights), axis=1, kind="stable")[:, :k]
+
     def best(self, weights: Weights, k: int) -> "Candidates":
         """Each user's first k by these weights."""
-        places = np.argsort(-self.scores(weights), axis=1, kind="stable")[:, :k]
+        places = self.best_places(weights, k)
         return self.take((np.arange(len(places))[:, None], places))
 
     def scores(self, weights: Weights) -> np.ndarray:
@@ -73,7 +77,7 @@ class Choices:
 
     def ndcg(self, weights: Weights) -> float:
         """The mean NDCG@10 of the lists that these weights give."""
-        best = np.argsort(-self.candidates.scores(weights), axis=1, kind="stable")[:, :K]
+        best = self.candidates.best_places(weights, K)
         found = np.take_along_axis(self.gains, best, axis=1) / np.log2(np.arange(best.shape[1]) + 2)
         return float(found.sum() / max(self.asked, 1))
 

@@ -110,7 +110,7 @@ def _write_bundle(
     session: Session, job: Job, processed: Processed, models: TrainedModels, metrics: dict, key: str, bundle: Path
 ) -> None:
     view = processed.refit if job.refit else processed
-    for export in progress.one_by_one(session.heartbeat.phase, models.exports, len(models.exports), "models"):
+    for export in session.counted(models.exports, len(models.exports), "models", lambda _: 1):
         export(bundle)
     record_events(bundle, processed, range(models.learnt_splits), session.earlier.bundle if session.earlier else None)
     shutil.copytree(view.encoding, bundle / layout.ENCODING)

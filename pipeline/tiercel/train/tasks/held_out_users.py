@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tiercel.encoding.list_columns import as_lists, whole
 from tiercel.evaluate.retrieval_metrics import DEPTH, Truth
-from tiercel.features.seen import NEW, REPEATS, barred_items, seen_items
+from tiercel.features.seen import REPEATS, barred_items, seen_items
 from tiercel.job.schema import Job
 from tiercel.loader.arrays import Batch
 from tiercel.ranking.blend import Blend
@@ -105,4 +105,4 @@ class HeldOutUsers:
 
 
 def _usual_novelty(job: Job) -> Kind:
-    return None if job.retrieval and job.retrieval.include_seen else NEW
+    return ListOptions(1).novelty(job.retrieval is not None and job.retrieval.include_seen)

@@ -59,6 +59,8 @@ class ListEvaluator:
         self._users = pq.read_metadata(data.view.queries(split)).num_rows
         self._sampled = min(self._users, SAMPLE_USERS)
         self._user_id = data.schema.select_by_tag(Tags.USER_ID).first.name
+        self._features = data.schema.select_by_tag(Tags.USER)
+        self._nulls = data.nulls(self._features.excluding_by_tag(Tags.USER_ID).column_names)
         # An item that only this split or a later one names was not in the catalogue yet.
         known = data.view.known_items(split)
         self._options = ListOptions(DEPTH, allow=None if known in (None, data.items) else np.arange(known or 0))
@@ -204,10 +206,8 @@ class ListEvaluator:
         return map(self._held_out, user_tables(self._data.view.queries(self.split), rows, users_for_all_cores()))
 
     def _held_out(self, table: pa.Table) -> HeldOutUsers:
-        features = self._data.schema.select_by_tag(Tags.USER)
-        nulls = self._data.nulls(features.excluding_by_tag(Tags.USER_ID).column_names)
-        own = to_batch(table.select(features.column_names)) | self._data.entity_keys(Tags.USER_ID, table[ID])
-        return HeldOutUsers.of(table, self._job, own, nulls, self._data.asks_for_next_items)
+        own = to_batch(table.select(self._features.column_names)) | self._data.entity_keys(Tags.USER_ID, table[ID])
+        return HeldOutUsers.of(table, self._job, own, self._nulls, self._data.asks_for_next_items)
 
     def _ndcg(self, lists: list[np.ndarray], cutoffs: tuple[int, ...], among: Callable[[HeldOutUsers], Any]) -> float:
         """The mean over the cutoffs, and over those of every worker's sampled users that `among` picks."""

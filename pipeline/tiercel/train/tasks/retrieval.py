@@ -188,10 +188,9 @@ class RetrievalSteps:
 
     def scan_test(self, retriever: Retriever) -> Retriever:
         """Find the sampled test users' candidates, for their figures and then for `relearn_weights`."""
-        earlier, evaluator = retriever.learnt_from, self._evaluator("test")
-        if earlier is None:
+        if (earlier := retriever.learnt_from) is None:
             return retriever
-        blend, kinds = self._blend(retriever, 2), list(earlier)
+        evaluator, blend, kinds = self._evaluator("test"), self._blend(retriever, 2), list(earlier)
         scan = list(evaluator.scan(blend, kinds))
         later, scan = evaluator.tables(scan, kinds), [users.narrowed(blend) for users in scan]
         tables = {
