@@ -1,6 +1,8 @@
 """Real databases, in and out."""
 
 import json
+import subprocess
+import sys
 from contextlib import closing
 
 import pandas as pd
@@ -12,7 +14,7 @@ from typer.testing import CliRunner
 from tiercel import Recommender
 from tiercel.cli.main import build_app
 from tiercel.errors import InputError
-from tiercel.formats.databases.connecting import connect
+from tiercel.formats.databases.connecting import connect, is_database
 from tiercel.formats.databases.interface import Unavailable
 from tiercel.formats.databases.replacing import OutputTable
 from tiercel.formats.sql.results import query_results
@@ -79,6 +81,26 @@ def test_all_tables_come_from_one_snapshot(url, sql, tmp_path):
             len(pd.read_parquet(results.of(url, Table(database=url, query="SELECT * FROM orders")).files[0].path))
             == 200
         )
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "duckdb"])
+def test_a_connection_keeps_its_lock_when_its_file_is_looked_at_again(kind, tmp_path):
+    path, link = str(tmp_path / "shop.db"), tmp_path / "link.db"
+    with closing(connect(f"{kind}:///{path}", writable=True)) as database:
+        database.execute(SHOP[0])
+    link.symlink_to(path)
+
+    def is_locked():
+        trial = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+b'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        return b"BlockingIOError" in subprocess.run([sys.executable, "-c", trial, path], capture_output=True).stderr
+
+    with closing(connect(path)):
+        assert is_locked()
+        for name in (path, str(link)):
+            assert is_database(name)
+            connect(name).close()
+            assert is_locked()
+    assert not is_locked()
 
 
 def test_postgresqls_own_types_are_read(postgresql, queried):

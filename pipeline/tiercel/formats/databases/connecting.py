@@ -1,7 +1,9 @@
 """From an address to a connection."""
 
 import importlib
+import os
 from pathlib import Path
+from stat import S_ISREG
 
 from tiercel.errors import InputError
 from tiercel.formats.databases.interface import Database
@@ -10,6 +12,7 @@ from tiercel.job.redaction import redact
 
 _POSTGRESQL = "postgresql.PostgreSql"
 _KINDS = {"postgresql": _POSTGRESQL, "postgres": _POSTGRESQL, "sqlite": "sqlite.Sqlite", "duckdb": "duck.DuckDbFile"}
+_kept_open: dict[tuple[int, int], int] = {}  # descriptors, by device and inode
 
 
 def is_database(address: str) -> bool:
@@ -48,11 +51,23 @@ def _scheme(address: str) -> str:
 
 
 def _kind_of_file(path: str) -> str | None:
+    """By its first bytes. A database's file then stays open for good.
+
+    To close any descriptor of a file ends all of this process's POSIX locks on it, an open connection's too. Another
+    process would then write under that connection, or delete the write-ahead log that holds its commits.
+    """
     try:
-        if not Path(path).is_file():
+        status = Path(path).stat()
+        if not (S_ISREG(status.st_mode) and status.st_size):
             return None
-        with Path(path).open("rb") as file:
-            start = file.read(16)
-    except OSError:
+        descriptor = _kept_open.get((status.st_dev, status.st_ino)) or os.open(path, os.O_RDONLY)
+        start = os.pread(descriptor, 16, 0)
+    except (OSError, ValueError):
         return None
-    return "sqlite" if start == b"SQLite format 3\0" else "duckdb" if start[8:12] == b"DUCK" and 0 in start else None
+    kind = "sqlite" if start == b"SQLite format 3\0" else "duckdb" if start[8:12] == b"DUCK" and 0 in start else None
+    if kind:
+        status = os.fstat(descriptor)
+        _kept_open[status.st_dev, status.st_ino] = descriptor
+    elif descriptor not in _kept_open.values():
+        os.close(descriptor)
+    return kind
