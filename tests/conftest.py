@@ -84,6 +84,7 @@ def _serving(bundle, *options, set_up=None):
             address = re.search(r"http://127\.0\.0\.1:\d+", line)
             assert address, line
             with httpx.Client(base_url=address[0], timeout=120, trust_env=False) as client:
+                client.pid = server.pid
                 yield client
         finally:
             server.terminate()

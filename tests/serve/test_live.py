@@ -4,9 +4,11 @@ import json
 import re
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,7 @@ from tiercel.job.loading import load_job
 from tiercel.serve.app import build_app
 from tiercel.serve.live import state
 from tiercel.serve.live.loop import LiveLoop, LiveOptions
+from tiercel.serve.live.tables import LiveTables
 from tiercel.update.stage import Feeds, update_bundle
 
 USER = "user-0001"
@@ -161,6 +164,26 @@ def away(url, request):
         Path(f"{url}.moved").rename(url)
 
 
+def test_events_outlast_another_program_that_opens_and_closes_the_file(trained, path):
+    """One that finds no lock on the file takes itself for the last user, and deletes the write-ahead log."""
+    program = """import sqlite3, sys
+database = sqlite3.connect(sys.argv[1])
+print(*database.execute("SELECT count(*) FROM events").fetchone())
+database.close()"""
+    LiveTables(path).close()  # as an earlier server left it
+    server = Server(trained.bundle, path)
+    for count in (1, 2, 3):
+        server.post("/events", events=[event()])
+        assert int(subprocess.check_output([sys.executable, "-c", program, path])) == count
+
+
+def test_a_server_that_stops_while_the_database_is_away_says_what_it_loses(trained, path, request, capsys):
+    server = Server(trained.bundle, path)
+    with away(path, request), server.loop.running():
+        server.items(), server.items()
+    assert "20 impressions were not recorded" in capsys.readouterr().err
+
+
 def test_items_change_at_once_and_in_every_process(trained, url):
     server, other = Server(trained.bundle, url), Server(trained.bundle, url)
     top = server.items()[0]
@@ -294,3 +317,24 @@ def test_workers_share_the_bundle_and_outlast_a_kill_and_a_swap(serving, trained
         last = lists()[-1]["request_id"]
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("SELECT count(*) FROM impressions WHERE request_id = ?", [last]).fetchone() == (10,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_last_lists_are_recorded_however_often_the_server_is_told_to_stop(workers, serving, trained, path):
+    """systemd and `timeout` signal every process, and so a worker hears it from its parent too."""
+    with serving(trained.bundle, f"--workers={workers}", f"--database={path}") as client:
+        server = psutil.Process(client.pid)
+        processes = [server, *(own for own in server.children() if "spawn_main" in " ".join(own.cmdline()))]
+        with closing(sqlite3.connect(path)) as holder:
+            holder.execute("BEGIN IMMEDIATE")  # so that the lists are still waiting when the signals come
+            asked = {client.post("/recommend", json={"user_id": USER}).json()["request_id"] for _ in range(5)}
+            for _ in range(10):
+                for process in processes:
+                    with suppress(psutil.NoSuchProcess):
+                        process.terminate()
+                time.sleep(0.1)
+    with closing(sqlite3.connect(path)) as database:
+        assert Counter(own for (own,) in database.execute("SELECT request_id FROM impressions")) == dict.fromkeys(
+            asked, 10
+        )

@@ -4,7 +4,7 @@ import ipaddress
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -61,22 +61,14 @@ def _serve(
     loop = LiveLoop(folder, options, copies) if options else None
     served = loop.control.served if loop else LiveBundle(folder, preload, copies)
     server = LimitedServer(build_app(served, token, loop))
-    # Uvicorn raises a signal again once it has stopped, which would end the process with impressions unwritten.
-    signal.signal(signal.SIGTERM, _terminate)
+    # SIGTERM may come again, and uvicorn repeats it once it has stopped. It must not cut the last writes short.
+    signal.signal(signal.SIGTERM, server.handle_exit)
     # One request's product is too small to share out, and BLAS's idle threads would spin.
-    with suppress(_Terminated), loop.running() if loop else served.following(), threadpool_limits(1, "blas"):
+    with loop.running() if loop else served.following(), threadpool_limits(1, "blas"):
         with _naming(*listener.getsockname()[:2]):
             listener.listen()
         announce(served.answers.bundle.files.fingerprint)
         server.run([listener])
-
-
-class _Terminated(BaseException):
-    pass
-
-
-def _terminate(*_: object) -> None:
-    raise _Terminated
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -21,7 +21,7 @@ _SECONDS_TO_STOP = 25
 def run_workers(serve: Serve, count: int, listener: socket.socket, announce: Callable[[str], None]) -> None:
     """Until a signal comes. A worker that dies is replaced, and one that cannot start ends the server."""
     workers: list[BaseProcess] = []
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _stop)
     with tempfile.TemporaryDirectory(prefix="tiercel-serve-") as copies:
 
         def start() -> Connection:
@@ -51,6 +51,12 @@ def run_workers(serve: Serve, count: int, listener: socket.socket, announce: Cal
             for worker in workers:
                 worker.join(_SECONDS_TO_STOP)
                 worker.kill()
+
+
+def _stop(*_: object) -> None:
+    """Only the first SIGTERM counts. Another would end the wait for the workers, and them with it."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _replace(start: Callable[[], Connection], others: int) -> None:

@@ -73,8 +73,10 @@ class LiveLoop:
                 stop.set()
                 for thread in threads:
                     thread.join(10)
-                with suppress(Unavailable):
+                try:
                     self._recorder.flush()
+                except Unavailable as error:
+                    say(f"warning: {self._recorder.unwritten:,} impressions were not recorded. {error}")
 
     def arm_of(self, user_id: str | None) -> tuple[Arm, tuple[str, str, float] | None]:
         """And its part in a test. A test is named for the challenger's networks, so each new one splits users anew."""

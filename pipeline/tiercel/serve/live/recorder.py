@@ -34,9 +34,14 @@ class Recorder:
         self._added = self._written = 0  # rows
         self._is_in_doubt = False
 
+    @property
+    def unwritten(self) -> int:
+        """How many rows are waiting."""
+        return self._added - self._written
+
     def add(self, shown: ShownList) -> bool:
         """False if there is no room for it."""
-        if self._added - self._written > MOST_WAITING:
+        if self.unwritten > MOST_WAITING:
             return False
         self._added += len(shown.item_ids)
         self._waiting.append(shown)
