@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import subprocess
@@ -50,6 +51,25 @@ def test_a_run_folder_points_to_its_bundle(tmp_path):
     (tmp_path / "bundle").mkdir()
     with pytest.raises(InputError, match=r"Did you mean .*bundle\?"):
         Recommender.load(tmp_path)
+
+
+def test_a_bundle_that_is_replaced_while_it_is_read_gives_the_new_one(copy, tmp_path, monkeypatch):
+    new = shutil.copytree(copy, tmp_path / "new")
+    manifest = json.loads((new / "manifest.json").read_text())
+    for name in manifest["checksums"]:
+        (new / name).write_bytes(name.encode())
+        manifest["checksums"][name] = hashlib.sha256(name.encode()).hexdigest()
+    (new / "manifest.json").write_text(json.dumps(manifest))
+
+    def swapping(content, pieces=files.pieces):
+        if new.exists():
+            shutil.rmtree(copy)
+            new.rename(copy)
+        return pieces(content)
+
+    monkeypatch.setattr(files, "pieces", swapping)
+    opened = files.BundleFiles(copy, whole=True)
+    assert all(opened.content(name) == name.encode() for name in manifest["checksums"])
 
 
 def test_a_loaded_bundle_outlives_its_folder(copy, recommender, monkeypatch):

@@ -56,6 +56,16 @@ class BundleFiles:
         are mapped from copies in that folder, whose memory other processes share.
         """
         self.folder = folder
+        while True:  # A folder that is replaced meanwhile gives files of two bundles, and neither is damaged.
+            before = _manifest_bytes(folder)
+            try:
+                self._load(in_memory, whole, copies, unheld)
+                return
+            except InputError:
+                if _manifest_bytes(folder) == before:
+                    raise
+
+    def _load(self, in_memory: bool, whole: bool, copies: Path | None, unheld: str) -> None:
         checksums = self._read_checksums()
         self.fingerprint = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:12]
         networks = sorted(own for name, own in checksums.items() if name.startswith(f"{layout.MODELS}/"))
@@ -162,6 +172,13 @@ class BundleFiles:
 
     def _damaged(self, reason: str) -> InputError:
         return InputError(f"The bundle at {self.folder} is damaged: {reason}. Copy it again, or train it again.")
+
+
+def _manifest_bytes(folder: Path) -> bytes | None:
+    try:
+        return (folder / MANIFEST).read_bytes()
+    except OSError:
+        return None
 
 
 def _shared(content: Content, path: Path) -> Content:
