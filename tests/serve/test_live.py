@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
@@ -175,6 +176,24 @@ database.close()"""
     for count in (1, 2, 3):
         server.post("/events", events=[event()])
         assert int(subprocess.check_output([sys.executable, "-c", program, path])) == count
+
+
+def test_the_file_alone_holds_everything_once_the_server_has_stopped(trained, path, tmp_path):
+    server = Server(trained.bundle, path)
+    with server.loop.running():
+        server.post("/events", events=[event()]), server.items()
+    with closing(sqlite3.connect(shutil.copy(path, tmp_path / "copy.db"))) as copy:
+        counts = copy.execute("SELECT count(*) FROM events UNION ALL SELECT count(*) FROM impressions").fetchall()
+    assert counts == [(1,), (10,)]
+
+
+def test_the_change_to_a_write_ahead_log_waits_for_another_writer(path):
+    (tables := LiveTables(path)).close()
+    with closing(sqlite3.connect(path, check_same_thread=False)) as other:
+        other.executescript("PRAGMA journal_mode = DELETE; BEGIN IMMEDIATE")
+        threading.Timer(0.2, other.commit).start()
+        with tables.writing() as database:
+            assert database.execute("PRAGMA journal_mode") == [("wal",)]
 
 
 def test_a_server_that_stops_while_the_database_is_away_says_what_it_loses(trained, path, request, capsys):

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,7 +62,7 @@ class LiveLoop:
         stop = threading.Event()
         tasks = self._follow, self._recorder.flush, self._work
         threads = [threading.Thread(target=self._repeat, args=(task, stop), daemon=True) for task in tasks]
-        with ExitStack() as stack:
+        with closing(self._reader), closing(self._writer), ExitStack() as stack:
             for arm in self.arms:
                 stack.enter_context(arm.served.following())
             for thread in threads:

@@ -6,6 +6,7 @@ would wait its turn to get it back.
 
 import json
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -37,7 +38,7 @@ class LiveTables:
 
     def __init__(self, address: str) -> None:
         """Creates the tables, unless they are there."""
-        self._address, self._lock = address, threading.Lock()
+        self._address, self._lock = address, threading.RLock()
         self._database: Database | None = connect(address, True)
         self.name, self._is_sqlite = self._database.name, self._database.kind == "sqlite"
         if self._database.kind not in ("sqlite", "postgresql"):
@@ -133,31 +134,46 @@ class LiveTables:
         return found[0][0] if found else 0
 
     def close(self) -> None:
-        """The next use connects again."""
-        database, self._database = self._database, None
-        if database:
-            with suppress(Exception):
+        """The next use connects again. SQLite's last connection moves the write-ahead log into the file."""
+        with suppress(Exception), self._turn():
+            database, self._database = self._database, None
+            if database:
                 database.close()
 
     @contextmanager
-    def _connected(self) -> Iterator[Database]:
+    def _turn(self) -> Iterator[None]:
         if not self._lock.acquire(timeout=2 * _PATIENCE_SECONDS):
             raise Unavailable(f"{self.name} does not answer. Try again later.")
         try:
-            if self._database is None:
-                self._database = connect(self._address, True, must_exist=True)
-                self._set_up(self._database)
-            with self._database.explaining("use", "Check that you may write there"):
-                yield self._database
-        except Exception as error:  # The request was checked, so whatever fails here is the database's doing.
-            self.close()
-            raise Unavailable(str(error)) from None
+            yield
         finally:
             self._lock.release()
 
+    @contextmanager
+    def _connected(self) -> Iterator[Database]:
+        with self._turn():
+            try:
+                if self._database is None:
+                    self._database = connect(self._address, True, must_exist=True)
+                    self._set_up(self._database)
+                with self._database.explaining("use", "Check that you may write there"):
+                    yield self._database
+            except Exception as error:  # The request was checked, so whatever fails here is the database's doing.
+                self.close()
+                raise Unavailable(str(error)) from None
+
     def _set_up(self, database: Database) -> None:
         """A commit is on the disk before it returns, and readers do not hold up writers."""
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON") if self._is_sqlite else ():
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._is_sqlite:  # SQLite does not wait for a writer here, and another worker may be making the tables.
+            try:
+                database.execute("PRAGMA journal_mode = WAL")
+                break
+            except Exception as error:
+                if not database.is_passing(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        for setting in ("synchronous = FULL", "secure_delete = ON") if self._is_sqlite else ():
             database.execute(f"PRAGMA {setting}")
         database.wait_at_most(_PATIENCE_SECONDS)
 
