@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 
 from tiercel.bundle import layout
 from tiercel.errors import InputError
-from tiercel.store.manifest import MANIFEST, read_manifest
+from tiercel.store.manifest import MANIFEST, read_json_object, read_manifest
 from tiercel.store.mapped import pieces
 
 MAPPED_FROM_BYTES = 1 << 24
@@ -57,12 +57,12 @@ class BundleFiles:
         """
         self.folder = folder
         while True:  # A folder that is replaced meanwhile gives files of two bundles, and neither is damaged.
-            before = _manifest_bytes(folder)
+            before = read_json_object(folder / MANIFEST)
             try:
                 self._load(in_memory, whole, copies, unheld)
                 return
             except InputError:
-                if _manifest_bytes(folder) == before:
+                if read_json_object(folder / MANIFEST) == before:
                     raise
 
     def _load(self, in_memory: bool, whole: bool, copies: Path | None, unheld: str) -> None:
@@ -172,13 +172,6 @@ class BundleFiles:
 
     def _damaged(self, reason: str) -> InputError:
         return InputError(f"The bundle at {self.folder} is damaged: {reason}. Copy it again, or train it again.")
-
-
-def _manifest_bytes(folder: Path) -> bytes | None:
-    try:
-        return (folder / MANIFEST).read_bytes()
-    except OSError:
-        return None
 
 
 def _shared(content: Content, path: Path) -> Content:
