@@ -132,6 +132,13 @@ class Database(ABC):
         """For a lock, from now on."""
         raise NotImplementedError
 
+    def use_write_ahead_log(self, seconds: int) -> None:
+        """So that a commit is on the disk before it returns, and readers do not hold up writers.
+
+        The change waits that long for another writer. A database that always works so does nothing.
+        """
+        return
+
     def check_present(self) -> None:
         """Raise Unavailable if what the connection writes would reach nobody."""
         return

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,19 @@ class Sqlite(Database):
 
     def wait_at_most(self, seconds: int) -> None:
         self.execute(f"PRAGMA busy_timeout = {1_000 * seconds}")
+
+    def use_write_ahead_log(self, seconds: int) -> None:
+        deadline = time.monotonic() + seconds
+        while True:  # SQLite's own time-out does not cover this change.
+            try:
+                self.execute("PRAGMA journal_mode = WAL")
+                break
+            except Exception as error:
+                if not self.is_passing(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        self.execute("PRAGMA synchronous = FULL")
+        self.execute("PRAGMA secure_delete = ON")  # so that what is deleted does not stay in free pages
 
     def check_present(self) -> None:
         if not self.path.exists() or not os.path.samestat(self.path.stat(), self._file):

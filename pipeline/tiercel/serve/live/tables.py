@@ -6,7 +6,6 @@ would wait its turn to get it back.
 
 import json
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -163,18 +162,7 @@ class LiveTables:
                 raise Unavailable(str(error)) from None
 
     def _set_up(self, database: Database) -> None:
-        """A commit is on the disk before it returns, and readers do not hold up writers."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while self._is_sqlite:  # SQLite does not wait for a writer here, and another worker may be making the tables.
-            try:
-                database.execute("PRAGMA journal_mode = WAL")
-                break
-            except Exception as error:
-                if not database.is_passing(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        for setting in ("synchronous = FULL", "secure_delete = ON") if self._is_sqlite else ():
-            database.execute(f"PRAGMA {setting}")
+        database.use_write_ahead_log(_PATIENCE_SECONDS)
         database.wait_at_most(_PATIENCE_SECONDS)
 
     def _type(self, kind: str) -> str:
