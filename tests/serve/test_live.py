@@ -298,6 +298,10 @@ def test_what_would_be_unsafe_is_refused(trained, path):
         serve(trained.bundle, port=0, database=path)
 
 
+def workers_of(client):
+    return [own for own in psutil.Process(client.pid).children() if "spawn_main" in " ".join(own.cmdline())]
+
+
 def soon(holds, seconds=60):
     deadline = time.monotonic() + seconds
     while not holds():
@@ -311,16 +315,15 @@ def test_workers_share_the_bundle_and_outlast_a_kill_and_a_swap(serving, trained
     with serving(folder, "--workers=2", f"--database={path}") as client:
         client.headers["Connection"] = "close"
 
-        def workers():
-            return [own for own in psutil.Process().children(recursive=True) if "spawn_main" in " ".join(own.cmdline())]
-
         def lists():
             return [client.post("/recommend", json={"user_id": "newcomer"}).json() for _ in range(12)]
 
-        shared = [{own.path for own in worker.memory_maps() if "tiercel-serve-" in own.path} for worker in workers()]
+        shared = [
+            {own.path for own in worker.memory_maps() if "tiercel-serve-" in own.path} for worker in workers_of(client)
+        ]
         assert len(shared) == 2 and shared[0] == shared[1] != set()
         assert client.post("/events", json={"events": [event(user="newcomer")]}).status_code == 200
-        for worker in workers():
+        for worker in workers_of(client):
             worker.kill()
         time.sleep(0.5)
         soon(lambda: {own["source"] for own in lists()} == {"personal"})
@@ -343,8 +346,7 @@ def test_workers_share_the_bundle_and_outlast_a_kill_and_a_swap(serving, trained
 def test_the_last_lists_are_recorded_however_often_the_server_is_told_to_stop(workers, serving, trained, path):
     """systemd and `timeout` signal every process, and so a worker hears it from its parent too."""
     with serving(trained.bundle, f"--workers={workers}", f"--database={path}") as client:
-        server = psutil.Process(client.pid)
-        processes = [server, *(own for own in server.children() if "spawn_main" in " ".join(own.cmdline()))]
+        processes = [psutil.Process(client.pid), *workers_of(client)]
         with closing(sqlite3.connect(path)) as holder:
             holder.execute("BEGIN IMMEDIATE")  # so that the lists are still waiting when the signals come
             asked = {client.post("/recommend", json={"user_id": USER}).json()["request_id"] for _ in range(5)}
